@@ -1,0 +1,54 @@
+#include "autotune/config.hpp"
+
+#include <array>
+
+#include "support/fail.hpp"
+
+namespace nereid {
+namespace autotune {
+
+constexpr std::array<std::pair<const char*, int Config::*>, 3> named_fields = {
+    {{"num_warps", &Config::num_warps},
+     {"num_stages", &Config::num_stages},
+     {"maxnreg", &Config::maxnreg}}};
+
+Settings settings_of(const Config& config) {
+  Settings settings(config.constants.begin(), config.constants.end());
+  for (const auto& [name, field] : named_fields) {
+    if (config.*field != 0) settings.emplace_back(name, config.*field);
+  }
+  return settings;
+}
+
+void set(Config& config, const std::string& name, int value) {
+  for (const auto& [field_name, field] : named_fields) {
+    if (name == field_name) {
+      config.*field = value;
+      return;
+    }
+  }
+  config.constants[name] = value;
+}
+
+Config overlay(Config base, const Config& changes) {
+  for (const auto& [name, value] : changes.constants) {
+    if (!base.constants.contains(name)) {
+      fail(ErrorCode::invalid_argument, "the kernel has no constant {}; its default config is {}",
+           name, to_string(base));
+    }
+  }
+  for (const auto& [name, value] : settings_of(changes)) set(base, name, value);
+  return base;
+}
+
+}  // namespace autotune
+
+std::string to_string(const Config& config) {
+  std::string words;
+  for (const auto& [name, value] : autotune::settings_of(config)) {
+    words += fmt::format("{}{}={}", words.empty() ? "" : " ", name, value);
+  }
+  return words;
+}
+
+}  // namespace nereid

@@ -1,0 +1,26 @@
+// A config as a flat list of names and numbers, as YAML and the command line spell it.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "nereid/config.hpp"
+
+namespace nereid::autotune {
+
+using Settings = std::vector<std::pair<std::string, int>>;
+
+[[nodiscard]] Settings settings_of(const Config& config);
+void set(Config& config, const std::string& name, int value);
+
+/// `base` with every setting of `changes`. A constant that `base` lacks is an error.
+[[nodiscard]] Config overlay(Config base, const Config& changes);
+
+/// The value of a constant that the config is known to have.
+[[nodiscard]] inline int constant(const Config& config, std::string_view name) {
+  return config.constants.find(name)->second;
+}
+
+}  // namespace nereid::autotune

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <shared_mutex>
+#include <span>
+#include <unordered_map>
+
+#include "autotune/operation.hpp"
+#include "autotune/records.hpp"
+#include "autotune/tuner.hpp"
+#include "jit/kernel_cache.hpp"
+
+namespace nereid::autotune {
+
+struct Selection {
+  Config config;
+  ConfigSource source;
+  const jit::LoadedKernel* loaded;
+
+  void launch(std::int64_t blocks, const void* params, Stream stream) const {
+    loaded->kernel->launch(static_cast<unsigned>(blocks), params, stream);
+  }
+  [[nodiscard]] Choice choice() const { return {loaded->info, config, source}; }
+};
+
+/// Takes a call on one device from its key to a kernel that is ready to launch.
+class Dispatcher {
+ public:
+  Dispatcher(Runtime& runtime, std::shared_ptr<jit::Device> device, jit::DiskCache& disk, Log& log);
+
+  /// The caller's config if there is one, else this GPU's record, else the shipped default.
+  /// For a key that it has seen, this is one look-up.
+  [[nodiscard]] const Selection& select(const Operation& operation, const Key& key,
+                                        const Config* requested, Stream stream);
+  /// Loads, in parallel, what `select` would choose for these keys.
+  void prepare(const Operation& operation, std::span<const Key> keys);
+  /// Finds the best config, records it, and uses it from then on.
+  Tuning tune(const Operation& operation, const Key& key, Trial& trial);
+
+  [[nodiscard]] const std::shared_ptr<jit::Device>& device() const { return device_; }
+  [[nodiscard]] jit::KernelCache& kernels() { return kernels_; }
+  [[nodiscard]] const Records& records() const { return records_; }
+  /// How many multiprocessors a persistent kernel may fill.
+  [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
+
+ private:
+  struct Entry {
+    const Operation* operation;
+    Key key;
+    std::optional<Config> requested;
+    const Selection* selection;
+  };
+  struct Resolved {
+    Config config;
+    ConfigSource source;
+    jit::KernelSpec spec;
+  };
+
+  [[nodiscard]] const Selection* find(const Operation& operation, const Key& key,
+                                      const Config* requested) const;
+  [[nodiscard]] Resolved resolve(const Operation& operation, const Key& key,
+                                 const Config* requested);
+  const Selection& load(const Operation& operation, const Key& key, const Config* requested);
+  void tune_at_first_use(const Operation& operation, const Key& key, Stream stream);
+
+  Runtime& runtime_;
+  const RuntimeOptions& options_;
+  Log& log_;
+  std::shared_ptr<jit::Device> device_;
+  int multiprocessors_;
+  bool tunes_at_first_use_;
+  jit::KernelCache kernels_;
+  Records records_;
+
+  mutable std::shared_mutex mutex_;
+  std::unordered_multimap<std::size_t, Entry> entries_;  // By the hash of the key.
+  std::deque<Selection> selections_;                     // Callers hold references into it.
+  std::mutex tuning_;
+  std::vector<std::pair<const Operation*, Key>> tuned_;  // Tried at first use, under `tuning_`.
+};
+
+}  // namespace nereid::autotune

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "jit/kernel_spec.hpp"
+
+namespace nereid::autotune {
+
+/// Sizes share a tuning choice up to the next power of two.
+[[nodiscard]] constexpr std::int64_t bucket(std::int64_t size) {
+  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(size)));
+}
+
+/// What a choice of config depends on. Every call makes one, so it allocates nothing.
+class Key {
+ public:
+  struct Field {
+    const char* name = nullptr;  ///< A literal.
+    jit::Constant value;
+  };
+
+  /// `shape` is the shape class, which the template gets as constants. `sizes` are run-time values,
+  /// which are kept as buckets. An operation always gives the same names, in the same order.
+  Key(std::initializer_list<Field> shape, std::initializer_list<Field> sizes);
+
+  [[nodiscard]] std::span<const Field> fields() const { return std::span(fields_).first(count_); }
+  [[nodiscard]] std::span<const Field> shape() const { return fields().first(shape_count_); }
+  [[nodiscard]] std::span<const Field> sizes() const { return fields().subspan(shape_count_); }
+
+  [[nodiscard]] const jit::Constant& at(std::string_view name) const;
+  [[nodiscard]] std::int64_t number(std::string_view name) const {
+    return std::get<std::int64_t>(at(name));
+  }
+  [[nodiscard]] int constant(std::string_view name) const { return static_cast<int>(number(name)); }
+  [[nodiscard]] Dtype dtype(std::string_view name) const { return std::get<Dtype>(at(name)); }
+
+  [[nodiscard]] std::size_t hash() const;
+  bool operator==(const Key& other) const;
+
+ private:
+  std::array<Field, 24> fields_;
+  std::size_t shape_count_;
+  std::size_t count_;
+};
+
+/// For example "DTYPE=bf16 HEAD_DIM=128 keys<=4096".
+[[nodiscard]] std::string to_string(const Key& key);
+
+}  // namespace nereid::autotune

@@ -1,0 +1,110 @@
+#include "autotune/operation.hpp"
+
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "autotune/config.hpp"
+#include "support/fail.hpp"
+
+namespace nereid::autotune {
+
+Operation::Operation(std::string name, std::string_view configs, Specialise specialise,
+                     MakeTrial make_trial)
+    : name_(std::move(name)), specialise_(specialise), make_trial_(make_trial) {
+  const YAML::Node file = YAML::Load(std::string(configs));
+  for (const YAML::Node& node : file["defaults"]) {
+    Rule& rule = defaults_.emplace_back();
+    rule.when = node["when"].as<decltype(rule.when)>(rule.when);
+    rule.up_to = node["up_to"].as<decltype(rule.up_to)>(rule.up_to);
+    for (const auto& setting : node["config"]) {
+      set(rule.config, setting.first.Scalar(), setting.second.as<int>());
+    }
+  }
+  search_ = file["search"].as<decltype(search_)>();
+}
+
+bool Operation::Rule::holds_for(const Key& key) const {
+  const auto equal = [&](const auto& rule) {
+    return jit::to_string(key.at(rule.first)) == rule.second;
+  };
+  const auto within = [&](const auto& rule) { return key.number(rule.first) <= rule.second; };
+  return std::ranges::all_of(when, equal) && std::ranges::all_of(up_to, within);
+}
+
+jit::KernelSpec Operation::spec(const Key& key, const Config& config, const jit::Chip& chip) const {
+  jit::KernelSpec spec{.name = "nereid_" + name_, .path = ""};
+  try {
+    require(config.num_warps >= 0 && config.num_warps <= 32, "num_warps must be from 1 to 32");
+    require(config.maxnreg == 0 || (config.maxnreg >= 24 && config.maxnreg <= 255),
+            "maxnreg must be from 24 to 255");
+    for (const auto& [name, value] : key.shape()) spec.constants[name] = value;
+    for (const auto& [name, value] : config.constants) spec.constants[name] = value;
+    if (config.num_warps != 0) spec.constants["NUM_WARPS"] = config.num_warps;
+    if (config.num_stages != 0) spec.constants["NUM_STAGES"] = config.num_stages;
+    spec.threads = 32 * config.num_warps;
+    spec.max_registers = config.maxnreg;
+    specialise_(spec, key, config, chip);
+    require(spec.shared_bytes <= chip.shared_bytes,
+            "it needs {} bytes of shared memory, and a block can have {}; use smaller tiles or "
+            "fewer stages",
+            spec.shared_bytes, chip.shared_bytes);
+  } catch (const Error& error) {
+    fail(error.code(), "{} cannot run with {} on {}: {}", name_, to_string(config), chip.arch(),
+         error.what());
+  }
+  return spec;
+}
+
+Config Operation::default_config(const Key& key, const jit::Chip& chip) const {
+  std::string last_refusal = fmt::format("{} has no default config for {}", name_, to_string(key));
+  for (const Rule& rule : defaults_) {
+    if (!rule.holds_for(key)) continue;
+    try {
+      std::ignore = spec(key, rule.config, chip);
+      return rule.config;
+    } catch (const Error& error) {
+      last_refusal = error.what();
+    }
+  }
+  throw Error(ErrorCode::unsupported, last_refusal);
+}
+
+std::vector<jit::KernelSpec> Operation::distinct_specs(
+    std::span<const Key> keys, const jit::Chip& chip,
+    const std::function<Config(const Key&)>& config_for) const {
+  std::vector<jit::KernelSpec> specs;
+  for (const Key& key : keys) {
+    jit::KernelSpec next = spec(key, config_for(key), chip);
+    if (std::ranges::count(specs, next) == 0) specs.push_back(std::move(next));
+  }
+  return specs;
+}
+
+std::vector<Config> Operation::candidates(const Key& key, const jit::Chip& chip) const {
+  const Config usual = default_config(key, chip);
+  std::vector<Config> space = {usual};
+  for (const auto& [name, values] : search_) {
+    std::vector<Config> wider;
+    for (Config config : space) {
+      for (const int value : values) {
+        set(config, name, value);
+        wider.push_back(config);
+      }
+    }
+    space = std::move(wider);
+  }
+  std::erase_if(space, [&](const Config& config) {
+    try {
+      std::ignore = spec(key, config, chip);
+      return config == usual;
+    } catch (const Error&) {
+      return true;
+    }
+  });
+  space.insert(space.begin(), usual);
+  return space;
+}
+
+}  // namespace nereid::autotune

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "autotune/key.hpp"
+#include "autotune/trial.hpp"
+#include "jit/chip.hpp"
+
+namespace nereid::autotune {
+
+/// A kernel template, with what the tuner must know of it.
+class Operation {
+ public:
+  /// Completes a spec that already has the key's and the config's constants, and NUM_WARPS and
+  /// NUM_STAGES if the config sets them. Throws if the config cannot work.
+  using Specialise = void (*)(jit::KernelSpec&, const Key&, const Config&, const jit::Chip&);
+  /// Makes a call that has this key.
+  using MakeTrial = std::unique_ptr<Trial> (*)(Runtime&, const Key&, Stream);
+
+  /// `configs` is YAML. Its `defaults` are tried in order, and the first is taken that fits the
+  /// chip and whose `when` (equal to) and `up_to` (at most) hold for the key. Its `search` lists
+  /// the values of each setting.
+  Operation(std::string name, std::string_view configs, Specialise specialise,
+            MakeTrial make_trial);
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+
+  /// Throws, with the cause, if the config is wrong or does not fit the chip.
+  [[nodiscard]] jit::KernelSpec spec(const Key& key, const Config& config,
+                                     const jit::Chip& chip) const;
+  [[nodiscard]] Config default_config(const Key& key, const jit::Chip& chip) const;
+  /// The default, then every config of the search space that fits the chip.
+  [[nodiscard]] std::vector<Config> candidates(const Key& key, const jit::Chip& chip) const;
+
+  /// The kernels that these keys need, each once.
+  [[nodiscard]] std::vector<jit::KernelSpec> distinct_specs(
+      std::span<const Key> keys, const jit::Chip& chip,
+      const std::function<Config(const Key&)>& config_for) const;
+
+  [[nodiscard]] std::unique_ptr<Trial> trial(Runtime& runtime, const Key& key,
+                                             Stream stream) const {
+    return make_trial_(runtime, key, stream);
+  }
+
+ private:
+  struct Rule {
+    std::map<std::string, std::string> when;
+    std::map<std::string, std::int64_t> up_to;
+    Config config;
+
+    [[nodiscard]] bool holds_for(const Key& key) const;
+  };
+
+  std::string name_;
+  Specialise specialise_;
+  MakeTrial make_trial_;
+  std::vector<Rule> defaults_;
+  std::map<std::string, std::vector<int>> search_;
+};
+
+}  // namespace nereid::autotune

@@ -1,0 +1,49 @@
+#include "autotune/runtime_state.hpp"
+#include "jit/gpu.hpp"
+#include "jit/interpreter/interpreter.hpp"
+
+namespace nereid {
+
+std::string_view version() { return NEREID_VERSION; }
+
+Runtime::State::State(Runtime& owner, RuntimeOptions options)
+    : owner_(owner), options_(std::move(options)), log_(options_.log), disk_(options_, log_) {}
+
+autotune::Dispatcher& Runtime::State::dispatcher(Stream stream) {
+  const std::uint64_t context = options_.interpret ? 0 : jit::context_id(stream);
+  {
+    const std::shared_lock lock(mutex_);
+    if (const auto found = dispatchers_.find(context); found != dispatchers_.end()) [[likely]] {
+      return found->second;
+    }
+  }
+  auto device =
+      options_.interpret ? jit::open_interpreter(options_) : jit::open_gpu(stream, options_);
+  const std::scoped_lock lock(mutex_);
+  return dispatchers_.try_emplace(context, owner_, std::move(device), disk_, log_).first->second;
+}
+
+Runtime::Runtime(RuntimeOptions options)
+    : state_(std::make_unique<State>(*this, std::move(options))) {}
+
+Runtime::~Runtime() = default;
+
+const RuntimeOptions& Runtime::options() const { return state_->options_; }
+
+DeviceInfo Runtime::device(Stream stream) { return state_->dispatcher(stream).device()->info(); }
+
+void Runtime::synchronize(Stream stream) {
+  state_->dispatcher(stream).device()->synchronize(stream);
+}
+
+std::vector<KernelInfo> Runtime::kernels() const {
+  const std::shared_lock lock(state_->mutex_);
+  std::vector<KernelInfo> all;
+  for (auto& [context, dispatcher] : state_->dispatchers_) {
+    const std::vector<KernelInfo> loaded = dispatcher.kernels().list();
+    all.insert(all.end(), loaded.begin(), loaded.end());
+  }
+  return all;
+}
+
+}  // namespace nereid

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <shared_mutex>
+
+#include "autotune/dispatcher.hpp"
+#include "nereid/runtime.hpp"
+
+namespace nereid {
+
+class Runtime::State {
+ public:
+  State(Runtime& owner, RuntimeOptions options);
+
+  /// The dispatcher of the context in which work on this stream runs.
+  [[nodiscard]] autotune::Dispatcher& dispatcher(Stream stream);
+  [[nodiscard]] jit::DiskCache& disk() { return disk_; }
+
+ private:
+  friend Runtime;
+
+  Runtime& owner_;
+  RuntimeOptions options_;
+  Log log_;
+  jit::DiskCache disk_;
+  std::shared_mutex mutex_;
+  std::map<std::uint64_t, autotune::Dispatcher> dispatchers_;  // By context.
+};
+
+}  // namespace nereid

@@ -1,0 +1,102 @@
+#include "autotune/tuner.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "support/fail.hpp"
+#include "support/parallel.hpp"
+
+namespace nereid::autotune {
+namespace {
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+/// Under sustained load a card lowers its clock, which would count against later candidates.
+double time_rested(jit::Device& device, Trial& trial, const Config* config) {
+  const auto start = std::chrono::steady_clock::now();
+  const double microseconds = time_trial(device, trial, config);
+  std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(
+      2 * (std::chrono::steady_clock::now() - start), std::chrono::milliseconds(150)));
+  return microseconds;
+}
+
+/// The default and the fastest few are timed again in turn, so that noise does not pick the winner.
+std::size_t run_final(std::vector<Candidate>& candidates, jit::Device& device, Trial& trial) {
+  constexpr std::size_t finalist_count = 3;
+  constexpr int rounds = 3;
+  std::vector<Candidate*> finalists;
+  for (Candidate& candidate : candidates) {
+    if (candidate.dropped.empty()) finalists.push_back(&candidate);
+  }
+  std::ranges::stable_sort(finalists, {}, &Candidate::microseconds);
+  finalists.resize(std::min(finalists.size(), finalist_count));
+  if (candidates[0].dropped.empty() && std::ranges::count(finalists, candidates.data()) == 0) {
+    finalists.push_back(candidates.data());
+  }
+  std::map<Candidate*, std::vector<double>> times;
+  for (int round = 0; round < rounds; ++round) {
+    for (Candidate* finalist : finalists) {
+      times[finalist].push_back(time_rested(device, trial, &finalist->config));
+    }
+  }
+  for (Candidate* finalist : finalists) finalist->microseconds = median(times[finalist]);
+  return *std::ranges::min_element(finalists, {}, &Candidate::microseconds) - candidates.data();
+}
+
+}  // namespace
+
+double time_trial(jit::Device& device, Trial& trial, const Config* config) {
+  constexpr int warm_ups = 2;
+  constexpr int replays = 10;
+  const auto replay = device.capture([&](Stream stream) {
+    for (std::size_t copy = 0; copy < trial.copies(); ++copy) trial.launch(config, copy, stream);
+  });
+  for (int i = 0; i < warm_ups; ++i) replay();
+  std::vector<double> times(replays);
+  std::ranges::generate(times, replay);
+  return median(times) / static_cast<double>(trial.copies());
+}
+
+Tuning search(const Operation& operation, const Key& key, Trial& trial, jit::Device& device,
+              jit::KernelCache& kernels, Log& log) {
+  std::vector<Candidate> candidates;
+  for (Config& config : operation.candidates(key, device.chip())) {
+    candidates.push_back({std::move(config)});
+  }
+  log(LogTopic::tuning, "tuning {} for {}: {} candidates", operation.name(), to_string(key),
+      candidates.size());
+
+  parallel_for(candidates.size(), [&](std::size_t index) {
+    try {
+      std::ignore = kernels.get(operation.spec(key, candidates[index].config, device.chip()));
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::no_compiler) throw;
+      candidates[index].dropped = error.what();
+    }
+  });
+  for (Candidate& candidate : candidates) {
+    if (candidate.dropped.empty()) {
+      if (const Accuracy accuracy = trial.check(&candidate.config); accuracy.passed()) {
+        candidate.microseconds = time_rested(device, trial, &candidate.config);
+      } else {
+        candidate.dropped = to_string(accuracy);
+      }
+    }
+    log(LogTopic::tuning, "  {}: {}", to_string(candidate.config),
+        candidate.dropped.empty() ? fmt::format("{:.2f} us", candidate.microseconds)
+                                  : "dropped: " + candidate.dropped);
+  }
+  if (std::ranges::none_of(candidates, &std::string::empty, &Candidate::dropped)) {
+    fail(ErrorCode::device_failed, "no config of {} works for {}. The default: {}",
+         operation.name(), to_string(key), candidates[0].dropped);
+  }
+  const std::size_t best = run_final(candidates, device, trial);
+  log(LogTopic::tuning, "best: {}", to_string(candidates[best].config));
+  return {std::move(candidates), best};
+}
+
+}  // namespace nereid::autotune

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+
+namespace nereid {
+
+/// The tunable part of a kernel, in Triton's words. It changes the speed, not the meaning.
+/// What is left out, or 0 in a named field, comes from the shipped default.
+struct Config {
+  std::map<std::string, int, std::less<>> constants{};  ///< Such as BLOCK_HEIGHT and BLOCK_WIDTH.
+  int num_warps = 0;
+  int num_stages = 0;
+  int maxnreg = 0;
+
+  bool operator==(const Config&) const = default;
+};
+
+/// For example "BLOCK_HEIGHT=128 BLOCK_WIDTH=128 num_stages=2".
+[[nodiscard]] std::string to_string(const Config& config);
+
+/// A kernel that a `Runtime` has loaded.
+struct KernelInfo {
+  std::string name;
+  std::string constants;    ///< All that it is specialised on, as "NAME=value" words.
+  std::string key;          ///< Its entry in the disk cache.
+  bool compiled = false;    ///< False if it came from the disk cache.
+  double milliseconds = 0;  ///< What compiling and loading took.
+};
+
+enum class ConfigSource : std::uint8_t { shipped_default, tuning_record, caller };
+
+/// What a call runs.
+struct Choice {
+  KernelInfo kernel;
+  Config config;
+  ConfigSource source = ConfigSource::shipped_default;
+};
+
+}  // namespace nereid

@@ -1,0 +1,11 @@
+// The whole C++ API.
+#pragma once
+
+#include "nereid/buffer.hpp"
+#include "nereid/config.hpp"
+#include "nereid/error.hpp"
+#include "nereid/flash.hpp"
+#include "nereid/paged.hpp"
+#include "nereid/rope.hpp"
+#include "nereid/runtime.hpp"
+#include "nereid/tensor.hpp"

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace nereid::jit {
+
+/// What a kernel may assume of a GPU architecture. It is known without a GPU.
+struct Chip {
+  int capability = 0;            ///< 90 for compute capability 9.0.
+  std::size_t shared_bytes = 0;  ///< The most shared memory that one block may have.
+
+  /// From a name such as "sm_80" or "sm_90a".
+  [[nodiscard]] static Chip named(std::string_view arch);
+
+  [[nodiscard]] std::string arch() const;
+  [[nodiscard]] bool has_tma() const { return capability >= 90; }
+  [[nodiscard]] bool has_wgmma() const { return capability == 90; }
+};
+
+}  // namespace nereid::jit

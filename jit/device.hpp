@@ -1,0 +1,68 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "jit/chip.hpp"
+#include "jit/toolchain.hpp"
+#include "kernel_templates/hw/types.h"
+#include "nereid/runtime.hpp"
+
+namespace nereid::jit {
+
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  /// `params` points at the kernel's one parameter struct.
+  virtual void launch(unsigned blocks, const void* params, Stream stream) const = 0;
+};
+
+/// What one TMA copy takes from a tensor with four axes. The last is 128 bytes wide.
+using Box = std::array<int, 4>;
+
+enum class Placement : std::uint8_t {
+  device,
+  host_mapped,  ///< The host can read it without waiting for the GPU.
+};
+
+/// Where kernels run: one context of a GPU, or the interpreter.
+class Device {
+ public:
+  Device(DeviceInfo info, const Chip& chip) : info_(std::move(info)), chip_(chip) {}
+  virtual ~Device() = default;
+
+  [[nodiscard]] const DeviceInfo& info() const { return info_; }
+  [[nodiscard]] const Chip& chip() const { return chip_; }
+
+  [[nodiscard]] virtual const Toolchain& toolchain() const = 0;
+  [[nodiscard]] virtual std::unique_ptr<Kernel> load(const KernelSpec& spec,
+                                                     std::string_view binary) = 0;
+
+  /// Boxes arrive in shared memory with the 128-byte swizzle, and hold zeros outside the tensor.
+  /// The tensor's rows are contiguous and 16-byte aligned.
+  virtual void describe_for_tma(hw::TensorMap& map, const Tensor& tensor, const Box& box) const = 0;
+
+  [[nodiscard]] virtual std::shared_ptr<void> allocate(std::size_t bytes, Placement placement) = 0;
+  /// Host or device memory on either side. The host's may be used only after `synchronize`.
+  virtual void copy(void* to, const void* from, std::size_t bytes, Stream stream) = 0;
+  virtual void fill(void* to, std::uint8_t value, std::size_t bytes, Stream stream) = 0;
+  virtual void synchronize(Stream stream) = 0;
+
+  [[nodiscard]] virtual bool is_capturing(Stream stream) const = 0;
+  /// Throws in the interpreter, whose times would say nothing of a GPU.
+  virtual void require_timer() const {}
+  /// Captures what `work` launches as a graph. The result replays it, and gives its microseconds.
+  [[nodiscard]] virtual std::function<double()> capture(
+      const std::function<void(Stream)>& work) = 0;
+
+ private:
+  DeviceInfo info_;
+  Chip chip_;
+};
+
+}  // namespace nereid::jit

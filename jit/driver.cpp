@@ -1,0 +1,91 @@
+#include "jit/driver.hpp"
+
+#include "support/fail.hpp"
+#include "support/shared_library.hpp"
+
+namespace nereid::jit {
+namespace {
+
+[[noreturn]] void fail_without_gpu(std::string_view cause, std::string_view remedy) {
+  fail(ErrorCode::no_device, "{}. {}, or set NEREID_INTERPRET=1 to run the kernels on the CPU",
+       cause, remedy);
+}
+
+std::string describe(const Driver& cuda, CUresult result) {
+  const char* name = nullptr;
+  const char* text = nullptr;
+  cuda.cuGetErrorName(result, &name);
+  cuda.cuGetErrorString(result, &text);
+  if (name == nullptr || text == nullptr) return fmt::format("error {}", static_cast<int>(result));
+  return fmt::format("{}: {}", name, text);
+}
+
+Driver open_driver() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    fail_without_gpu(fmt::format("the NVIDIA driver is missing ({})", loader_error()),
+                     "Install it");
+  }
+  Driver cuda;
+#define NEREID_TEXT(name) #name
+#define NEREID_FIND(name) &&find_symbol(library, NEREID_TEXT(name), cuda.name)
+  if (!(library != nullptr NEREID_DRIVER_FUNCTIONS(NEREID_FIND))) {
+    fail_without_gpu(fmt::format("the NVIDIA driver is too old ({})", loader_error()),
+                     "Install one for CUDA 12 or later");
+  }
+#undef NEREID_FIND
+#undef NEREID_TEXT
+  if (const CUresult result = cuda.cuInit(0); result != CUDA_SUCCESS) {
+    fail_without_gpu(fmt::format("no GPU can be used ({})", describe(cuda, result)),
+                     "Check nvidia-smi and CUDA_VISIBLE_DEVICES");
+  }
+  cuda.cuDriverGetVersion(&cuda.version);
+  return cuda;
+}
+
+// Retained for good, as the CUDA runtime does: its memory must outlive any one `Runtime`.
+CUcontext first_primary_context() {
+  static auto* const primary = [] {
+    CUdevice device = 0;
+    CUcontext context = nullptr;
+    check(driver().cuDeviceGet(&device, 0), "find device 0");
+    check(driver().cuDevicePrimaryCtxRetain(&context, device), "create a context on device 0");
+    return context;
+  }();
+  return primary;
+}
+
+}  // namespace
+
+const Driver& driver() {
+  static const Driver cuda = open_driver();
+  return cuda;
+}
+
+void fail_in_driver(CUresult result, std::string_view action) {
+  fail(ErrorCode::device_failed, "the driver cannot {} ({})", action, describe(driver(), result));
+}
+
+CUcontext context_of(CUstream stream) {
+  CUcontext context = nullptr;
+  if (stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) {
+    check(driver().cuCtxGetCurrent(&context), "find the current context");
+  } else {
+    check(driver().cuStreamGetCtx(stream, &context), "find the stream's context");
+  }
+  return context != nullptr ? context : first_primary_context();
+}
+
+// If the push fails, so does the call that needed it, and that one reports the cause.
+ContextScope::ContextScope(CUcontext context) {
+  CUcontext current = nullptr;
+  driver().cuCtxGetCurrent(&current);
+  pushed_ = current != context && driver().cuCtxPushCurrent(context) == CUDA_SUCCESS;
+}
+
+ContextScope::~ContextScope() {
+  CUcontext popped = nullptr;
+  if (pushed_) driver().cuCtxPopCurrent(&popped);
+}
+
+}  // namespace nereid::jit

@@ -1,0 +1,64 @@
+// The CUDA driver, opened at run time so that the library also works on a machine without one.
+#pragma once
+
+#include <cuda.h>
+
+#include <string_view>
+
+// Its renamed form, of the same type, is missing from drivers before CUDA 12.8.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float*, CUevent, CUevent);
+
+namespace nereid::jit {
+
+// cuda.h renames some of these to their versioned symbols, so each name, its type and the symbol
+// that is looked up always belong to the same version of the API.
+#define NEREID_DRIVER_FUNCTIONS(X)                                                                 \
+  X(cuInit)                                                                                        \
+  X(cuDriverGetVersion)                                                                            \
+  X(cuGetErrorName) X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute)  \
+      X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent)        \
+          X(cuCtxGetDevice) X(cuCtxGetId) X(cuStreamGetCtx) X(cuStreamCreate) X(cuStreamDestroy)   \
+              X(cuStreamSynchronize) X(cuStreamIsCapturing) X(cuStreamBeginCapture)                \
+                  X(cuStreamEndCapture) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch)            \
+                      X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuEventCreate) X(cuEventRecord)    \
+                          X(cuEventSynchronize) X(cuEventElapsedTime) X(cuEventDestroy)            \
+                              X(cuLibraryLoadData) X(cuLibraryUnload) X(cuLibraryGetKernel)        \
+                                  X(cuKernelGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernelEx) \
+                                      X(cuTensorMapEncodeTiled) X(cuMemAlloc) X(cuMemFree)         \
+                                          X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemcpyAsync)      \
+                                              X(cuMemsetD8Async)
+
+struct Driver {
+#define NEREID_DECLARE(name) decltype(::name)* name = nullptr;
+  NEREID_DRIVER_FUNCTIONS(NEREID_DECLARE)
+#undef NEREID_DECLARE
+  int version = 0;  ///< 13000 for CUDA 13.0.
+};
+
+/// Throws `ErrorCode::no_device` if there is no driver or no GPU.
+[[nodiscard]] const Driver& driver();
+
+[[noreturn]] void fail_in_driver(CUresult result, std::string_view action);
+
+inline void check(CUresult result, std::string_view action) {
+  if (result != CUDA_SUCCESS) [[unlikely]]
+    fail_in_driver(result, action);
+}
+
+/// The context in which work on this stream runs.
+[[nodiscard]] CUcontext context_of(CUstream stream);
+
+/// Makes a context current for a scope, and leaves the thread as it was.
+class ContextScope {
+ public:
+  explicit ContextScope(CUcontext context);
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope();
+
+ private:
+  bool pushed_ = false;
+};
+
+}  // namespace nereid::jit

@@ -1,0 +1,183 @@
+#include "jit/gpu.hpp"
+
+#include <array>
+
+#include "jit/driver.hpp"
+#include "jit/gpu_graph.hpp"
+#include "jit/nvrtc.hpp"
+#include "support/fail.hpp"
+
+namespace nereid::jit {
+namespace {
+
+CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+class GpuKernel final : public Kernel {
+ public:
+  GpuKernel(CUcontext context, const Chip& chip, const KernelSpec& spec, std::string_view cubin)
+      : context_(context),
+        threads_(spec.threads),
+        shared_bytes_(spec.shared_bytes),
+        starts_early_(spec.starts_early && chip.capability >= 90) {
+    const ContextScope scope(context_);
+    // A library, unlike a module, can be unloaded safely after its context has gone.
+    CUlibrary library = nullptr;
+    check(driver().cuLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr,
+                                     0),
+          "load a kernel");
+    library_.reset(library, driver().cuLibraryUnload);
+    CUkernel kernel = nullptr;
+    check(driver().cuLibraryGetKernel(&kernel, library, spec.name.c_str()), "find a kernel");
+    check(driver().cuKernelGetFunction(&function_, kernel), "load a kernel into the context");
+    check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                      static_cast<int>(shared_bytes_)),
+          "give a kernel its shared memory");
+  }
+
+  void launch(unsigned blocks, const void* params, Stream stream) const override {
+    CUlaunchAttribute early{};
+    early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    early.value.programmaticStreamSerializationAllowed = 1;
+    const CUlaunchConfig config{
+        blocks, 1, 1, threads_, 1, 1, shared_bytes_, stream, &early, starts_early_ ? 1U : 0U};
+    void* arguments = const_cast<void*>(params);
+    const ContextScope scope(context_);
+    check(driver().cuLaunchKernelEx(&config, function_, &arguments, nullptr), "launch a kernel");
+  }
+
+ private:
+  CUcontext context_;
+  std::shared_ptr<CUlib_st> library_;
+  CUfunction function_ = nullptr;
+  unsigned threads_;
+  unsigned shared_bytes_;
+  bool starts_early_;
+};
+
+class Gpu final : public Device {
+ public:
+  Gpu(CUcontext context, DeviceInfo info, const Chip& chip, const std::string& nvrtc)
+      : Device(std::move(info), chip), context_(context), nvrtc_(chip, nvrtc, driver().version) {}
+
+  [[nodiscard]] const Toolchain& toolchain() const override { return nvrtc_; }
+
+  std::unique_ptr<Kernel> load(const KernelSpec& spec, std::string_view binary) override {
+    return std::make_unique<GpuKernel>(context_, chip(), spec, binary);
+  }
+
+  void describe_for_tma(hw::TensorMap& map, const Tensor& tensor, const Box& box) const override {
+    static_assert(sizeof(hw::TensorMap) == sizeof(CUtensorMap));
+    constexpr int rank = 4;
+    const int element = size_of(tensor.dtype());
+    std::array<cuuint64_t, rank> sizes{};
+    std::array<cuuint64_t, rank> strides{};
+    std::array<cuuint32_t, rank> extents{};
+    for (int axis = 0; axis < rank; ++axis) {  // The driver counts axes from the innermost.
+      const int from = rank - 1 - axis;
+      sizes[axis] = tensor.size(from);
+      strides[axis] = tensor.size(from) == 1 ? 0 : tensor.stride(from) * element;
+      extents[axis] = box[from];
+    }
+    constexpr std::array<cuuint32_t, rank> steps = {1, 1, 1, 1};
+    const ContextScope scope(context_);
+    check(driver().cuTensorMapEncodeTiled(
+              reinterpret_cast<CUtensorMap*>(&map),
+              element == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32, rank,
+              tensor.data(), sizes.data(), &strides[1], extents.data(), steps.data(),
+              CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+          "describe a tensor for TMA");
+  }
+
+  std::shared_ptr<void> allocate(std::size_t bytes, Placement placement) override {
+    const ContextScope scope(context_);
+    const std::string action = fmt::format("allocate {} bytes", bytes);
+    void* memory = nullptr;
+    if (placement == Placement::host_mapped) {
+      check(driver().cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP), action);
+    } else if (bytes != 0) {
+      check(driver().cuMemAlloc(reinterpret_cast<CUdeviceptr*>(&memory), bytes), action);
+    }
+    return {memory, [context = context_, placement](void* allocation) {
+              if (allocation == nullptr) return;
+              const ContextScope owner(context);
+              placement == Placement::host_mapped ? driver().cuMemFreeHost(allocation)
+                                                  : driver().cuMemFree(address_of(allocation));
+            }};
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes, Stream stream) override {
+    if (bytes == 0) return;
+    const ContextScope scope(context_);
+    check(driver().cuMemcpyAsync(address_of(to), address_of(from), bytes, stream), "copy memory");
+  }
+
+  void fill(void* to, std::uint8_t value, std::size_t bytes, Stream stream) override {
+    if (bytes == 0) return;
+    const ContextScope scope(context_);
+    check(driver().cuMemsetD8Async(address_of(to), value, bytes, stream), "fill memory");
+  }
+
+  void synchronize(Stream stream) override {
+    const ContextScope scope(context_);
+    check(driver().cuStreamSynchronize(stream), "finish the work on a stream");
+  }
+
+  bool is_capturing(Stream stream) const override {
+    const ContextScope scope(context_);
+    CUstreamCaptureStatus status{};
+    return driver().cuStreamIsCapturing(stream, &status) != CUDA_SUCCESS ||
+           status != CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
+  std::function<double()> capture(const std::function<void(Stream)>& work) override {
+    return [graph = std::make_shared<GpuGraph>(context_, work)] { return graph->replay(); };
+  }
+
+ private:
+  CUcontext context_;
+  Nvrtc nvrtc_;
+};
+
+}  // namespace
+
+std::uint64_t context_id(Stream stream) {
+  unsigned long long id = 0;
+  check(driver().cuCtxGetId(context_of(stream), &id), "identify the context");
+  return id;
+}
+
+std::shared_ptr<Device> open_gpu(Stream stream, const RuntimeOptions& options) {
+  CUcontext context = context_of(stream);
+  const ContextScope scope(context);
+  CUdevice device = 0;
+  check(driver().cuCtxGetDevice(&device), "find the context's device");
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(driver().cuDeviceGetAttribute(&value, which, device), "read the device's limits");
+    return value;
+  };
+  std::array<char, 256> name{};
+  check(driver().cuDeviceGetName(name.data(), name.size(), device), "read the device's name");
+  const Chip chip{
+      10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+          attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+      static_cast<std::size_t>(attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN))};
+  require_supported(chip.capability >= 80,
+                    "the {} is {}, and Nereid needs sm_80 or later. Use a newer GPU, or set "
+                    "NEREID_INTERPRET=1 to run the kernels on the CPU",
+                    name.data(), chip.arch());
+  const DeviceInfo info{name.data(), chip.arch(),
+                        attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), false};
+  return std::make_shared<Gpu>(context, info, chip, options.nvrtc);
+}
+
+int driver_version() {
+  try {
+    return driver().version;
+  } catch (const Error&) {
+    return 0;
+  }
+}
+
+}  // namespace nereid::jit

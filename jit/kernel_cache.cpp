@@ -1,0 +1,68 @@
+#include "jit/kernel_cache.hpp"
+
+#include <chrono>
+
+#include "support/fail.hpp"
+
+namespace nereid::jit {
+namespace {
+
+std::string identity(const KernelSpec& spec) {
+  std::string text =
+      fmt::format("{} {} {} {} {} {} {}", spec.name, spec.path, to_string(spec.constants),
+                  spec.threads, spec.shared_bytes, spec.max_registers, spec.starts_early);
+  if (spec.files != nullptr) text += fmt::format("{}", *spec.files);
+  return text;
+}
+
+}  // namespace
+
+const LoadedKernel& KernelCache::get(const KernelSpec& spec) {
+  std::unique_lock lock(mutex_);
+  Slot& slot = slots_[identity(spec)];
+  lock.unlock();
+
+  const std::scoped_lock building(slot.building);
+  if (!slot.loaded) {
+    auto loaded = std::make_unique<LoadedKernel>(load(spec));
+    lock.lock();
+    slot.loaded = std::move(loaded);
+  }
+  return *slot.loaded;
+}
+
+bool KernelCache::is_loaded(const KernelSpec& spec) const {
+  const std::scoped_lock lock(mutex_);
+  const auto slot = slots_.find(identity(spec));
+  return slot != slots_.end() && slot->second.loaded;
+}
+
+std::vector<KernelInfo> KernelCache::list() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<KernelInfo> infos;
+  for (const auto& [name, slot] : slots_) {
+    if (slot.loaded) infos.push_back(slot.loaded->info);
+  }
+  return infos;
+}
+
+LoadedKernel KernelCache::load(const KernelSpec& spec) {
+  const auto start = std::chrono::steady_clock::now();
+  DiskCache::Result found = disk_.find_or_build(spec, device_.toolchain());
+  std::unique_ptr<Kernel> kernel;
+  try {
+    kernel = device_.load(spec, found.entry.build.binary);
+  } catch (const Error&) {
+    if (found.compiled) throw;
+    // The key leaves out the compiler's version, so an entry may be too new for this driver.
+    found = disk_.build(spec, device_.toolchain());
+    kernel = device_.load(spec, found.entry.build.binary);
+  }
+  const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
+  KernelInfo info{spec.name, found.entry.constants, found.entry.key, found.compiled, took.count()};
+  log_(LogTopic::kernel, "{} {} in {:.1f} ms: {}", info.compiled ? "compiled" : "loaded", info.name,
+       info.milliseconds, info.constants);
+  return {std::move(kernel), std::move(info)};
+}
+
+}  // namespace nereid::jit

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "nereid/tensor.hpp"
+#include "support/embedded.hpp"
+
+namespace nereid::jit {
+
+/// A template sees a number as a `constexpr int`, and a dtype as a type.
+using Constant = std::variant<std::int64_t, Dtype>;
+using Constants = std::map<std::string, Constant, std::less<>>;
+
+[[nodiscard]] std::string to_string(const Constant& constant);
+[[nodiscard]] std::string to_string(const Constants& constants);
+
+/// One specialisation of a kernel template.
+struct KernelSpec {
+  std::string name;  ///< Of the template's `extern "C"` entry point.
+  std::string path;  ///< Of the template.
+  Constants constants{};
+  int threads = 0;
+  std::size_t shared_bytes = 0;
+  int max_registers = 0;  ///< 0 leaves it to the compiler.
+  /// The kernel calls `hw::wait_for_prior_grid`, so it may start before the one ahead has ended.
+  bool starts_early = false;
+  /// Sources besides the embedded ones, which they take precedence over.
+  const FileSet* files = nullptr;
+
+  bool operator==(const KernelSpec&) const = default;
+};
+
+enum class Hardware : std::uint8_t { gpu, host_twin };
+
+/// The constants, then the template with all that it includes, as one text. `#line` directives keep
+/// each line's own file and number, for compile errors and debuggers.
+[[nodiscard]] std::string specialised_source(const KernelSpec& spec, Hardware hardware);
+
+}  // namespace nereid::jit

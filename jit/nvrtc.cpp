@@ -1,0 +1,130 @@
+#include "jit/nvrtc.hpp"
+
+#include <nvrtc.h>
+
+#include <clocale>
+#include <memory>
+#include <utility>
+
+#include "support/fail.hpp"
+#include "support/shared_library.hpp"
+
+namespace nereid::jit {
+namespace {
+
+#define NEREID_NVRTC_FUNCTIONS(X)                                                               \
+  X(nvrtcVersion)                                                                               \
+  X(nvrtcGetErrorString)                                                                        \
+  X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) \
+      X(nvrtcGetProgramLog) X(nvrtcGetPTXSize) X(nvrtcGetPTX) X(nvrtcGetCUBINSize)              \
+          X(nvrtcGetCUBIN)
+
+struct Library {
+#define NEREID_DECLARE(name) decltype(::name)* name = nullptr;
+  NEREID_NVRTC_FUNCTIONS(NEREID_DECLARE)
+#undef NEREID_DECLARE
+  int major = 0;
+  int minor = 0;
+
+  [[nodiscard]] std::string version() const { return fmt::format("NVRTC {}.{}", major, minor); }
+
+  void check(nvrtcResult result) const {
+    if (result != NVRTC_SUCCESS) {
+      fail(ErrorCode::compile_failed, "{} failed: {}", version(), nvrtcGetErrorString(result));
+    }
+  }
+};
+
+/// The newest major version that the driver can load comes first.
+std::vector<std::string> search_list(int driver_major) {
+  std::vector<std::string> paths;
+  for (const int major : {13, 12}) {
+    if (driver_major != 0 && major > driver_major) continue;
+    for (const char* folder : {"", NEREID_CUDA_LIBRARY_DIR "/", "/usr/local/cuda/lib64/"}) {
+      paths.push_back(fmt::format("{}libnvrtc.so.{}", folder, major));
+    }
+  }
+  return paths;
+}
+
+// The library stays loaded for good, and the loader makes opening it again cheap.
+Library open_library(const std::string& chosen, int driver_version) {
+  const int driver_major = driver_version / 1000;
+  std::string reasons;
+  for (const std::string& path : chosen.empty() ? search_list(driver_major) : std::vector{chosen}) {
+    void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    Library library;
+#define NEREID_FIND(name) &&find_symbol(handle, #name, library.name)
+    if (handle != nullptr NEREID_NVRTC_FUNCTIONS(NEREID_FIND)) {
+#undef NEREID_FIND
+      library.check(library.nvrtcVersion(&library.major, &library.minor));
+      if (driver_major == 0 || library.major <= driver_major) return library;
+      reasons += fmt::format("\n  {} is {}, too new for this driver's CUDA {}.{}", path,
+                             library.version(), driver_major, driver_version % 1000 / 10);
+    } else {
+      reasons += "\n  " + loader_error();
+    }
+  }
+  fail(ErrorCode::no_compiler,
+       "a kernel must be compiled, and NVRTC cannot be loaded. Install the CUDA toolkit or "
+       "NVIDIA's nvidia-cuda-nvrtc wheel, and if need be set NEREID_NVRTC to its libnvrtc.so{}",
+       reasons);
+}
+
+}  // namespace
+
+Nvrtc::Nvrtc(const Chip& chip, std::string path, int driver_version)
+    : chip_(chip), path_(std::move(path)), driver_version_(driver_version) {}
+
+std::string Nvrtc::version() const { return open_library(path_, driver_version_).version(); }
+
+Recipe Nvrtc::recipe(const KernelSpec& spec) const {
+  Recipe recipe{chip_.arch(),
+                {"--gpu-architecture=" + chip_.arch(), "--std=c++20", "--ptxas-options=--verbose",
+                 "--device-as-default-execution-space"},
+                specialised_source(spec, Hardware::gpu)};
+  if (spec.max_registers != 0) {
+    recipe.flags.push_back(fmt::format("--maxrregcount={}", spec.max_registers));
+  }
+  return recipe;
+}
+
+Build Nvrtc::build(const Recipe& recipe) const {
+  const Library nvrtc = open_library(path_, driver_version_);
+  // Left to itself, NVRTC raises the process's stack limit and keeps a second cache.
+  std::vector<const char*> flags = {"--modify-stack-limit=false"};
+  if (std::pair(nvrtc.major, nvrtc.minor) >= std::pair(12, 9)) flags.push_back("--no-cache");
+  for (const std::string& flag : recipe.flags) flags.push_back(flag.c_str());
+
+  nvrtcProgram program = nullptr;
+  nvrtc.check(
+      nvrtc.nvrtcCreateProgram(&program, recipe.source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<nvrtcProgram, decltype(nvrtc.nvrtcDestroyProgram)> owner(
+      &program, nvrtc.nvrtcDestroyProgram);
+
+  const locale_t callers_locale = uselocale(nullptr);  // NVRTC before 12.6.2 changes it.
+  const nvrtcResult result =
+      nvrtc.nvrtcCompileProgram(program, static_cast<int>(flags.size()), flags.data());
+  uselocale(callers_locale);
+
+  const auto bytes = [&](auto get_size, auto get) {
+    std::size_t size = 0;
+    nvrtc.check(get_size(program, &size));
+    std::string content(size, '\0');
+    nvrtc.check(get(program, content.data()));
+    return content;
+  };
+  const auto text = [&](auto get_size, auto get) {
+    const std::string terminated = bytes(get_size, get);
+    return terminated.substr(0, terminated.find('\0'));
+  };
+  const std::string log = text(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog);
+  if (result != NVRTC_SUCCESS) {
+    fail(ErrorCode::compile_failed, "{} cannot compile the kernel for {} ({}):\n{}",
+         nvrtc.version(), recipe.arch, nvrtc.nvrtcGetErrorString(result), log);
+  }
+  return {nvrtc.version(), log, text(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX),
+          bytes(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)};
+}
+
+}  // namespace nereid::jit

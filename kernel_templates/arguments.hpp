@@ -1,0 +1,75 @@
+// What every launcher does with its tensors: check them, and describe them to a kernel.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <initializer_list>
+#include <string_view>
+#include <vector>
+
+#include "kernel_templates/rows.h"
+#include "nereid/runtime.hpp"
+#include "support/dtype.hpp"
+#include "support/fail.hpp"
+
+namespace nereid {
+
+/// Grids, and the indices that kernels keep in 32 bits, stay below this.
+constexpr std::int64_t max_count = (std::int64_t{1} << 31) - 1024;
+
+constexpr std::int64_t any_size = -1;
+
+/// Checks one argument. Each check names it in its message.
+class Argument {
+ public:
+  Argument(std::string_view name, const Tensor& tensor) : name_(name), tensor_(tensor) {}
+
+  /// `axes` is the shape in words. It also checks the pointer.
+  const Argument& has_shape(std::string_view axes, std::initializer_list<std::int64_t> sizes) const;
+  const Argument& has_dtype(std::initializer_list<Dtype> dtypes) const;
+  const Argument& has_contiguous_rows() const;
+  /// Rows are contiguous and start on 16-byte boundaries, and no stride is negative.
+  const Argument& is_aligned() const;
+  /// No two elements share their memory by a stride of 0.
+  const Argument& is_writable() const;
+  const Argument& is_apart_from(std::string_view name, const Tensor& other) const;
+
+ private:
+  std::string_view name_;
+  const Tensor& tensor_;
+};
+
+/// The largest power of two, up to 16, that divides the address of every row.
+[[nodiscard]] int row_alignment(const Tensor& tensor);
+
+/// How many elements a kernel moves at once: 16 bytes if all rows and `run` allow it, else one.
+[[nodiscard]] int vector_width(Dtype dtype, std::int64_t run,
+                               std::initializer_list<const Tensor*> tensors);
+
+/// From [batch, tokens, heads] with or without a last axis, or from a tensor that is left out.
+[[nodiscard]] inline kernel::Rows rows_of(const Tensor& tensor) {
+  return {tensor.data(), tensor.stride(0), tensor.stride(1), tensor.stride(2)};
+}
+
+/// From a matrix, whose rows broadcast if there is only one.
+[[nodiscard]] inline kernel::Indices indices_of(const Tensor& matrix) {
+  return {matrix.data(), matrix.size(0) == 1 ? 0 : matrix.stride(0), matrix.stride(1),
+          matrix.dtype() == Dtype::i64};
+}
+
+/// The tensor with a batch axis of 1 if it is one axis short of `rank`.
+[[nodiscard]] inline Tensor batched(const Tensor& tensor, int rank) {
+  return tensor && tensor.rank() == rank - 1 ? tensor.unsqueeze(0) : tensor;
+}
+
+void check_limits(const Limits& limits);
+
+/// One size from each bucket that sizes up to the product of `factors` can fall in.
+[[nodiscard]] std::vector<std::int64_t> buckets_up_to(std::initializer_list<std::int64_t> factors);
+
+inline void require_power_of_two(std::string_view name, int value, int least, int most) {
+  require(value >= least && value <= most && std::has_single_bit(static_cast<unsigned>(value)),
+          "{} must be a power of two from {} to {}", name, least, most);
+}
+
+}  // namespace nereid

@@ -1,0 +1,114 @@
+// The running softmax of the two rows of scores that a thread has a part in.
+#pragma once
+
+#include "kernel_templates/warp.cuh"
+
+namespace nereid::kernel {
+
+constexpr float minus_infinity = __builtin_bit_cast(float, 0xff800000U);
+constexpr float not_a_number = __builtin_bit_cast(float, 0x7fffffffU);
+constexpr float ln_2 = 0.6931471805599453F;
+
+/// Which of a thread's two rows holds this element of an accumulator.
+constexpr int row_of(int element) { return element / 2 % 2; }
+
+/// The column of this element, less `2 * (lane % 4)`.
+constexpr int column_of(int element) { return element / 4 * 8 + element % 2; }
+
+/// A score's weight is 2^((score - reference) * scale + weight_exponent). bf16 has the range for
+/// tiny weights, and with them a sum of values near its limit cannot overflow.
+constexpr float weight_exponent = hw::is_same<DTYPE, hw::bf16> ? -32.0F : 0.0F;
+
+/// The softmax denominator of some of a row's keys.
+struct Mass {
+  float reference;  // A score near the largest, or -inf if no key was visible.
+  float sum;
+
+  /// What brings weights from this reference to a higher one.
+  [[nodiscard]] NEREID_DEVICE float factor_to(float higher, float scale) const {
+    return reference == higher ? 1 : hw::exp2((reference - higher) * scale);
+  }
+
+  [[nodiscard]] NEREID_DEVICE bool is_empty() const { return sum == 0; }
+
+  [[nodiscard]] NEREID_DEVICE float log_sum_exp(float scale) const {
+    return hw::fma(reference, scale, hw::log2(sum) - weight_exponent) * ln_2;
+  }
+};
+
+/// The reference follows the row's maximum lazily: it moves only when a weight would pass 2^8. So
+/// most tiles need no exchange between lanes, and leave the accumulator as it is.
+class Softmax {
+ public:
+  /// Turns scores into weights. `scale` includes log2(e).
+  template <int N>
+  NEREID_DEVICE void weigh(float (&scores)[N], float scale) {
+    float tops[2] = {scores[0], scores[2]};
+    NEREID_UNROLL
+    for (int i = 1; i < N; ++i) tops[row_of(i)] = hw::fmax(tops[row_of(i)], scores[i]);
+    moved_ = hw::any(tops[0] > rows_[0].limit || tops[1] > rows_[1].limit);
+    if (moved_) move_references(scores, tops, scale);
+    NEREID_UNROLL
+    for (int i = 0; i < N; ++i) {
+      Row& row = rows_[row_of(i)];
+      scores[i] = hw::exp2(hw::fma(scores[i], scale, row.offset));
+      row.mass.sum += scores[i];
+    }
+  }
+
+  /// Brings what was accumulated before the last `weigh` to that call's reference.
+  template <int N>
+  NEREID_DEVICE void rescale(float (&accumulator)[N]) const {
+    if (!moved_) return;
+    NEREID_UNROLL
+    for (int i = 0; i < N; ++i) accumulator[i] *= rows_[row_of(i)].factor;
+  }
+
+  [[nodiscard]] NEREID_DEVICE Mass mass(int row) const {
+    return {rows_[row].mass.reference, quad_sum(rows_[row].mass.sum)};
+  }
+
+ private:
+  struct Row {
+    Mass mass = {minus_infinity, 0};  // The sum is this thread's share.
+    float limit = minus_infinity;     // A score above it moves the reference.
+    float offset = 0;
+    float factor = 1;
+  };
+
+  template <int N>
+  NEREID_DEVICE void move_references(float (&scores)[N], const float (&tops)[2], float scale) {
+    float shifts[2];
+    NEREID_UNROLL
+    for (int index = 0; index < 2; ++index) {
+      Row& row = rows_[index];
+      const float top = hw::fmax(row.mass.reference, quad_max(tops[index]));
+      row.factor = row.mass.factor_to(top, scale);
+      row.mass = {top, row.mass.sum * row.factor};
+      // An empty row takes 0, since -inf less -inf is NaN.
+      const float reference = top == minus_infinity ? 0 : top;
+      // Folding a large reference into the offset would round away the differences that matter.
+      // Such a row comes here for every tile, and has the reference subtracted exactly.
+      const bool large = hw::fabs(reference * scale) > 256;
+      shifts[index] = large ? reference : 0;
+      row.offset = large ? weight_exponent : hw::fma(-reference, scale, weight_exponent);
+      row.limit = large ? minus_infinity : hw::fma(8, hw::reciprocal(scale), top);
+    }
+    if (hw::any(shifts[0] != 0 || shifts[1] != 0)) {
+      NEREID_UNROLL
+      for (int i = 0; i < N; ++i) scores[i] -= shifts[row_of(i)];
+    }
+  }
+
+  Row rows_[2];
+  bool moved_ = false;
+};
+
+/// Rounds an accumulator of weights into left operands, four registers for each 16 keys.
+template <int N>
+NEREID_DEVICE void pack_weights(u32 (&packed)[N], const float (&weights)[2 * N]) {
+  NEREID_UNROLL
+  for (int i = 0; i < N; ++i) packed[i] = hw::pack<DTYPE>(weights[2 * i], weights[2 * i + 1]);
+}
+
+}  // namespace nereid::kernel

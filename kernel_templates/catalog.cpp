@@ -1,0 +1,26 @@
+#include "kernel_templates/catalog.hpp"
+
+#include <array>
+
+#include "kernel_templates/flash/operation.hpp"
+#include "kernel_templates/paged/operation.hpp"
+#include "kernel_templates/rope/operation.hpp"
+#include "support/fail.hpp"
+
+namespace nereid {
+
+std::span<const CatalogEntry> catalog() {
+  static const std::array entries = {rope_entry(), flash_entry(), decode_entry(), append_entry()};
+  return entries;
+}
+
+const CatalogEntry& catalog_entry(std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const CatalogEntry& entry : catalog()) {
+    if (entry.operation->name() == name) return entry;
+    names.push_back(entry.operation->name());
+  }
+  fail(ErrorCode::invalid_argument, "operation '{}' is none of {}", name, fmt::join(names, ", "));
+}
+
+}  // namespace nereid

@@ -1,0 +1,68 @@
+// A ring of tiles in shared memory, which TMA fills and the consumer warps drain.
+#pragma once
+
+#include "kernel_templates/attention/tile.h"
+#include "kernel_templates/hw/tma.cuh"
+#include "kernel_templates/warp.cuh"
+
+namespace nereid::kernel {
+
+/// One side's place in a ring.
+template <int Stages>
+struct RingCursor {
+  u32 stage = 0;
+  u32 lap = 0;  // Its parity.
+
+  NEREID_DEVICE void advance() {
+    if (++stage == Stages) {
+      stage = 0;
+      lap ^= 1;
+    }
+  }
+};
+
+template <int Stages>
+class RingBarriers {
+ public:
+  using Cursor = RingCursor<Stages>;
+
+  NEREID_DEVICE void init(int consumer_warps) {
+    for (int stage = 0; stage < Stages; ++stage) {
+      full_[stage].init(1);
+      empty_[stage].init(consumer_warps);
+    }
+  }
+
+  /// The producer's side. Gives the barrier on which it announces the stage.
+  NEREID_DEVICE hw::Mbarrier& wait_until_empty(Cursor at) {
+    empty_[at.stage].wait(at.lap ^ 1);
+    return full_[at.stage];
+  }
+
+  NEREID_DEVICE void wait_until_full(Cursor at) { full_[at.stage].wait(at.lap); }
+
+  /// Each consumer warp calls it when it has finished with the stage.
+  NEREID_DEVICE void release(Cursor& at) {
+    if (hw::elect_one()) empty_[at.stage].arrive();
+    at.advance();
+  }
+
+ private:
+  hw::Mbarrier full_[Stages];
+  hw::Mbarrier empty_[Stages];
+};
+
+/// Starts the copy of a whole tile from a tensor [batch, tokens, heads, HEAD_DIM].
+template <int Bytes>
+NEREID_DEVICE void load_tile(u8 (&tile)[Bytes], const hw::TensorMap& map, int batch, int token,
+                             int head, hw::Mbarrier& full, hw::Reuse reuse) {
+  constexpr int slabs = ceil_div(HEAD_DIM, slab_columns);
+  full.arrive_expecting(Bytes);
+  NEREID_UNROLL
+  for (int slab = 0; slab < slabs; ++slab) {
+    hw::tma_load(hw::shared_address(tile) + slab * (Bytes / slabs), map,
+                 {batch, token, head, slab * slab_columns}, full, reuse);
+  }
+}
+
+}  // namespace nereid::kernel

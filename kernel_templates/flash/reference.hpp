@@ -1,0 +1,15 @@
+#pragma once
+
+#include "kernel_templates/attention/reference.hpp"
+#include "nereid/flash.hpp"
+
+namespace nereid {
+
+/// From the inputs as they are on the device now.
+[[nodiscard]] AttentionReference reference_for(const Workspace& workspace, const FlashArgs& args);
+
+/// Holds the outputs, as they are on the device now, against the reference.
+[[nodiscard]] autotune::Accuracy compare(const Workspace& workspace, const FlashArgs& args,
+                                         const AttentionReference& reference);
+
+}  // namespace nereid

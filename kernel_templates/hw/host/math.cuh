@@ -1,0 +1,33 @@
+// The host twin of hw/math.cuh.
+#pragma once
+
+#include "kernel_templates/hw/host/float16.h"
+#include "kernel_templates/hw/host/thread.cuh"
+
+namespace nereid::hw {
+
+using host::bits_of;
+using host::float_from_bits;
+using host::narrow;
+using host::widen;
+
+template <class T>
+u32 pack(float first, float second) {
+  return u32{narrow<T>(second).bits} << 16 | narrow<T>(first).bits;
+}
+
+inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline float fmax(float a, float b) { return a < b || __builtin_isnan(a) ? b : a; }
+inline float fabs(float value) { return __builtin_fabsf(value); }
+
+namespace host {
+inline float flushed(float value) { return fabs(value) < 0x1p-126F ? value * 0 : value; }
+}  // namespace host
+
+inline float exp2(float value) { return host::flushed(__builtin_exp2f(value)); }
+inline float log2(float value) { return __builtin_log2f(host::flushed(value)); }
+inline float reciprocal(float value) { return host::flushed(1 / host::flushed(value)); }
+inline float sin(float value) { return __builtin_sinf(value); }
+inline float cos(float value) { return __builtin_cosf(value); }
+
+}  // namespace nereid::hw

@@ -1,0 +1,23 @@
+// The host twin of hw/memory.cuh.
+#pragma once
+
+#include "kernel_templates/hw/host/thread.cuh"
+
+namespace nereid::hw {
+
+inline u32 count_arrival(u32* counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL); }
+
+inline void prefetch_to_l2(const void* /*address*/) {}
+
+inline void copy_async(u32 shared, const void* global, bool valid) {
+  host::machine->copy_async(shared, valid ? global : nullptr);
+}
+
+inline void commit_copies() { host::machine->commit_copies(); }
+
+template <int Pending>
+void wait_for_copies() {
+  host::machine->wait_for_copies(Pending);
+}
+
+}  // namespace nereid::hw

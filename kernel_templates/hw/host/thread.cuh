@@ -1,0 +1,95 @@
+// The host twin of hw/thread.cuh, which documents each operation. So it is for all twins.
+#pragma once
+
+#include "kernel_templates/hw/host/machine.h"
+
+#define NEREID_DEVICE inline
+#define NEREID_UNROLL
+#define NEREID_NO_UNROLL
+
+#define NEREID_KERNEL(name, threads, blocks, Params)                                      \
+  static void name##_thread(const Params& params);                                        \
+  extern "C" [[gnu::visibility("default")]] void name(nereid::hw::host::Machine* machine, \
+                                                      const void* params) {               \
+    nereid::hw::host::machine = machine;                                                  \
+    name##_thread(*static_cast<const Params*>(params));                                   \
+  }                                                                                       \
+  static void name##_thread([[maybe_unused]] const Params& params)
+
+#define threadIdx (nereid::hw::host::Index{nereid::hw::host::machine->thread})
+#define blockDim (nereid::hw::host::Index{nereid::hw::host::machine->threads})
+#define blockIdx (nereid::hw::host::Index{nereid::hw::host::machine->block})
+#define gridDim (nereid::hw::host::Index{nereid::hw::host::machine->blocks})
+
+extern "C" int printf(const char* format, ...);
+
+namespace nereid::hw {
+namespace host {
+
+struct Index {
+  u32 x;
+};
+
+// All the fibers of a block run on one thread of the CPU.
+static thread_local Machine* machine = nullptr;
+
+}  // namespace host
+
+using host::Place;
+
+template <class Layout>
+Layout& shared_memory() {
+  return *reinterpret_cast<Layout*>(host::machine->shared);
+}
+
+inline u32 shared_address(const void* pointer) {
+  return static_cast<u32>(static_cast<const u8*>(pointer) - host::machine->shared);
+}
+
+inline void barrier_sync(int id, int threads, Place place = Place::here()) {
+  host::machine->barrier(id, threads, true, place);
+}
+
+inline void barrier_arrive(int id, int threads, Place place = Place::here()) {
+  host::machine->barrier(id, threads, false, place);
+}
+
+inline void sync_block(Place place = Place::here()) {
+  barrier_sync(0, static_cast<int>(blockDim.x), place);
+}
+
+inline void sync_warp(Place place = Place::here()) { host::machine->exchange(0, place); }
+
+inline u32 shuffle_bits(u32 bits, int lane, Place place = Place::here()) {
+  return host::machine->exchange(bits, place)[lane & 31];
+}
+
+inline u32 shuffle_xor_bits(u32 bits, int mask, Place place = Place::here()) {
+  return shuffle_bits(bits, static_cast<int>(threadIdx.x) ^ mask, place);
+}
+
+inline u32 ballot(bool vote, Place place = Place::here()) {
+  const u32* votes = host::machine->exchange(vote ? 1 : 0, place);
+  u32 bits = 0;
+  for (int lane = 0; lane < 32; ++lane) bits |= votes[lane] << lane;
+  return bits;
+}
+
+inline bool any(bool vote, Place place = Place::here()) { return ballot(vote, place) != 0; }
+
+inline bool elect_one(Place place = Place::here()) {
+  sync_warp(place);
+  return threadIdx.x % 32 == 0;
+}
+
+inline int count_bits(u32 bits) { return __builtin_popcount(bits); }
+
+// A fiber has no register budget, and one launch ends before the next begins.
+template <int Count>
+void shrink_registers() {}
+template <int Count>
+void grow_registers() {}
+inline void release_next_grid() {}
+inline void wait_for_prior_grid() {}
+
+}  // namespace nereid::hw

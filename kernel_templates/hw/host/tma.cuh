@@ -1,0 +1,29 @@
+// The host twin of hw/tma.cuh.
+#pragma once
+
+#include "kernel_templates/hw/host/thread.cuh"
+
+namespace nereid::hw {
+
+struct Mbarrier {
+  u64 state;
+
+  void init(int arrivals) { host::machine->mbarrier_init(shared_address(this), arrivals); }
+  void arrive() { arrive_expecting(0); }
+  void arrive_expecting(u32 bytes) { host::machine->mbarrier_arrive(shared_address(this), bytes); }
+  void wait(u32 parity, Place place = Place::here()) {
+    host::machine->mbarrier_wait(shared_address(this), parity, place);
+  }
+};
+
+inline void fence_async_proxy() {}
+inline void prefetch_tensor_map(const TensorMap& /*map*/) {}
+
+enum class Reuse : u8 { likely, none };
+
+inline void tma_load(u32 shared, const TensorMap& map, const int (&index)[4], Mbarrier& barrier,
+                     Reuse /*reuse*/ = Reuse::likely) {
+  host::machine->tma_load(shared, map, index, shared_address(&barrier));
+}
+
+}  // namespace nereid::hw

@@ -1,0 +1,29 @@
+// The host twin of hw/wgmma.cuh.
+#pragma once
+
+#include "kernel_templates/hw/host/thread.cuh"
+
+namespace nereid::hw {
+
+inline void wgmma_fence() { host::machine->wgmma_fence(); }
+inline void wgmma_commit() { host::machine->wgmma_commit(); }
+
+template <int Pending>
+void wgmma_wait(Place place = Place::here()) {
+  host::machine->wgmma_wait(Pending, place);
+}
+
+template <int N>
+void pin(float (& /*accumulator*/)[N]) {}
+
+template <class T, Major B, int Count>
+void wgmma(float (&d)[Count], MatrixDescriptor a, MatrixDescriptor b, bool accumulate) {
+  host::machine->wgmma({d, nullptr, a, b, 2 * Count, B, is_same<T, bf16>, accumulate});
+}
+
+template <class T, Major B, int Count>
+void wgmma(float (&d)[Count], const u32* a, MatrixDescriptor b, bool accumulate) {
+  host::machine->wgmma({d, a, {}, b, 2 * Count, B, is_same<T, bf16>, accumulate});
+}
+
+}  // namespace nereid::hw

@@ -1,0 +1,65 @@
+// Conversions and the special-function unit.
+#pragma once
+
+#include "kernel_templates/hw/thread.cuh"
+
+namespace nereid::hw {
+
+NEREID_DEVICE float float_from_bits(u32 bits) { return __uint_as_float(bits); }
+
+NEREID_DEVICE u32 bits_of(float value) { return __float_as_uint(value); }
+
+/// Rounds two values to a 16-bit type. `first` takes the low half.
+template <class T>
+NEREID_DEVICE u32 pack(float first, float second) {
+  u32 pair;
+  if constexpr (is_same<T, f16>) {
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  }
+  return pair;
+}
+
+template <class T>
+NEREID_DEVICE T narrow(float value) {
+  if constexpr (is_same<T, f32>) {
+    return value;
+  } else {
+    return {static_cast<u16>(pack<T>(value, 0))};
+  }
+}
+
+NEREID_DEVICE float widen(f32 value) { return value; }
+
+NEREID_DEVICE float widen(bf16 value) { return float_from_bits(u32{value.bits} << 16); }
+
+NEREID_DEVICE float widen(f16 value) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+  return wide;
+}
+
+/// Rounds once, whatever the compiler would fuse.
+NEREID_DEVICE float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+
+/// Ignores a NaN on one side.
+NEREID_DEVICE float fmax(float a, float b) { return fmaxf(a, b); }
+
+NEREID_DEVICE float fabs(float value) { return fabsf(value); }
+
+// These are good to about 2^-21, and flush subnormal numbers to zero.
+#define NEREID_APPROXIMATE(name, instruction)                               \
+  NEREID_DEVICE float name(float value) {                                   \
+    float result;                                                           \
+    asm(instruction ".approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value)); \
+    return result;                                                          \
+  }
+NEREID_APPROXIMATE(exp2, "ex2")
+NEREID_APPROXIMATE(log2, "lg2")
+NEREID_APPROXIMATE(reciprocal, "rcp")
+NEREID_APPROXIMATE(sin, "sin")  // From -pi to pi.
+NEREID_APPROXIMATE(cos, "cos")
+#undef NEREID_APPROXIMATE
+
+}  // namespace nereid::hw

@@ -1,0 +1,40 @@
+// Global memory: hand-overs between blocks, and per-thread asynchronous copies.
+#pragma once
+
+#include "kernel_templates/hw/thread.cuh"
+
+namespace nereid::hw {
+
+/// Adds 1 and returns the old count. After a block barrier, it publishes the block's writes to
+/// those who count later, and makes visible the writes of those who counted before.
+NEREID_DEVICE u32 count_arrival(u32* counter) {
+  u32 before;
+  asm volatile("atom.add.acq_rel.gpu.global.u32 %0, [%1], 1;"
+               : "=r"(before)
+               : "l"(counter)
+               : "memory");
+  return before;
+}
+
+/// A hint. It reads no value, so it is safe before `wait_for_prior_grid`.
+NEREID_DEVICE void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+/// Starts a copy of 16 bytes to shared memory. If not `valid`, it reads nothing and writes zeros.
+NEREID_DEVICE void copy_async(u32 shared, const void* global, bool valid) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(global),
+               "r"(valid ? 16 : 0)
+               : "memory");
+}
+
+/// Closes a group of this thread's copies.
+NEREID_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits for all of this thread's groups but the newest `Pending`.
+template <int Pending>
+NEREID_DEVICE void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+}  // namespace nereid::hw

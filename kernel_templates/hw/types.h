@@ -1,0 +1,60 @@
+// The types that kernels and their launchers share.
+#pragma once
+
+namespace nereid::hw {
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i32 = int;
+using i64 = long long;
+using f32 = float;
+
+struct f16 {
+  u16 bits;
+};
+
+struct bf16 {
+  u16 bits;
+};
+
+/// Moves as one load or store, up to 16 bytes.
+template <class T, int N>
+struct alignas(sizeof(T) * N) Vector {
+  T at[N];
+};
+
+/// A tensor as TMA sees it. Only the device that made it can read it.
+struct alignas(128) TensorMap {
+  u64 opaque[16];
+};
+
+template <class A, class B>
+constexpr bool is_same = false;
+template <class A>
+inline constexpr bool is_same<A, A> = true;
+
+template <class T>
+constexpr T min(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+constexpr T max(T a, T b) {
+  return a < b ? b : a;
+}
+
+template <class T>
+constexpr T ceil_div(T count, T step) {
+  return (count + step - 1) / step;
+}
+
+/// The largest power of two that divides `count`, up to `limit`.
+constexpr int power_of_two_factor(int count, int limit) { return min(count & -count, limit); }
+
+/// Where the 128-byte swizzle moves a shared-memory address: the 16-byte chunks of each 128-byte
+/// line are permuted by the line's number, so that a column of chunks covers all banks.
+constexpr u32 swizzled(u32 address) { return address ^ ((address >> 3) & 0x70); }
+
+}  // namespace nereid::hw

@@ -1,0 +1,69 @@
+#pragma once
+
+#include "kernel_templates/attention/tile.h"
+
+namespace nereid::kernel {
+
+/// What kernels report to the host. Each has a word of its own, so that none needs an atomic.
+struct PagedFaults {
+  u32 length;
+  u32 page;
+  u32 slot;
+};
+
+struct Pool {
+  Rows k;  // [pages, PAGE_SIZE, kv_heads, HEAD_DIM]
+  Rows v;
+  int pages;
+};
+
+struct DecodeParams {
+  hw::TensorMap k_map;  // [pages, PAGE_SIZE, kv_heads, HEAD_DIM], if USE_TMA.
+  hw::TensorMap v_map;
+  Pool pool;
+  Rows q;                  // [sequences, 1, kv_heads * GROUP, HEAD_DIM]
+  Rows out;                // Like q.
+  Rows lse;                // [sequences, 1, kv_heads * GROUP] floats, or null.
+  const int* block_table;  // [sequences, max_length / PAGE_SIZE]
+  const int* lengths;      // [sequences]
+  i64 table_stride;
+  int sequences;
+  int kv_heads;
+  int max_length;
+  float scale;  // Times log2(e).
+
+  void* partials;  // [blocks, 2] partial tiles.
+  u32* arrivals;   // [blocks], all 0 between launches.
+  PagedFaults* faults;
+};
+
+struct AppendParams {
+  Rows k;  // [batch, tokens, kv_heads, HEAD_DIM]
+  Rows v;
+  Pool pool;
+  Indices slots;  // [batch, tokens]
+  u32 tokens;
+  PagedFaults* faults;
+};
+
+/// How many query heads of one KV head go through the tensor cores together.
+constexpr int decode_height(int group) { return ceil_div(group, ceil_div(group, 16)); }
+
+/// A tile of keys is fetched in pieces, none of which crosses a page.
+constexpr int piece_tokens(int page_size, int width) {
+  return hw::power_of_two_factor(page_size, width);
+}
+
+constexpr int partial_tile_bytes(int height, int head_dim) {
+  return ceil_div(height * (head_dim + 8 + 2), 4) * 16;
+}
+
+constexpr int decode_shared_bytes(int head_dim, int group, int width, int warps, int stages) {
+  constexpr int barrier_bytes = 8;
+  constexpr int bookkeeping = 64;
+  return warps * (stages * (2 * tile_bytes(width, head_dim) + barrier_bytes) +
+                  partial_tile_bytes(decode_height(group), head_dim)) +
+         bookkeeping;
+}
+
+}  // namespace nereid::kernel

@@ -1,0 +1,100 @@
+#include "kernel_templates/paged/plan.hpp"
+
+#include <atomic>
+
+#include "autotune/runtime_state.hpp"
+#include "kernel_templates/attention/arguments.hpp"
+#include "kernel_templates/paged/operation.hpp"
+
+namespace nereid {
+namespace {
+
+std::size_t partials_bytes(const PagedShape& shape, std::size_t blocks) {
+  return 2 * blocks *
+         kernel::partial_tile_bytes(kernel::decode_height(shape.q_heads / shape.kv_heads),
+                                    shape.head_dim);
+}
+
+std::size_t arrivals_bytes(std::size_t blocks) { return blocks * sizeof(hw::u32); }
+
+}  // namespace
+
+void check_shape(const PagedShape& shape) {
+  check_attention_shape(shape.dtype, shape.q_heads, shape.kv_heads, shape.head_dim);
+  require(shape.page_size >= 1, "page_size must be at least 1, but is {}", shape.page_size);
+}
+
+void check_cache(const PagedShape& shape, const PagedCache& cache) {
+  const auto check = [&](std::string_view name, const Tensor& pool, std::int64_t pages) {
+    Argument(name, pool)
+        .has_shape("[pages, kv_heads, page_size, head_dim] as in the plan",
+                   {pages, shape.kv_heads, shape.page_size, shape.head_dim})
+        .has_dtype({shape.dtype})
+        .is_aligned();
+  };
+  check("cache.k", cache.k, any_size);
+  check("cache.v", cache.v, cache.k.size(0));
+  require(cache.k.size(0) > 0, "the cache must have at least one page");
+}
+
+kernel::Pool pool_of(const PagedCache& cache) {
+  return {rows_of(cache.k.transpose(1, 2)), rows_of(cache.v.transpose(1, 2)),
+          static_cast<int>(cache.k.size(0))};
+}
+
+const autotune::Selection& PagedPlan::State::select(const autotune::Operation& operation,
+                                                    const autotune::Key& key, const Config* config,
+                                                    Stream stream) const {
+  require(&runtime.state().dispatcher(stream) == &dispatcher,
+          "the plan was made in another context than this stream's; make one plan for each");
+  return dispatcher.select(operation, key, config, stream);
+}
+
+PagedPlan::PagedPlan(Runtime& runtime, const PagedShape& shape, Stream stream) {
+  check_shape(shape);
+  autotune::Dispatcher& dispatcher = runtime.state().dispatcher(stream);
+  jit::Device& device = *dispatcher.device();
+  require(!device.is_capturing(stream), "a plan allocates, so make it before the graph capture");
+  const std::size_t blocks = dispatcher.multiprocessors();
+  state_ = std::make_unique<State>(
+      State{runtime, dispatcher, shape,
+            device.allocate(partials_bytes(shape, blocks), jit::Placement::device),
+            std::static_pointer_cast<hw::u32>(
+                device.allocate(arrivals_bytes(blocks), jit::Placement::device)),
+            std::static_pointer_cast<kernel::PagedFaults>(
+                device.allocate(sizeof(kernel::PagedFaults), jit::Placement::host_mapped))});
+  *state_->faults = {};
+  device.fill(state_->arrivals.get(), 0, arrivals_bytes(blocks), stream);
+  device.synchronize(stream);
+}
+
+PagedPlan::PagedPlan(PagedPlan&&) noexcept = default;
+PagedPlan& PagedPlan::operator=(PagedPlan&&) noexcept = default;
+PagedPlan::~PagedPlan() = default;
+
+void PagedPlan::check() {
+  std::vector<std::string_view> causes;
+  const auto take = [&](hw::u32& flag, std::string_view cause) {
+    // Clearing only a flag that is set cannot lose one that the GPU sets meanwhile.
+    const std::atomic_ref shared(flag);
+    if (shared.load() == 0) return;
+    shared.store(0);
+    causes.push_back(cause);
+  };
+  take(state_->faults->length,
+       "a length was negative or beyond its block table, so that sequence's output is NaN");
+  take(state_->faults->page, "a page id was outside the pool, so that sequence's output is NaN");
+  take(state_->faults->slot, "a slot was past the end of the pool, so that token was not appended");
+  require(causes.empty(), "{}", fmt::join(causes, "; "));
+}
+
+std::size_t prepare(Runtime& runtime, const PagedShape& shape, const Limits& limits,
+                    Stream stream) {
+  autotune::Dispatcher& dispatcher = runtime.state().dispatcher(stream);
+  dispatcher.prepare(decode_operation(), decode_keys(shape, limits));
+  dispatcher.prepare(append_operation(), append_keys(shape, limits));
+  const std::size_t blocks = dispatcher.multiprocessors();
+  return partials_bytes(shape, blocks) + arrivals_bytes(blocks);
+}
+
+}  // namespace nereid

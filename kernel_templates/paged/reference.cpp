@@ -1,0 +1,52 @@
+#include "kernel_templates/paged/reference.hpp"
+
+#include "kernel_templates/arguments.hpp"
+
+namespace nereid {
+
+AttentionReference reference_for(const Workspace& workspace, const PagedArgs& args) {
+  const HostTensor table = workspace.download(args.block_table);
+  const auto reader = [&](const Tensor& pool) {
+    return [&, host = workspace.download(pool)](auto batch, auto token, auto head, auto row) {
+      const auto page = static_cast<std::int64_t>(table.at({batch, token / host.size(2)}));
+      host.read_row({page, head, token % host.size(2)}, row);
+    };
+  };
+  const std::vector<double> lengths = workspace.download(args.lengths).values();
+  return AttentionReference({.q = workspace.download(args.q.unsqueeze(1)),
+                             .kv_heads = args.cache.k.size(1),
+                             .keys = {lengths.begin(), lengths.end()},
+                             .read_key = reader(args.cache.k),
+                             .read_value = reader(args.cache.v),
+                             .causal = true,
+                             .scale = args.scale});
+}
+
+autotune::Accuracy compare(const Workspace& workspace, const PagedArgs& args,
+                           const AttentionReference& reference) {
+  return reference.compare(workspace.download(args.out.unsqueeze(1)),
+                           workspace.download(args.lse ? args.lse.unsqueeze(1) : Tensor()));
+}
+
+autotune::Accuracy compare(const Workspace& workspace, const AppendArgs& args) {
+  const std::vector<double> slots = workspace.download(args.slots).values();
+  autotune::Accuracy accuracy;
+  for (const auto& [tokens, pool] :
+       {std::pair(args.k, args.cache.k), std::pair(args.v, args.cache.v)}) {
+    const HostTensor from = workspace.download(batched(tokens, 4));
+    const HostTensor to = workspace.download(pool);
+    std::vector<double> wanted(from.size(3));
+    std::vector<double> got(from.size(3));
+    for (std::int64_t token = 0; token < std::ssize(slots); ++token) {
+      const auto slot = static_cast<std::int64_t>(slots[token]);
+      for (std::int64_t head = 0; slot >= 0 && head < from.size(2); ++head) {
+        from.read_row({token / from.size(1), token % from.size(1), head}, wanted);
+        to.read_row({slot / to.size(2), head, slot % to.size(2)}, got);
+        for (std::size_t i = 0; i < got.size(); ++i) accuracy.faults += got[i] == wanted[i] ? 0 : 1;
+      }
+    }
+  }
+  return accuracy;
+}
+
+}  // namespace nereid

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "kernel_templates/attention/reference.hpp"
+#include "nereid/paged.hpp"
+
+namespace nereid {
+
+/// From the inputs as they are on the device now.
+[[nodiscard]] AttentionReference reference_for(const Workspace& workspace, const PagedArgs& args);
+
+/// Holds the outputs, as they are on the device now, against the reference.
+[[nodiscard]] autotune::Accuracy compare(const Workspace& workspace, const PagedArgs& args,
+                                         const AttentionReference& reference);
+
+/// Counts, as faults, the elements of the new tokens that are not in their slots.
+[[nodiscard]] autotune::Accuracy compare(const Workspace& workspace, const AppendArgs& args);
+
+}  // namespace nereid

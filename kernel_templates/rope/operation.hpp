@@ -1,0 +1,18 @@
+#pragma once
+
+#include "kernel_templates/catalog.hpp"
+#include "nereid/rope.hpp"
+
+namespace nereid {
+
+[[nodiscard]] const autotune::Operation& rope_operation();
+[[nodiscard]] autotune::Key key_of(const RopeArgs& args);
+[[nodiscard]] std::vector<autotune::Key> reachable_keys(const RopeShape& shape,
+                                                        const Limits& limits);
+
+/// Makes the trial for a key.
+[[nodiscard]] std::unique_ptr<autotune::Trial> rope_trial(Runtime& runtime,
+                                                          const autotune::Key& key, Stream stream);
+[[nodiscard]] CatalogEntry rope_entry();
+
+}  // namespace nereid

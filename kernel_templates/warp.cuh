@@ -1,0 +1,70 @@
+// Exchanges between the lanes of a warp.
+#pragma once
+
+#include "kernel_templates/hw/math.cuh"
+#include "kernel_templates/rows.h"
+
+namespace nereid::kernel {
+
+constexpr int warp_size = 32;
+
+NEREID_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % warp_size); }
+
+NEREID_DEVICE int from_lane(int value, int lane) {
+  return static_cast<int>(hw::shuffle_bits(value, lane));
+}
+
+NEREID_DEVICE i64 from_lane(i64 value, int lane) {
+  const u64 high = hw::shuffle_bits(static_cast<u32>(value >> 32), lane);
+  return static_cast<i64>(high << 32 | hw::shuffle_bits(static_cast<u32>(value), lane));
+}
+
+/// Tells the compiler that all lanes hold the same value, so that it can use uniform registers.
+NEREID_DEVICE int uniform(int value) { return from_lane(value, 0); }
+
+NEREID_DEVICE int warp_index() { return uniform(static_cast<int>(threadIdx.x / warp_size)); }
+
+/// The sum over this lane and all below it.
+NEREID_DEVICE i64 running_sum(i64 value) {
+  NEREID_UNROLL
+  for (int distance = 1; distance < warp_size; distance *= 2) {
+    const i64 below = from_lane(value, lane_index() - distance);
+    if (lane_index() >= distance) value += below;
+  }
+  return value;
+}
+
+// A quad is four neighbouring lanes, which between them hold a row of an accumulator.
+
+NEREID_DEVICE float from_neighbour(float value, int mask) {
+  return hw::float_from_bits(hw::shuffle_xor_bits(hw::bits_of(value), mask));
+}
+
+NEREID_DEVICE float quad_max(float value) {
+  value = hw::fmax(value, from_neighbour(value, 1));
+  return hw::fmax(value, from_neighbour(value, 2));
+}
+
+NEREID_DEVICE float quad_sum(float value) {
+  value += from_neighbour(value, 1);
+  return value + from_neighbour(value, 2);
+}
+
+/// Word j of lane i becomes word i of lane j.
+NEREID_DEVICE void quad_transpose(hw::Vector<u32, 4>& words) {
+  NEREID_UNROLL
+  for (int bit = 1; bit <= 2; ++bit) {
+    const bool upper = (lane_index() & bit) != 0;
+    NEREID_UNROLL
+    for (int word = 0; word < 4; ++word) {
+      if ((word & bit) != 0) continue;
+      const u32 low = words.at[word];
+      const u32 high = words.at[word | bit];
+      const u32 received = hw::shuffle_xor_bits(upper ? low : high, bit);
+      words.at[word] = upper ? received : low;
+      words.at[word | bit] = upper ? high : received;
+    }
+  }
+}
+
+}  // namespace nereid::kernel

@@ -1,0 +1,89 @@
+#include "support/dtype.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+
+#include "kernel_templates/hw/host/float16.h"
+#include "support/fail.hpp"
+
+namespace nereid {
+namespace {
+
+constexpr std::array<std::string_view, 5> names = {"f16", "bf16", "f32", "i32", "i64"};
+
+/// Calls `visit` with a value of the type that stores `dtype`.
+template <class Visit>
+auto with_type(Dtype dtype, Visit visit) {
+  if (dtype == Dtype::f16) return visit(hw::f16{});
+  if (dtype == Dtype::bf16) return visit(hw::bf16{});
+  if (dtype == Dtype::f32) return visit(float{});
+  return dtype == Dtype::i32 ? visit(std::int32_t{}) : visit(std::int64_t{});
+}
+
+template <class T>
+T from_double(double value) {
+  if constexpr (std::is_integral_v<T>) {
+    constexpr auto lowest = static_cast<double>(std::numeric_limits<T>::min());
+    require(value >= lowest && value < -lowest, "{} does not fit a {}-bit integer", value,
+            8 * sizeof(T));
+    return static_cast<T>(std::llrint(value));
+  } else {
+    return hw::host::narrow<T>(static_cast<float>(value));
+  }
+}
+
+template <class T>
+double to_double(T value) {
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<double>(value);
+  } else {
+    return hw::host::widen(value);
+  }
+}
+
+}  // namespace
+
+std::string_view name_of(Dtype dtype) { return names.at(static_cast<std::size_t>(dtype)); }
+
+Dtype parse_dtype(std::string_view name) {
+  const auto* found = std::ranges::find(names, name);
+  require_supported(found != names.end(), "dtype '{}' is none of {}", name, fmt::join(names, ", "));
+  return static_cast<Dtype>(found - names.begin());
+}
+
+std::vector<std::byte> encode(Dtype dtype, std::span<const double> values) {
+  std::vector<std::byte> bytes(values.size() * size_of(dtype));
+  with_type(dtype, [&]<class T>(T element) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      element = from_double<T>(values[i]);
+      std::memcpy(&bytes[i * sizeof(T)], &element, sizeof(T));
+    }
+  });
+  return bytes;
+}
+
+void decode(Dtype dtype, const std::byte* first, std::ptrdiff_t stride, std::span<double> values) {
+  with_type(dtype, [&]<class T>(T element) {
+    for (std::ptrdiff_t i = 0; i < std::ssize(values); ++i) {
+      std::memcpy(&element, first + i * stride * std::ptrdiff_t{sizeof(T)}, sizeof(T));
+      values[i] = to_double(element);
+    }
+  });
+}
+
+double round_to(Dtype dtype, double value) {
+  return with_type(dtype, [&]<class T>(T) { return to_double(from_double<T>(value)); });
+}
+
+double unit_in_last_place(Dtype dtype, double value) {
+  const int least_exponent = dtype == Dtype::f16 ? -14 : -126;
+  int fraction_bits = 23;
+  if (dtype != Dtype::f32) fraction_bits = dtype == Dtype::f16 ? 10 : 7;
+  return std::ldexp(1.0, std::max(std::ilogb(value), least_exponent) - fraction_bits);
+}
+
+}  // namespace nereid

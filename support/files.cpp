@@ -1,0 +1,97 @@
+#include "support/files.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <system_error>
+#include <utility>
+
+#include "support/fail.hpp"
+
+namespace nereid {
+namespace fs = std::filesystem;
+namespace {
+
+template <class Result>
+Result checked(Result result, std::string_view action, const fs::path& path) {
+  if (result >= 0) return result;
+  const std::string reason = std::generic_category().message(errno);
+  fail(ErrorCode::bad_file, "cannot {} {}: {}", action, path.string(), reason);
+}
+
+}  // namespace
+
+OpenFile::OpenFile(int descriptor, fs::path path)
+    : descriptor_(checked(descriptor, "open", path)), path_(std::move(path)) {}
+
+OpenFile::~OpenFile() { close(descriptor_); }
+
+std::string OpenFile::read() const {
+  std::string content;
+  std::array<char, 1 << 16> chunk;
+  while (const ssize_t count = checked(
+             TEMP_FAILURE_RETRY(::read(descriptor_, chunk.data(), chunk.size())), "read", path_)) {
+    content.append(chunk.data(), count);
+  }
+  return content;
+}
+
+void OpenFile::write(std::string_view content) const {
+  while (!content.empty()) {
+    content.remove_prefix(checked(
+        TEMP_FAILURE_RETRY(::write(descriptor_, content.data(), content.size())), "write", path_));
+  }
+}
+
+void OpenFile::lock() const {
+  checked(TEMP_FAILURE_RETRY(flock(descriptor_, LOCK_EX)), "lock", path_);
+}
+
+std::optional<std::string> read_file(const fs::path& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0 && (errno == ENOENT || errno == ENOTDIR)) return std::nullopt;
+  return OpenFile(descriptor, path).read();
+}
+
+void write_file(const fs::path& path, std::string_view content) {
+  OpenFile(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), path).write(content);
+}
+
+void replace_file(const fs::path& path, std::string_view content) {
+  std::string draft = path.string() + ".draft-XXXXXX";
+  const OpenFile file(mkostemp(draft.data(), O_CLOEXEC), path);
+  try {
+    // The folder decides who may read: a cache that root fills may serve another user.
+    fchmod(file.descriptor(), 0644);
+    file.write(content);
+    checked(rename(draft.c_str(), path.c_str()), "replace", path);
+  } catch (const Error&) {
+    unlink(draft.c_str());
+    throw;
+  }
+}
+
+void create_private_directories(const fs::path& path) {
+  std::error_code ignored;
+  if (path.empty() || fs::exists(path, ignored)) return;
+  if (path.has_relative_path()) create_private_directories(path.parent_path());
+  if (mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) checked(-1, "create", path);
+}
+
+ScratchDirectory::ScratchDirectory() {
+  std::string name = fs::temp_directory_path() / "nereid-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) checked(-1, "create", name);
+  path_ = name;
+}
+
+ScratchDirectory::~ScratchDirectory() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+}  // namespace nereid

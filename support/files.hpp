@@ -1,0 +1,56 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace nereid {
+
+/// Gives nothing if the file does not exist.
+[[nodiscard]] std::optional<std::string> read_file(const std::filesystem::path& path);
+
+/// Writes in place, so the path may also be a link or a device.
+void write_file(const std::filesystem::path& path, std::string_view content);
+
+/// Publishes by rename, so a reader sees the old file or the new one, whole.
+void replace_file(const std::filesystem::path& path, std::string_view content);
+
+/// Folders that it creates are open to this user alone, since a cache holds code that will run.
+void create_private_directories(const std::filesystem::path& path);
+
+/// An open file descriptor.
+class OpenFile {
+ public:
+  /// Throws, with `errno`'s text and `path`, if `descriptor` is negative.
+  OpenFile(int descriptor, std::filesystem::path path);
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+  ~OpenFile();
+
+  [[nodiscard]] int descriptor() const { return descriptor_; }
+  [[nodiscard]] std::string read() const;
+  void write(std::string_view content) const;
+  /// Waits for an exclusive lock, which ends with the descriptor and so cannot go stale.
+  void lock() const;
+
+ private:
+  int descriptor_;
+  std::filesystem::path path_;
+};
+
+/// A new folder under the system's temporary one, removed with its content.
+class ScratchDirectory {
+ public:
+  ScratchDirectory();
+  ScratchDirectory(const ScratchDirectory&) = delete;
+  ScratchDirectory& operator=(const ScratchDirectory&) = delete;
+  ~ScratchDirectory();
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace nereid

@@ -1,0 +1,42 @@
+#include "support/process.hpp"
+
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "support/files.hpp"
+
+namespace nereid {
+
+ProcessResult run_process(std::vector<std::string> words) {
+  std::vector<char*> arguments;
+  arguments.reserve(words.size() + 1);
+  for (std::string& word : words) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+
+  // Files in memory, unlike pipes, cannot fill up and stall the child.
+  const OpenFile output(memfd_create("output", MFD_CLOEXEC), "a file in memory");
+  const OpenFile errors(memfd_create("errors", MFD_CLOEXEC), "a file in memory");
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, output.descriptor(), STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, errors.descriptor(), STDERR_FILENO);
+  pid_t child = 0;
+  const int error =
+      posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) throw std::system_error(error, std::generic_category(), words[0]);
+
+  int status = 0;
+  TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
+  lseek(output.descriptor(), 0, SEEK_SET);
+  lseek(errors.descriptor(), 0, SEEK_SET);
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), output.read(),
+          errors.read()};
+}
+
+}  // namespace nereid

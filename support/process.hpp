@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace nereid {
+
+struct ProcessResult {
+  int status = 0;  ///< The exit status, or 128 + the signal that ended it.
+  std::string output;
+  std::string errors;
+};
+
+/// Runs a program from the PATH, with no shell, and waits for it.
+/// Throws `std::system_error` if it cannot be started.
+[[nodiscard]] ProcessResult run_process(std::vector<std::string> words);
+
+}  // namespace nereid

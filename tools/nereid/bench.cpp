@@ -1,0 +1,71 @@
+#include <chrono>
+#include <thread>
+
+#include "autotune/runtime_state.hpp"
+#include "support/fail.hpp"
+#include "support/files.hpp"
+#include "tools/nereid/commands.hpp"
+#include "tools/nereid/table.hpp"
+
+namespace nereid::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+template <class Work>
+double host_microseconds(Work work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
+      .count();
+}
+
+/// The host's time for one warm call. Only a short kernel leaves the launch queue room to show it.
+Table::Cell warm_call_time(Runtime& runtime, autotune::Trial& trial, const Config* config,
+                           double kernel_us) {
+  constexpr int calls = 300;
+  if (kernel_us >= 12) return {};
+  const double total = host_microseconds([&] {
+    for (int call = 0; call < calls; ++call) trial.launch(config, 0, nullptr);
+  });
+  runtime.synchronize();
+  return Figure{total / calls};
+}
+
+}  // namespace
+
+int bench(const Options& options) {
+  Runtime runtime;
+  jit::Device& device = *runtime.state().dispatcher(nullptr).device();
+  device.require_timer();
+  const std::optional<Config> chosen = options.parsed_config();
+  const Config* config = chosen ? &*chosen : nullptr;
+
+  int status = 0;
+  Table table({"workload", "peer", "us", "tflops", "gb_per_s", "first_call_ms", "host_us"});
+  for_each_trial(
+      runtime, options.workloads, "tools/nereid/workloads.csv", true,
+      [&](const Workload& workload, autotune::Trial& trial) {
+        const double first_call = host_microseconds([&] {
+          trial.launch(config, 0, nullptr);
+          runtime.synchronize();
+        });
+        if (const autotune::Accuracy accuracy = trial.check(config); !accuracy.passed()) {
+          fmt::print(stderr, "nereid: {} is wrong, and was not timed: {}\n", workload.name,
+                     to_string(accuracy));
+          status = exit_check_failed;
+          return;
+        }
+        std::this_thread::sleep_for(150ms);  // The card recovers from its power limit.
+        const double us = autotune::time_trial(device, trial, config);
+        table.add({workload.name, "nereid", Figure{us, "{:.2f}"},
+                   Figure{workload.flops() / us / 1e6, "{:.0f}"},
+                   Figure{workload.bytes() / us / 1e3, "{:.0f}"},
+                   Figure{first_call / 1e3, "{:.0f}"}, warm_call_time(runtime, trial, config, us)});
+      });
+  table.print(options.json);
+  if (!options.csv.empty()) write_file(options.csv, table.csv());
+  return status;
+}
+
+}  // namespace nereid::cli

@@ -1,0 +1,36 @@
+// The subcommands. Each returns the exit status.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tools/nereid/workloads.hpp"
+
+namespace nereid::cli {
+
+constexpr int exit_check_failed = 1;
+constexpr int exit_error = 2;
+
+struct Options {
+  bool json = false;
+  WorkloadChoice workloads;
+  std::vector<std::string> config;  ///< NAME=VALUE words.
+  std::string arch;
+  std::string csv;
+  std::string key;
+  std::string part;  ///< Of a cache entry.
+  bool all_candidates = false;
+
+  /// The config that the user has set, if any.
+  [[nodiscard]] std::optional<Config> parsed_config() const;
+};
+
+int info(const Options& options);
+int compile(const Options& options);
+int tune(const Options& options);
+int bench(const Options& options);
+int verify(const Options& options);
+int cache_list(const Options& options);
+int cache_dump(const Options& options);
+
+}  // namespace nereid::cli

@@ -1,0 +1,145 @@
+// The grammar of the `nereid` command.
+#include <CLI/CLI.hpp>
+#include <charconv>
+
+#include "autotune/config.hpp"
+#include "support/fail.hpp"
+#include "tools/nereid/commands.hpp"
+
+namespace nereid::cli {
+
+std::optional<Config> Options::parsed_config() const {
+  if (config.empty()) return std::nullopt;
+  Config parsed;
+  for (const std::string& word : config) {
+    const std::size_t equals = word.find('=');
+    const char* last = word.data() + word.size();
+    int value = 0;
+    const auto [end, error] = std::from_chars(word.data() + (equals + 1), last, value);
+    require(equals != std::string::npos && error == std::errc() && end == last,
+            "--config takes NAME=NUMBER, as in BLOCK_WIDTH=64, not '{}'", word);
+    autotune::set(parsed, word.substr(0, equals), value);
+  }
+  return parsed;
+}
+
+namespace {
+
+class Grammar {
+ public:
+  Grammar() {
+    app_.set_version_flag("--version", std::string(version()));
+    app_.require_subcommand(1);
+    app_.footer("Exit status: 0 on success, 1 if a result is wrong, 2 on any other error.");
+
+    command(app_, "info", "Show the GPU, the compiler and the cache", info, "nereid info");
+
+    auto& compiler =
+        command(app_, "compile", "Compile a shape's kernels into the cache; needs no GPU", compile,
+                "nereid compile flash --arch sm_90a --head-dim 128 --dtype bf16");
+    add_shape(compiler)->required();
+    add_config(compiler);
+    compiler.add_option("--arch", options_.arch, "Such as sm_90a [the GPU's]");
+
+    auto& tuner = command(app_, "tune", "Find and record the fastest configs for this GPU", tune,
+                          "nereid tune flash --sequences 4x4096:4096");
+    add_workloads(tuner);
+    tuner.add_flag("--all", options_.all_candidates, "List every candidate, not only the best");
+
+    auto& timer = command(app_, "bench", "Check and time workloads", bench,
+                          "nereid bench --only decode --csv results.csv");
+    add_workloads(timer);
+    add_config(timer);
+    timer.add_option("--csv", options_.csv, "Also write the results to this file");
+
+    auto& verifier = command(app_, "verify", "Check the operations against float64", verify,
+                             "NEREID_INTERPRET=1 nereid verify");
+    add_workloads(verifier);
+    add_config(verifier);
+
+    auto& cache = *app_.add_subcommand("cache", "Inspect the kernel cache")->require_subcommand(1);
+    command(cache, "list", "List the cached kernels", cache_list, "nereid cache list --json");
+    auto& dump = command(cache, "dump", "Write part of an entry to standard output", cache_dump,
+                         "nereid cache dump 3fa9 --ptx");
+    dump.add_option("key", options_.key, "A key, or its first digits")->required();
+    auto& parts = *dump.add_option_group("part")->require_option(1);
+    for (const std::string part : {"source", "ptx", "cubin"}) {
+      parts.add_flag_callback("--" + part, [this, part] { options_.part = part; });
+    }
+  }
+
+  int run(int count, char** words) {
+    try {
+      app_.parse(count, words);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : exit_error;
+    }
+    return chosen_(options_);
+  }
+
+ private:
+  using Command = int (*)(const Options&);
+
+  CLI::App& command(CLI::App& parent, const std::string& name, const std::string& summary,
+                    Command action, const std::string& example) {
+    CLI::App& sub = *parent.add_subcommand(name, summary);
+    sub.footer("Example: " + example);
+    sub.add_flag("--json", options_.json, "Print JSON");
+    sub.callback([this, action] { chosen_ = action; });
+    return sub;
+  }
+
+  void add_config(CLI::App& sub) {
+    sub.add_option("--config", options_.config,
+                   "Settings to use, as in BLOCK_WIDTH=64,num_stages=3")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+  }
+
+  CLI::Option* add_shape(CLI::App& sub) {
+    WorkloadChoice& choice = options_.workloads;
+    Workload& shape = choice.shape;
+    CLI::Option* op = sub.add_option("operation", shape.op, "rope, flash, paged or append");
+    const auto add = [&](const char* name, auto& value, const char* help) {
+      return sub.add_option(name, value, help)->capture_default_str()->needs(op);
+    };
+    add("--dtype", choice.dtype, "f16, bf16 or f32");
+    add("--head-dim", shape.head_dim, "")->check(CLI::Range(1, 1 << 16));
+    add("--q-heads", shape.q_heads, "")->check(CLI::Range(1, 1 << 20));
+    add("--kv-heads", shape.kv_heads, "")->check(CLI::Range(1, 1 << 20));
+    add("--page-size", shape.page_size, "")->check(CLI::Range(1, 1 << 20));
+    sub.add_flag("--causal,!--no-causal", shape.causal, "Causal unless told otherwise")->needs(op);
+    return op;
+  }
+
+  void add_workloads(CLI::App& sub) {
+    WorkloadChoice& choice = options_.workloads;
+    CLI::Option* op = add_shape(sub);
+    sub.add_option("--sequences", choice.sequences,
+                   "COUNTxQUERIES:KEYS words, as in '1x1:32768 7x1:4000'")
+        ->needs(op);
+    sub.add_option("--workloads", choice.file, "A CSV file of workloads")->excludes(op);
+    sub.add_option("--only", choice.prefixes, "Keep the workloads whose names start so")
+        ->delimiter(',')
+        ->excludes(op);
+  }
+
+  CLI::App app_{"GPU kernels for LLM inference", "nereid"};
+  Options options_;
+  Command chosen_ = nullptr;
+};
+
+}  // namespace
+}  // namespace nereid::cli
+
+int main(int count, char** words) {
+  try {
+    const int status = nereid::cli::Grammar().run(count, words);
+    nereid::require(std::fflush(stdout) == 0 && std::ferror(stdout) == 0,
+                    "cannot write the output");
+    return status;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "nereid: %s\n", error.what());
+    return nereid::cli::exit_error;
+  }
+}

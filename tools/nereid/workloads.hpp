@@ -1,0 +1,30 @@
+// Which workloads a command works on.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kernel_templates/catalog.hpp"
+
+namespace nereid::cli {
+
+/// One workload from flags, or those of a file, or else the command's own.
+struct WorkloadChoice {
+  Workload shape;
+  std::string dtype = "bf16";
+  std::string sequences;
+  std::string file;
+  std::vector<std::string> prefixes;
+
+  [[nodiscard]] Workload from_flags() const;
+};
+
+/// Calls `visit` with a trial for each chosen workload. `fallback` names the built-in file to take
+/// if the user chose none. A row of a file that no kernel serves is skipped, with a message.
+void for_each_trial(Runtime& runtime, const WorkloadChoice& choice, std::string_view fallback,
+                    bool timed,
+                    const std::function<void(const Workload&, autotune::Trial&)>& visit);
+
+}  // namespace nereid::cli

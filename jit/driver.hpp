@@ -16,7 +16,8 @@ namespace nereid::jit {
 #define NEREID_DRIVER_FUNCTIONS(X)                                                                 \
   X(cuInit)                                                                                        \
   X(cuDriverGetVersion)                                                                            \
-  X(cuGetErrorName) X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute)  \
+  X(cuGetErrorName)                                                                                \
+  X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute)                    \
       X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent)        \
           X(cuCtxGetDevice) X(cuCtxGetId) X(cuStreamGetCtx) X(cuStreamCreate) X(cuStreamDestroy)   \
               X(cuStreamSynchronize) X(cuStreamIsCapturing) X(cuStreamBeginCapture)                \

@@ -1,0 +1,16 @@
+if(NOT NEREID_BUILD_TOOLS OR NOT NEREID_WITH_INTERPRETER)
+  message(FATAL_ERROR "The tests need NEREID_BUILD_TOOLS and NEREID_WITH_INTERPRETER.")
+endif()
+find_package(doctest REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(nereid_tests ${sources})
+target_link_libraries(nereid_tests PRIVATE nereid nereid_internals doctest::doctest rapidcheck
+                      nlohmann_json::nlohmann_json)
+# The tests spend their time in the library, so optimising them would only slow the build.
+target_compile_options(nereid_tests PRIVATE -O0)
+target_compile_definitions(nereid_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+add_dependencies(nereid_tests nereid_command)
+add_test(NAME nereid_tests COMMAND nereid_tests)

@@ -1,6 +1,6 @@
 #include <algorithm>
+#include <memory>
 #include <numeric>
-#include <optional>
 
 #include "kernel_templates/rope/operation.hpp"
 #include "kernel_templates/rope/reference.hpp"
@@ -40,7 +40,7 @@ class RopeTrial final : public autotune::Trial {
 
   autotune::Accuracy check(const Config* config) override {
     workspace_.copy(qkv_, original_);
-    if (!reference_) reference_.emplace(workspace_, args(config, 0));
+    if (!reference_) reference_ = std::make_unique<RopeReference>(workspace_, args(config, 0));
     launch(config, 0, workspace_.stream());
     return reference_->compare(workspace_, args(config, 0));
   }
@@ -60,7 +60,7 @@ class RopeTrial final : public autotune::Trial {
   Tensor qkv_;
   Tensor original_;
   Tensor positions_;
-  std::optional<RopeReference> reference_;
+  std::unique_ptr<RopeReference> reference_;
 };
 
 }  // namespace

@@ -1,0 +1,105 @@
+# Part of tools/dev: clang-format and clang-tidy.
+
+linter_version=22.1.8
+linters=.tools/venv/bin
+
+install_linters() {
+  [[ $($linters/clang-tidy --version 2>/dev/null) == *"$linter_version"* &&
+    $($linters/clang-format --version 2>/dev/null) == *"$linter_version"* ]] && return
+  install_packages
+  pip_install "clang-format==$linter_version" "clang-tidy==$linter_version"
+}
+
+# Sets `files` to the paths given, or else to all code.
+choose_files() {
+  local file
+  files=()
+  for file in "$@"; do
+    file=$(cd "$caller_dir" && realpath -e --relative-to="$OLDPWD" "$file")
+    [[ $file =~ \.(cpp|hpp|cuh|h)$ ]] || die "$file is not C++"
+    files+=("$file")
+  done
+  (($#)) || mapfile -t files < <(find . \( -path './build*' -o -path './.*' \) -prune -o \
+    -type f -regextype egrep -regex '.*\.(cpp|hpp|cuh|h)' -printf '%P\n' | sort)
+}
+
+format() {
+  install_linters
+  choose_files "$@"
+  $linters/clang-format -i "${files[@]}"
+}
+
+is_device_code() { [[ $1 == *.cuh || $1 == kernel_templates/*.h ]]; }
+
+# A template compiles only after its named constants. So that no second list of those is kept,
+# they are taken from the sources that the JIT writes for `nereid verify`.
+collect_kernel_sources() {
+  local key
+  local -x NEREID_CACHE_DIR=$PWD/build/lint/cache NEREID_INTERPRET=1
+  build nereid_command >&2
+  rm -rf build/lint
+  mkdir -p build/lint
+  build/bin/nereid verify >/dev/null || say "nereid verify fails, so constants may be missing"
+  for key in $(build/bin/nereid cache list --json | grep -oP '"key": *"\K[^"]+'); do
+    build/bin/nereid cache dump "$key" --source >"build/lint/$key.source"
+    sed -n '/^#line 1 "constants"/,/^#line 1 "[^c]/{/^#line/!p}' "build/lint/$key.source" \
+      >"build/lint/$key.constants"
+  done
+}
+
+tidy_device_file() {
+  local file=$1 source flags=(-std=c++20 -I. -Wall -Wextra -Wno-pragma-once-outside-header)
+  if [[ $file == */hw/host/* ]]; then
+    flags+=(-x c++)
+  else
+    flags+=(-x cuda --cuda-device-only --cuda-gpu-arch=sm_90a -nocudainc -nocudalib
+      -Wno-unknown-cuda-version -include tools/dev.d/nvrtc_builtins.h)
+  fi
+  source=$(grep -lF "#line 1 \"$file\"" build/lint/*.source | head -n 1)
+  if [[ -n $source && $file != */hw/* ]]; then
+    flags+=(-include kernel_templates/hw/types.h -include "${source%.source}.constants")
+  fi
+  # Each header is checked as a main file, in which most of what it defines is unused.
+  flags+=(-Wno-unused-function -Wno-unused-const-variable)
+  $linters/clang-tidy --quiet --config-file=tools/dev.d/device.clang-tidy "${@:2}" "$file" -- \
+    "${flags[@]}"
+}
+
+# tidy_file FILE [OPTION...] prints the findings in one piece, as several run at once.
+tidy_file() {
+  local output status=0
+  if is_device_code "$1"; then
+    output=$(tidy_device_file "$@" 2>&1) || status=1
+  else
+    output=$($linters/clang-tidy --quiet -p build "${@:2}" "$1" 2>&1) || status=1
+  fi
+  if ((status != 0)); then echo "$output"; fi
+  if is_device_code "$1" && [[ $output =~ undeclared\ identifier\ \'[A-Z_]+\' ]]; then
+    echo "$1: a template gets its constants here once a row of tools/nereid/verify.csv runs it"
+  fi
+  return "$status"
+}
+
+lint() {
+  install_linters
+  choose_files "$@"
+  local file status=0 units=() options=() has_device_code=false
+  $linters/clang-format --dry-run --Werror "${files[@]}" || status=1
+
+  for file in "${files[@]}"; do
+    if is_device_code "$file"; then has_device_code=true; fi
+    # NVRTC's names, in tools/dev.d/, are not ours to choose.
+    if [[ $file == tools/dev.d/* ]]; then continue; fi
+    # In a whole run, host headers are checked with the sources that include them.
+    if (($#)) || [[ $file != *.hpp ]]; then units+=("$file"); fi
+  done
+  if (($#)); then options=('--header-filter=^$'); fi
+  if $has_device_code; then collect_kernel_sources; else configure; fi
+
+  export linters
+  export -f tidy_file tidy_device_file is_device_code
+  printf '%s\n' "${units[@]}" |
+    xargs -P "$(nproc)" -I {} bash -c 'tidy_file "$@"' _ {} "${options[@]}" || status=1
+  ((status == 0)) || die "lint failed; 'tools/dev format' mends the formatting"
+  say "lint passed on ${#files[@]} files"
+}

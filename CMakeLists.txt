@@ -60,6 +60,7 @@ endif()
 
 if(NEREID_BUILD_TOOLS)
   add_subdirectory(tools)
+  add_subdirectory(examples)
 endif()
 if(NEREID_BUILD_TESTS)
   enable_testing()

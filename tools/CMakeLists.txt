@@ -10,3 +10,8 @@ target_link_libraries(nereid_command PRIVATE nereid nereid_internals CLI11::CLI1
                       nlohmann_json::nlohmann_json)
 nereid_embed(nereid_command nereid::cli::built_in_workloads nereid/workloads.csv nereid/verify.csv)
 install(TARGETS nereid_command)
+
+if(NEREID_WITH_INTERPRETER)
+  add_executable(nereid_demo demo/main.cpp)
+  target_link_libraries(nereid_demo PRIVATE nereid nereid_internals)
+endif()

@@ -30,6 +30,10 @@ class Key {
   /// which are kept as buckets. An operation always gives the same names, in the same order.
   Key(std::initializer_list<Field> shape, std::initializer_list<Field> sizes);
 
+  /// Sources that the kernel takes besides the embedded ones. A field of the shape must stand for
+  /// their text, since keys are compared by their fields alone.
+  const FileSet* files = nullptr;
+
   [[nodiscard]] std::span<const Field> fields() const { return std::span(fields_).first(count_); }
   [[nodiscard]] std::span<const Field> shape() const { return fields().first(shape_count_); }
   [[nodiscard]] std::span<const Field> sizes() const { return fields().subspan(shape_count_); }

@@ -45,6 +45,7 @@ jit::KernelSpec Operation::spec(const Key& key, const Config& config, const jit:
     if (config.num_stages != 0) spec.constants["NUM_STAGES"] = config.num_stages;
     spec.threads = 32 * config.num_warps;
     spec.max_registers = config.maxnreg;
+    spec.files = key.files;
     specialise_(spec, key, config, chip);
     require(spec.shared_bytes <= chip.shared_bytes,
             "it needs {} bytes of shared memory, and a block can have {}; use smaller tiles or "

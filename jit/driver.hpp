@@ -17,12 +17,13 @@ namespace nereid::jit {
   X(cuInit)                                                                                        \
   X(cuDriverGetVersion)                                                                            \
   X(cuGetErrorName)                                                                                \
-  X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute)                    \
-      X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent)        \
-          X(cuCtxGetDevice) X(cuCtxGetId) X(cuStreamGetCtx) X(cuStreamCreate) X(cuStreamDestroy)   \
-              X(cuStreamSynchronize) X(cuStreamIsCapturing) X(cuStreamBeginCapture)                \
-                  X(cuStreamEndCapture) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch)            \
-                      X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuEventCreate) X(cuEventRecord)    \
+  X(cuGetErrorString)                                                                              \
+  X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain)            \
+      X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxGetDevice) X(cuCtxGetId)    \
+          X(cuStreamGetCtx) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize)            \
+              X(cuStreamIsCapturing) X(cuStreamBeginCapture) X(cuStreamEndCapture)                 \
+                  X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy)                \
+                      X(cuGraphExecDestroy) X(cuEventCreate) X(cuEventRecord)                      \
                           X(cuEventSynchronize) X(cuEventElapsedTime) X(cuEventDestroy)            \
                               X(cuLibraryLoadData) X(cuLibraryUnload) X(cuLibraryGetKernel)        \
                                   X(cuKernelGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernelEx) \

@@ -78,12 +78,14 @@ class Gpu final : public Device {
       strides[axis] = tensor.size(from) == 1 ? 0 : tensor.stride(from) * element;
       extents[axis] = box[from];
     }
+    const auto wider =
+        element == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
     constexpr std::array<cuuint32_t, rank> steps = {1, 1, 1, 1};
     const ContextScope scope(context_);
     check(driver().cuTensorMapEncodeTiled(
               reinterpret_cast<CUtensorMap*>(&map),
-              element == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32, rank,
-              tensor.data(), sizes.data(), &strides[1], extents.data(), steps.data(),
+              element == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : wider, rank, tensor.data(),
+              sizes.data(), &strides[1], extents.data(), steps.data(),
               CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
           "describe a tensor for TMA");

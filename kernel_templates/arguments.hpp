@@ -48,7 +48,7 @@ class Argument {
 
 /// From [batch, tokens, heads] with or without a last axis, or from a tensor that is left out.
 [[nodiscard]] inline kernel::Rows rows_of(const Tensor& tensor) {
-  return {tensor.data(), tensor.stride(0), tensor.stride(1), tensor.stride(2)};
+  return {tensor.data(), tensor.stride(0), tensor.stride(1), tensor.stride(2), tensor.stride(3)};
 }
 
 /// From a matrix, whose rows broadcast if there is only one.

@@ -11,12 +11,13 @@ using hw::u32;
 using hw::u64;
 using hw::u8;
 
-/// A tensor [batch, tokens, heads, dim] with contiguous rows. Strides count elements.
+/// A tensor [batch, tokens, heads, dim]. Strides count elements.
 struct Rows {
   void* data;
   i64 batch_stride;
   i64 token_stride;
   i64 head_stride;
+  i64 element_stride;
 
   template <class T>
   [[nodiscard]] constexpr T* row(i64 batch, i64 token, i64 head) const {

@@ -13,7 +13,8 @@
 namespace nereid {
 namespace {
 
-constexpr std::array<std::string_view, 5> names = {"f16", "bf16", "f32", "i32", "i64"};
+constexpr std::array<std::string_view, 7> names = {"f16", "bf16", "f32",    "i32",
+                                                   "i64", "e4m3", "boolean"};
 
 /// Calls `visit` with a value of the type that stores `dtype`.
 template <class Visit>
@@ -21,12 +22,16 @@ auto with_type(Dtype dtype, Visit visit) {
   if (dtype == Dtype::f16) return visit(hw::f16{});
   if (dtype == Dtype::bf16) return visit(hw::bf16{});
   if (dtype == Dtype::f32) return visit(float{});
+  if (dtype == Dtype::e4m3) return visit(hw::e4m3{});
+  if (dtype == Dtype::boolean) return visit(hw::boolean{});
   return dtype == Dtype::i32 ? visit(std::int32_t{}) : visit(std::int64_t{});
 }
 
 template <class T>
 T from_double(double value) {
-  if constexpr (std::is_integral_v<T>) {
+  if constexpr (std::is_same_v<T, hw::boolean>) {
+    return value != 0 ? 1 : 0;
+  } else if constexpr (std::is_integral_v<T>) {
     constexpr auto lowest = static_cast<double>(std::numeric_limits<T>::min());
     require(value >= lowest && value < -lowest, "{} does not fit a {}-bit integer", value,
             8 * sizeof(T));

@@ -200,8 +200,8 @@ void Block::load_matrices(u32* matrices, u32 row_address, bool transposed, Place
           [&](const Lanes<MatrixLoad>& lanes) { interpreter::load_matrices(lanes, memory_); });
 }
 
-void Block::mma(float* d, const u32* a, const u32* b, bool is_bf16, Place place) {
-  WarpProduct product{d, a, b, is_bf16};
+void Block::mma(float* d, const u32* a, const u32* b, hw::host::Format format, Place place) {
+  WarpProduct product{d, a, b, format};
   as_warp("mma.sync", place, product, [](const Lanes<WarpProduct>& lanes) { multiply(lanes); });
 }
 

@@ -83,7 +83,7 @@ class Block final : public hw::host::Machine {
   void commit_copies() override;
   void wait_for_copies(int pending) override;
   void load_matrices(u32* matrices, u32 row_address, bool transposed, Place place) override;
-  void mma(float* d, const u32* a, const u32* b, bool is_bf16, Place place) override;
+  void mma(float* d, const u32* a, const u32* b, hw::host::Format format, Place place) override;
   void wgmma_fence() override;
   void wgmma(const hw::host::AsyncProduct& product) override;
   void wgmma_commit() override;

@@ -7,17 +7,49 @@
 namespace nereid::jit::interpreter {
 namespace {
 
+using hw::host::Format;
+
 constexpr int height = 16;
-constexpr int depth = 16;
+constexpr int max_depth = 32;
 constexpr int strip = 8;  // Columns of b and d in one accumulator fragment.
 
 using Chunk = std::array<std::uint16_t, 8>;
-using LeftMatrix = std::array<std::array<float, depth>, height>;
-using Strip = std::array<std::array<float, strip>, depth>;
+using Words =
+    std::array<std::uint32_t, 8>;  // The 32 bytes along k of a row of a, or a column of b.
+using Line = std::array<float, max_depth>;
+using LeftMatrix = std::array<Line, height>;
+using Strip = std::array<std::array<float, strip>, max_depth>;
 
-float value_of(std::uint32_t bits, bool is_bf16) {
-  const auto low = static_cast<std::uint16_t>(bits);
-  return is_bf16 ? hw::host::widen(hw::bf16{low}) : hw::host::widen(hw::f16{low});
+int depth_of(Format format) {
+  if (format == Format::tf32) return 8;
+  return format == Format::e4m3 ? 32 : 16;
+}
+
+float value_of(std::uint32_t bits, Format format) {
+  if (format == Format::bf16) return hw::host::widen(hw::bf16{static_cast<hw::u16>(bits)});
+  if (format == Format::f16) return hw::host::widen(hw::f16{static_cast<hw::u16>(bits)});
+  if (format == Format::e4m3) return hw::host::widen(hw::e4m3{static_cast<hw::u8>(bits)});
+  return hw::host::float_from_bits(bits & 0xffffe000);
+}
+
+Line decode(const Words& words, Format format) {
+  const int bits = 256 / depth_of(format);
+  Line line;
+  for (int k = 0; k < depth_of(format); ++k) {
+    line[k] = value_of(words[k * bits / 32] >> (k * bits % 32), format);
+  }
+  return line;
+}
+
+/// `column(n)` gives the words of one column.
+template <class Column>
+Strip strip_from_columns(Format format, Column column) {
+  Strip right;
+  for (int n = 0; n < strip; ++n) {
+    const Line line = decode(column(n), format);
+    for (int k = 0; k < depth_of(format); ++k) right[k][n] = line[k];
+  }
+  return right;
 }
 
 Chunk chunk_at(const SharedMemory& shared, std::uint32_t address) {
@@ -29,13 +61,10 @@ Chunk chunk_at(const SharedMemory& shared, std::uint32_t address) {
 template <class Operands>
 LeftMatrix left_from_registers(const Lanes<Operands>& lanes, const std::uint32_t* Operands::* a) {
   LeftMatrix left;
-  for (int lane = 0; lane < warp_size; ++lane) {
-    for (int matrix = 0; matrix < 4; ++matrix) {
-      const std::uint32_t pair = (lanes[lane]->*a)[matrix];
-      float* at = &left[lane / 4 + matrix % 2 * 8][lane % 4 * 2 + matrix / 2 * 8];
-      at[0] = value_of(pair, lanes[0]->is_bf16);
-      at[1] = value_of(pair >> 16, lanes[0]->is_bf16);
-    }
+  for (int row = 0; row < height; ++row) {
+    Words words;
+    for (int i = 0; i < 8; ++i) words[i] = (lanes[row % 8 * 4 + i % 4]->*a)[i / 4 * 2 + row / 8];
+    left[row] = decode(words, lanes[0]->format);
   }
   return left;
 }
@@ -44,6 +73,7 @@ LeftMatrix left_from_registers(const Lanes<Operands>& lanes, const std::uint32_t
 template <class Operands>
 void multiply_strip(const Lanes<Operands>& lanes, const LeftMatrix& left, const Strip& right,
                     int index, bool accumulate) {
+  const int depth = depth_of(lanes[0]->format);
   for (int row = 0; row < height; ++row) {
     std::array<float, strip> sums{};
     for (int k = 0; k < depth; ++k) {
@@ -71,31 +101,24 @@ class SharedOperand {
     }
   }
 
-  /// Eight values of a line. Lines are rows of a k-major operand, and steps of k otherwise.
+  /// Sixteen bytes of a line. Lines are rows of a k-major operand, and steps of k otherwise.
   [[nodiscard]] Chunk chunk(int line, int index) const {
     return chunk_at(shared_, hw::swizzled(start_ + line / 8 * stride_bytes_ + line % 8 * 128 +
                                           index / 8 * leading_bytes_ + index % 8 * 16));
   }
 
-  [[nodiscard]] std::array<float, depth> k_major_row(int row, bool is_bf16) const {
-    const auto bits =
-        std::bit_cast<std::array<std::uint16_t, depth>>(std::array{chunk(row, 0), chunk(row, 1)});
-    std::array<float, depth> values;
-    for (int k = 0; k < depth; ++k) values[k] = value_of(bits[k], is_bf16);
-    return values;
+  [[nodiscard]] Words k_major_row(int row) const {
+    return std::bit_cast<Words>(std::array{chunk(row, 0), chunk(row, 1)});
   }
 
-  [[nodiscard]] Strip columns(int index, hw::Major major, bool is_bf16) const {
-    Strip right;
-    for (int column = 0; major == hw::Major::k && column < strip; ++column) {
-      const auto values = k_major_row(index * strip + column, is_bf16);
-      for (int k = 0; k < depth; ++k) right[k][column] = values[k];
+  [[nodiscard]] Strip columns(int index, hw::Major major, Format format) const {
+    if (major == hw::Major::k) {
+      return strip_from_columns(format, [&](int n) { return k_major_row(index * strip + n); });
     }
-    for (int k = 0; major == hw::Major::n && k < depth; ++k) {
+    Strip right;
+    for (int k = 0; k < depth_of(format); ++k) {
       const Chunk bits = chunk(k, index);
-      for (int column = 0; column < strip; ++column) {
-        right[k][column] = value_of(bits[column], is_bf16);
-      }
+      for (int n = 0; n < strip; ++n) right[k][n] = value_of(bits[n], format);
     }
     return right;
   }
@@ -129,13 +152,11 @@ void load_matrices(const Lanes<MatrixLoad>& lanes, const SharedMemory& shared) {
 }
 
 void multiply(const Lanes<WarpProduct>& lanes) {
-  Strip right;
-  for (int lane = 0; lane < warp_size; ++lane) {
-    for (int i = 0; i < 4; ++i) {
-      right[lane % 4 * 2 + i / 2 * 8 + i % 2][lane / 4] =
-          value_of(lanes[lane]->b[i / 2] >> (i % 2 * 16), lanes[0]->is_bf16);
-    }
-  }
+  const Strip right = strip_from_columns(lanes[0]->format, [&](int n) {
+    Words words;
+    for (int i = 0; i < 8; ++i) words[i] = lanes[4 * n + i % 4]->b[i / 4];
+    return words;
+  });
   multiply_strip(lanes, left_from_registers(lanes, &WarpProduct::a), right, 0, true);
 }
 
@@ -147,12 +168,12 @@ void multiply(const Lanes<hw::host::AsyncProduct>& lanes, int warp, const Shared
   } else {
     const SharedOperand a(product.a, shared);
     for (int row = 0; row < height; ++row) {
-      left[row] = a.k_major_row(warp * height + row, product.is_bf16);
+      left[row] = decode(a.k_major_row(warp * height + row), product.format);
     }
   }
   const SharedOperand b(product.b, shared);
   for (int index = 0; index < product.width / strip; ++index) {
-    multiply_strip(lanes, left, b.columns(index, product.b_major, product.is_bf16), index,
+    multiply_strip(lanes, left, b.columns(index, product.b_major, product.format), index,
                    product.accumulate);
   }
 }

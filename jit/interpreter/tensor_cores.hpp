@@ -25,7 +25,7 @@ struct WarpProduct {
   float* d;
   const std::uint32_t* a;
   const std::uint32_t* b;
-  bool is_bf16;
+  hw::host::Format format;
 };
 void multiply(const Lanes<WarpProduct>& lanes);
 

@@ -40,6 +40,32 @@ NEREID_DEVICE float widen(f16 value) {
   return wide;
 }
 
+/// Two e4m3 values, from the low half of `bytes`, as a pair of f16. It is exact.
+NEREID_DEVICE u32 e4m3_pair_to_f16(u32 bytes) {
+  u32 pair;
+#if __CUDA_ARCH__ >= 890
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<u16>(bytes)));
+#else
+  // In the place of an f16's fields, the bits stand for 2^-8 of the value. Only NaN's carry on + 1.
+  const u32 spread = __byte_perm(bytes, 0, 0x1404);
+  const u32 magnitudes = (spread & 0x7f007f00) >> 1;
+  const u32 nans = (magnitudes + 0x00800080) & 0x40004000;
+  asm("mul.rn.f16x2 %0, %1, %2;"
+      : "=r"(pair)
+      : "r"((spread & 0x80008000) | magnitudes | nans), "r"(0x5c005c00));
+#endif
+  return pair;
+}
+
+NEREID_DEVICE float widen(e4m3 value) {
+  return widen(f16{static_cast<u16>(e4m3_pair_to_f16(value.bits))});
+}
+
+/// Each hex digit of `selector` picks one of the eight bytes of `low` and `high`.
+NEREID_DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector) {
+  return __byte_perm(low, high, selector);
+}
+
 /// Rounds once, whatever the compiler would fuse.
 NEREID_DEVICE float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 
@@ -47,6 +73,13 @@ NEREID_DEVICE float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); 
 NEREID_DEVICE float fmax(float a, float b) { return fmaxf(a, b); }
 
 NEREID_DEVICE float fabs(float value) { return fabsf(value); }
+
+/// Good to 2^-11 of the result.
+NEREID_DEVICE float rough_tanh(float value) {
+  float result;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
 
 // These are good to about 2^-21, and flush subnormal numbers to zero.
 #define NEREID_APPROXIMATE(name, instruction)                               \

@@ -23,18 +23,21 @@ NEREID_DEVICE void load_matrices_transposed(u32* matrices, u32 row_address) {
                : "memory");
 }
 
-/// d[16x8] += a[16x16] b[8x16]^T. The four matrices of `a` go down, then across.
+/// d[16x8] += a[16xK] b[8xK]^T, with K spanning 32 bytes. The four matrices of `a` go down, then
+/// across. f32 operands are cut to TF32: their low 13 bits are ignored.
 template <class T>
 NEREID_DEVICE void mma(float* d, const u32* a, const u32* b) {
-#define NEREID_MMA(type)                                                     \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+#define NEREID_MMA(depth, type)                                              \
+  asm("mma.sync.aligned.m16n8k" depth ".row.col.f32." type "." type          \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                       \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
   if constexpr (is_same<T, f16>) {
-    NEREID_MMA("f16");
+    NEREID_MMA("16", "f16");
+  } else if constexpr (is_same<T, bf16>) {
+    NEREID_MMA("16", "bf16");
   } else {
-    NEREID_MMA("bf16");
+    NEREID_MMA("8", "tf32");
   }
 #undef NEREID_MMA
 }

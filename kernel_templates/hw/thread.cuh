@@ -50,6 +50,10 @@ NEREID_DEVICE u32 ballot(bool vote) { return __ballot_sync(~0U, vote); }
 
 NEREID_DEVICE bool any(bool vote) { return __any_sync(~0U, vote) != 0; }
 
+NEREID_DEVICE int warp_min(int value) { return __reduce_min_sync(~0U, value); }
+
+NEREID_DEVICE int warp_max(int value) { return __reduce_max_sync(~0U, value); }
+
 /// True in one lane. The compiler knows that, so it issues TMA from there without a loop. sm_90.
 NEREID_DEVICE bool elect_one() {
   u32 elected;

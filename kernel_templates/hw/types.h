@@ -10,6 +10,7 @@ using u64 = unsigned long long;
 using i32 = int;
 using i64 = long long;
 using f32 = float;
+using boolean = u8;
 
 struct f16 {
   u16 bits;
@@ -17,6 +18,10 @@ struct f16 {
 
 struct bf16 {
   u16 bits;
+};
+
+struct e4m3 {
+  u8 bits;
 };
 
 /// Moves as one load or store, up to 16 bytes.
@@ -35,6 +40,17 @@ constexpr bool is_same = false;
 template <class A>
 inline constexpr bool is_same<A, A> = true;
 
+template <bool Which, class IfTrue, class IfFalse>
+struct Either {
+  using Type = IfTrue;
+};
+template <class IfTrue, class IfFalse>
+struct Either<false, IfTrue, IfFalse> {
+  using Type = IfFalse;
+};
+template <bool Which, class IfTrue, class IfFalse>
+using If = typename Either<Which, IfTrue, IfFalse>::Type;
+
 template <class T>
 constexpr T min(T a, T b) {
   return b < a ? b : a;
@@ -48,6 +64,11 @@ constexpr T max(T a, T b) {
 template <class T>
 constexpr T ceil_div(T count, T step) {
   return (count + step - 1) / step;
+}
+
+template <class T>
+constexpr T round_up(T count, T step) {
+  return ceil_div(count, step) * step;
 }
 
 /// The largest power of two that divides `count`, up to `limit`.

@@ -74,36 +74,41 @@ NEREID_DEVICE void pin(float (&accumulator)[N]) {
   X(208, 104, 105, 106, 107, 108, 109, 110) X(224, 112, 113, 114, 115, 116, 117, 118) \
   X(240, 120, 121, 122, 123, 124, 125, 126) X(256, 128, 129, 130, 131, 132, 133, 134)
 
-#define NEREID_WGMMA(n, type, accumulate_, operands, ...)                                   \
+#define NEREID_WGMMA(n, types, accumulate_, operands, ...)                                  \
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %" #accumulate_ ", 0;\n"   \
-               "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type              \
+               "wgmma.mma_async.sync.aligned.m64n" #n types                                 \
                " {" NEREID_NAMES_##n "}, " operands "; }"                                   \
                : NEREID_OUTPUTS_##n                                                         \
                : "r"(accumulate ? 1 : 0), "l"(b.bits()), "n"(static_cast<int>(B)), __VA_ARGS__)
-#define NEREID_EITHER_TYPE(n, ...)                                                          \
-  if constexpr (2 * Count == (n) && is_same<T, f16>) NEREID_WGMMA(n, "f16", __VA_ARGS__);   \
-  if constexpr (2 * Count == (n) && is_same<T, bf16>) NEREID_WGMMA(n, "bf16", __VA_ARGS__);
+#define NEREID_EACH_TYPE(n, accumulate_, operands, majors, ...)                             \
+  if constexpr (2 * Count == (n) && is_same<T, f16>)                                        \
+    NEREID_WGMMA(n, "k16.f32.f16.f16", accumulate_, operands majors, __VA_ARGS__);          \
+  if constexpr (2 * Count == (n) && is_same<T, bf16>)                                       \
+    NEREID_WGMMA(n, "k16.f32.bf16.bf16", accumulate_, operands majors, __VA_ARGS__);        \
+  if constexpr (2 * Count == (n) && is_same<T, e4m3>)                                       \
+    NEREID_WGMMA(n, "k32.f32.e4m3.e4m3", accumulate_, operands, __VA_ARGS__);
 #define NEREID_FROM_SHARED(n, accumulate_, b_, major_, a_, ...)                             \
-  NEREID_EITHER_TYPE(n, accumulate_, "%" #a_ ", %" #b_ ", accumulate, 1, 1, 0, %" #major_,  \
-                     "l"(a.bits()))
+  NEREID_EACH_TYPE(n, accumulate_, "%" #a_ ", %" #b_ ", accumulate, 1, 1", ", 0, %" #major_, \
+                   "l"(a.bits()))
 #define NEREID_FROM_REGISTERS(n, accumulate_, b_, major_, a0, a1, a2, a3)                   \
-  NEREID_EITHER_TYPE(n, accumulate_,                                                        \
-                     "{%" #a0 ",%" #a1 ",%" #a2 ",%" #a3 "}, %" #b_ ", accumulate, 1, 1, %" #major_, \
-                     "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
+  NEREID_EACH_TYPE(n, accumulate_,                                                          \
+                   "{%" #a0 ",%" #a1 ",%" #a2 ",%" #a3 "}, %" #b_ ", accumulate, 1, 1",     \
+                   ", %" #major_, "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
 // clang-format on
 
-/// Starts d[64xN] = a[64x16] b[16xN], plus d if `accumulate`. `a` is k-major.
+/// Starts d[64xN] = a[64xK] b[KxN], plus d if `accumulate`, with K spanning 32 bytes. `a` is
+/// k-major, and so must an e4m3 `b` be.
 template <class T, Major B, int Count>
 NEREID_DEVICE void wgmma(float (&d)[Count], MatrixDescriptor a, MatrixDescriptor b,
                          bool accumulate) {
-  static_assert(Count % 8 == 0 && Count <= 128);
+  static_assert(Count % 8 == 0 && Count <= 128 && (sizeof(T) == 2 || B == Major::k));
   NEREID_WIDTHS(NEREID_FROM_SHARED)
 }
 
 /// The same with `a` in four registers, which must keep their values until the wait.
 template <class T, Major B, int Count>
 NEREID_DEVICE void wgmma(float (&d)[Count], const u32* a, MatrixDescriptor b, bool accumulate) {
-  static_assert(Count % 8 == 0 && Count <= 128);
+  static_assert(Count % 8 == 0 && Count <= 128 && (sizeof(T) == 2 || B == Major::k));
   NEREID_WIDTHS(NEREID_FROM_REGISTERS)
 }
 

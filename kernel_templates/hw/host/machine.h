@@ -16,6 +16,14 @@ struct Place {
   }
 };
 
+enum class Format : u8 { f16, bf16, tf32, e4m3 };
+
+template <class T>
+constexpr Format format_of() {
+  if (sizeof(T) == 2) return is_same<T, f16> ? Format::f16 : Format::bf16;
+  return sizeof(T) == 4 ? Format::tf32 : Format::e4m3;
+}
+
 /// One thread's part in a wgmma.
 struct AsyncProduct {
   float* d;
@@ -24,7 +32,7 @@ struct AsyncProduct {
   MatrixDescriptor b;
   int width;
   Major b_major;
-  bool is_bf16;
+  Format format;
   bool accumulate;
 };
 
@@ -52,7 +60,7 @@ class Machine {
   virtual void wait_for_copies(int pending) = 0;
 
   virtual void load_matrices(u32* matrices, u32 row_address, bool transposed, Place place) = 0;
-  virtual void mma(float* d, const u32* a, const u32* b, bool is_bf16, Place place) = 0;
+  virtual void mma(float* d, const u32* a, const u32* b, Format format, Place place) = 0;
 
   virtual void wgmma_fence() = 0;
   virtual void wgmma(const AsyncProduct& product) = 0;

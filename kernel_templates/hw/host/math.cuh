@@ -4,6 +4,19 @@
 #include "kernel_templates/hw/host/float16.h"
 #include "kernel_templates/hw/host/thread.cuh"
 
+// NVRTC has these built in.
+extern "C" {
+float expf(float) noexcept;
+float logf(float) noexcept;
+float powf(float, float) noexcept;
+float sqrtf(float) noexcept;
+float tanhf(float) noexcept;
+float sinf(float) noexcept;
+float cosf(float) noexcept;
+float fabsf(float) noexcept;
+float floorf(float) noexcept;
+}
+
 namespace nereid::hw {
 
 using host::bits_of;
@@ -15,6 +28,21 @@ template <class T>
 u32 pack(float first, float second) {
   return u32{narrow<T>(second).bits} << 16 | narrow<T>(first).bits;
 }
+
+inline u32 e4m3_pair_to_f16(u32 bytes) {
+  return pack<f16>(widen(e4m3{static_cast<u8>(bytes)}), widen(e4m3{static_cast<u8>(bytes >> 8)}));
+}
+
+inline u32 permute_bytes(u32 low, u32 high, u32 selector) {
+  const u64 bytes = u64{high} << 32 | low;
+  u32 result = 0;
+  for (int i = 0; i < 4; ++i) {
+    result |= static_cast<u32>(bytes >> (selector >> 4 * i & 7) * 8 & 0xff) << 8 * i;
+  }
+  return result;
+}
+
+inline float rough_tanh(float value) { return tanhf(value); }
 
 inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline float fmax(float a, float b) { return a < b || __builtin_isnan(a) ? b : a; }

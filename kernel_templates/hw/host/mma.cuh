@@ -15,7 +15,7 @@ inline void load_matrices_transposed(u32* matrices, u32 row_address, Place place
 
 template <class T>
 void mma(float* d, const u32* a, const u32* b, Place place = Place::here()) {
-  host::machine->mma(d, a, b, is_same<T, bf16>, place);
+  host::machine->mma(d, a, b, host::format_of<T>(), place);
 }
 
 }  // namespace nereid::hw

@@ -77,6 +77,14 @@ inline u32 ballot(bool vote, Place place = Place::here()) {
 
 inline bool any(bool vote, Place place = Place::here()) { return ballot(vote, place) != 0; }
 
+inline int warp_min(int value, Place place = Place::here()) {
+  const u32* values = host::machine->exchange(value, place);
+  for (int lane = 0; lane < 32; ++lane) value = min(value, static_cast<int>(values[lane]));
+  return value;
+}
+
+inline int warp_max(int value, Place place = Place::here()) { return ~warp_min(~value, place); }
+
 inline bool elect_one(Place place = Place::here()) {
   sync_warp(place);
   return threadIdx.x % 32 == 0;

@@ -18,12 +18,12 @@ void pin(float (& /*accumulator*/)[N]) {}
 
 template <class T, Major B, int Count>
 void wgmma(float (&d)[Count], MatrixDescriptor a, MatrixDescriptor b, bool accumulate) {
-  host::machine->wgmma({d, nullptr, a, b, 2 * Count, B, is_same<T, bf16>, accumulate});
+  host::machine->wgmma({d, nullptr, a, b, 2 * Count, B, host::format_of<T>(), accumulate});
 }
 
 template <class T, Major B, int Count>
 void wgmma(float (&d)[Count], const u32* a, MatrixDescriptor b, bool accumulate) {
-  host::machine->wgmma({d, a, {}, b, 2 * Count, B, is_same<T, bf16>, accumulate});
+  host::machine->wgmma({d, a, {}, b, 2 * Count, B, host::format_of<T>(), accumulate});
 }
 
 }  // namespace nereid::hw

@@ -9,6 +9,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(nereid_tests ${sources})
 target_link_libraries(nereid_tests PRIVATE nereid nereid_internals doctest::doctest rapidcheck
                       nlohmann_json::nlohmann_json)
+file(GLOB kernels CONFIGURE_DEPENDS kernels/* fixtures/*)
+nereid_embed(nereid_tests nereid::test::test_files ${kernels})
 # The tests spend their time in the library, so optimising them would only slow the build.
 target_compile_options(nereid_tests PRIVATE -O0)
 target_compile_definitions(nereid_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)

@@ -13,10 +13,17 @@ bool on_gpu() {
   return found;
 }
 
+doctest::skip needs_hopper() {
+  return {on_gpu() && !jit::open_gpu(nullptr, {})->chip().has_wgmma()};
+}
+
+std::filesystem::path program_folder() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path();
+}
+
 RuntimeOptions options() {
   RuntimeOptions chosen = RuntimeOptions::from_environment();
-  chosen.cache_dir =
-      std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "test-cache";
+  chosen.cache_dir = program_folder().parent_path() / "test-cache";
   chosen.interpret = !on_gpu();
   chosen.autotune = false;
   return chosen;
@@ -27,18 +34,26 @@ Runtime& runtime() {
   return shared;
 }
 
+Runtime& interpreter() {
+  static Runtime shared({.cache_dir = options().cache_dir, .interpret = true});
+  return shared;
+}
+
+void check_words(std::string_view text, std::initializer_list<std::string_view> words) {
+  for (const std::string_view word : words) {
+    CHECK_MESSAGE(text.find(word) != std::string::npos, "'", std::string(word),
+                  "' is missing from: ", std::string(text));
+  }
+}
+
 void check_error(ErrorCode code, std::initializer_list<std::string_view> words,
                  const std::function<void()>& call) {
   try {
     call();
     FAIL_CHECK("no error was thrown; one was expected with: ", std::string(*words.begin()));
   } catch (const Error& error) {
-    const std::string message = error.what();
-    INFO(message);
-    CHECK(error.code() == code);
-    for (const std::string_view word : words) {
-      CHECK_MESSAGE(message.find(word) != std::string::npos, "missing: ", std::string(word));
-    }
+    CHECK_MESSAGE(error.code() == code, std::string(error.what()));
+    check_words(error.what(), words);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <doctest/doctest.h>
 
+#include <filesystem>
 #include <functional>
 #include <initializer_list>
 #include <string_view>
@@ -10,6 +11,7 @@
 #include "autotune/trial.hpp"
 #include "kernel_templates/trial/workspace.hpp"
 #include "nereid/nereid.hpp"
+#include "support/embedded.hpp"
 
 namespace nereid::test {
 
@@ -19,11 +21,26 @@ namespace nereid::test {
 /// Use as `TEST_CASE("..." * needs_gpu())`, so that the test is reported as skipped without one.
 [[nodiscard]] inline doctest::skip needs_gpu() { return {!on_gpu()}; }
 
+/// Skips a test on a GPU that is no Hopper. The interpreter is one.
+[[nodiscard]] doctest::skip needs_hopper();
+
+/// Holds the test program and the `nereid` command.
+[[nodiscard]] std::filesystem::path program_folder();
+
+/// tests/kernels/ and tests/fixtures/, embedded so that the suite runs without its sources.
+[[nodiscard]] const FileSet& test_files();
+
 /// For the GPU or the interpreter, with a kernel cache beside the test program.
 [[nodiscard]] RuntimeOptions options();
 
 /// Shared by the tests that need no options of their own, so that each kernel is loaded once.
 [[nodiscard]] Runtime& runtime();
+
+/// The interpreter, even where there is a GPU. Its tests belong to the suite "host", as do all
+/// that give the same result on every machine.
+[[nodiscard]] Runtime& interpreter();
+
+void check_words(std::string_view text, std::initializer_list<std::string_view> words);
 
 /// The call must throw an `Error` with this code, whose message has all these words.
 void check_error(ErrorCode code, std::initializer_list<std::string_view> words,

@@ -1,0 +1,154 @@
+// Conversions and special functions, against IEEE 754's definitions and PTX's error bounds.
+#include <array>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <vector>
+
+#include "tests/kernels/numbers.h"
+#include "tests/probe.hpp"
+
+namespace nereid::test {
+namespace {
+
+using hw::u32;
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
+constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
+
+/// A 16-bit float format.
+struct Format {
+  int fraction_bits;
+
+  [[nodiscard]] u32 infinity_bits() const { return 0x7fffU >> fraction_bits << fraction_bits; }
+  [[nodiscard]] bool is_nan(u32 bits) const { return (bits & 0x7fff) > infinity_bits(); }
+  [[nodiscard]] bool is_finite(u32 bits) const { return (bits & 0x7fff) < infinity_bits(); }
+
+  /// Takes the largest exponent for an ordinary one, as rounding does.
+  [[nodiscard]] double unbounded_value(u32 bits) const {
+    const int bias = (1 << (14 - fraction_bits)) - 1;
+    const int exponent = static_cast<int>((bits & 0x7fff) >> fraction_bits);
+    const u32 significand = bits % (1U << fraction_bits) + (exponent == 0 ? 0 : 1 << fraction_bits);
+    const double magnitude = std::ldexp(significand, std::max(exponent, 1) - bias - fraction_bits);
+    return bits < 0x8000 ? magnitude : -magnitude;
+  }
+
+  [[nodiscard]] float value(u32 bits) const {
+    if (is_finite(bits)) return static_cast<float>(unbounded_value(bits));
+    if (is_nan(bits)) return not_a_number;
+    return bits < 0x8000 ? infinity : -infinity;
+  }
+};
+
+bool same(float a, float b) {
+  return std::bit_cast<u32>(a) == std::bit_cast<u32>(b) || (std::isnan(a) && std::isnan(b));
+}
+
+struct Rounding {
+  float wide;
+  u32 narrow;
+};
+
+/// Every value, the tie between it and the next, and the floats on both sides of that tie.
+std::vector<Rounding> roundings(const Format& format) {
+  std::vector<Rounding> cases;
+  for (u32 bits = 0; bits < ConversionData::patterns; ++bits) {
+    cases.push_back({format.value(bits), bits});
+    if (!format.is_finite(bits)) continue;
+    const auto tie =
+        static_cast<float>((format.unbounded_value(bits) + format.unbounded_value(bits + 1)) / 2);
+    cases.push_back({std::nextafter(tie, 0.0F), bits});
+    cases.push_back({tie, bits + bits % 2});
+    cases.push_back({std::nextafter(tie, tie * infinity), bits + 1});
+  }
+  cases.push_back({std::numeric_limits<float>::max(), format.infinity_bits()});
+  cases.push_back({-std::numeric_limits<float>::denorm_min(), 0x8000});
+  cases.push_back({std::bit_cast<float>(0x7f800001), 0x7fff});  // Truncation would give infinity.
+  return cases;
+}
+
+TEST_CASE("hw: every 16-bit value widens exactly, and narrowing rounds ties to even") {
+  for (const bool is_bf16 : {false, true}) {
+    CAPTURE(is_bf16);
+    const Format format{is_bf16 ? 7 : 10};
+    const std::vector<Rounding> cases = roundings(format);
+    const auto data = std::make_unique<ConversionData>();
+    data->is_bf16 = is_bf16;
+    for (std::size_t i = 0; i < cases.size(); ++i) data->wide[i] = cases[i].wide;
+    run_probe({"numbers.cuh", "conversions", 256}, *data);
+
+    for (u32 bits = 0; bits < ConversionData::patterns; ++bits) {
+      REQUIRE_MESSAGE(same(data->widened[bits], format.value(bits)), "pattern ", bits);
+    }
+    for (std::size_t i = 0; i < cases.size(); ++i) {
+      const auto is_right = [&](u32 bits) {
+        return format.is_nan(cases[i].narrow) ? format.is_nan(bits) : bits == cases[i].narrow;
+      };
+      CAPTURE(cases[i].wide);
+      REQUIRE(is_right(data->narrowed[i]));
+      REQUIRE(is_right((data->packed[i / 2] >> (i % 2 * 16)) & 0xffff));
+    }
+  }
+}
+
+using Point = FunctionData::Point;
+
+std::vector<Point> evaluate(const std::vector<std::array<float, 3>>& arguments) {
+  FunctionData data{};
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    data.at[i].x = arguments[i][0];
+    data.at[i].y = arguments[i][1];
+    data.at[i].z = arguments[i][2];
+  }
+  run_probe({"numbers.cuh", "functions", 32, FunctionData::count / 32}, data);
+  return {data.at, data.at + arguments.size()};
+}
+
+TEST_CASE("hw: special functions keep to their error bounds") {
+  constexpr double bound = 0x1p-20;
+  std::vector<std::array<float, 3>> arguments;
+  for (int step = -255; step < 256; step += 2) {
+    for (const double reach : {std::numbers::pi, 120.0}) {
+      const auto x = static_cast<float>(reach * step / 255);
+      arguments.push_back({x, 0.7F, -x * 0.7F});  // A fused product leaves its rounding error.
+    }
+  }
+  for (const Point& at : evaluate(arguments)) {
+    const double x = at.x;
+    CAPTURE(x);
+    CHECK(std::abs(at.exp2 / std::exp2(x) - 1) <= bound);
+    CHECK(std::abs(at.reciprocal * x - 1) <= bound);
+    if (x > 0) {
+      CHECK(std::abs(at.log2 - std::log2(x)) <= bound * std::max(1.0, std::abs(std::log2(x))));
+    }
+    if (std::abs(x) < std::numbers::pi) {
+      CHECK(std::abs(at.sin - std::sin(x)) <= bound);
+      CHECK(std::abs(at.cos - std::cos(x)) <= bound);
+    }
+    CHECK(at.fma == static_cast<float>(x * at.y + at.z));
+    CHECK(at.fmax == std::max(at.x, at.y));
+    CHECK(at.fabs == std::abs(at.x));
+    CHECK(at.next_pattern == std::nextafter(at.x, at.x * infinity));
+  }
+}
+
+TEST_CASE("hw: special functions take the edge values that a softmax gives them") {
+  const auto at = [](float x, float y = 0) { return evaluate({{x, y, 0}})[0]; };
+  CHECK(at(-infinity).exp2 == 0);
+  CHECK(at(0).exp2 == 1);
+  CHECK(at(-130).exp2 == 0);
+  CHECK(at(130).exp2 == infinity);
+  CHECK(at(0).log2 == -infinity);
+  CHECK(at(0x1p-130F).log2 == -infinity);
+  CHECK(std::isnan(at(-1).log2));
+  CHECK(at(0).reciprocal == infinity);
+  CHECK(at(-0x1p-127F).reciprocal == -infinity);
+  CHECK(at(infinity).reciprocal == 0);
+  CHECK(at(not_a_number, -3).fmax == -3);
+  CHECK(at(-3, not_a_number).fmax == -3);
+  CHECK(at(-infinity, -infinity).fmax == -infinity);
+}
+
+}  // namespace
+}  // namespace nereid::test

@@ -1,0 +1,37 @@
+// Probes of the conversions and the special functions.
+#include "kernel_templates/hw/math.cuh"
+#include "tests/kernels/numbers.h"
+
+namespace nereid::test {
+
+template <class T>
+NEREID_DEVICE void convert(ConversionData& data) {
+  for (hw::u32 i = threadIdx.x; i < ConversionData::inputs; i += blockDim.x) {
+    if (i < ConversionData::patterns) data.widened[i] = hw::widen(T{static_cast<hw::u16>(i)});
+    data.narrowed[i] = hw::narrow<T>(data.wide[i]).bits;
+    if (i % 2 == 0) data.packed[i / 2] = hw::pack<T>(data.wide[i], data.wide[i + 1]);
+  }
+}
+
+NEREID_KERNEL(conversions, 256, 1, Probe<ConversionData>) {
+  if (params.data->is_bf16) {
+    convert<hw::bf16>(*params.data);
+  } else {
+    convert<hw::f16>(*params.data);
+  }
+}
+
+NEREID_KERNEL(functions, 32, 1, Probe<FunctionData>) {
+  FunctionData::Point& at = params.data->at[blockIdx.x * blockDim.x + threadIdx.x];
+  at.exp2 = hw::exp2(at.x);
+  at.log2 = hw::log2(at.x);
+  at.reciprocal = hw::reciprocal(at.x);
+  at.sin = hw::sin(at.x);
+  at.cos = hw::cos(at.x);
+  at.fma = hw::fma(at.x, at.y, at.z);
+  at.fmax = hw::fmax(at.x, at.y);
+  at.fabs = hw::fabs(hw::widen(hw::narrow<hw::f32>(at.x)));
+  at.next_pattern = hw::float_from_bits(hw::bits_of(at.x) + 1);
+}
+
+}  // namespace nereid::test

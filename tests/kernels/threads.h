@@ -1,0 +1,37 @@
+// The data of the probes in threads.cuh.
+#pragma once
+
+#include "tests/kernels/probe.h"
+
+namespace nereid::test {
+
+struct LaneData {
+  static constexpr int threads = 64;
+  struct Thread {
+    hw::u32 shuffled, butterfly[5], ballot, bits_in_ballot, any, neighbour;
+  } of[threads];
+};
+
+/// Warp 0 hands a value to each lane of warp 1, once a round, through one slot of shared memory.
+struct HandOverData {
+  static constexpr int rounds = 5;
+  hw::u32 received[rounds][32];
+  hw::u32 left_in_slot[32];
+
+  static constexpr hw::u32 message(int round, hw::u32 lane) { return 100 * round + lane; }
+};
+
+struct ArrivalData {
+  static constexpr int blocks = 40;
+  static constexpr int threads = 64;
+  hw::u32 counter;
+  hw::u32 tickets[blocks];
+  hw::u32 parts[blocks][threads];
+  hw::u32 sums[threads];
+};
+
+struct ChainData {
+  hw::u32 value;
+};
+
+}  // namespace nereid::test

@@ -8,7 +8,7 @@ if(NOT NEREID_CUDA_INCLUDE_DIR OR NOT EXISTS "${NEREID_CUDA_INCLUDE_DIR}/cuda.h"
 endif()
 
 # At run time, the library looks for NVRTC here if the loader does not know it.
-cmake_path(GET NEREID_CUDA_INCLUDE_DIR PARENT_PATH cuda_root)
+get_filename_component(cuda_root "${NEREID_CUDA_INCLUDE_DIR}/.." ABSOLUTE)
 set(NEREID_CUDA_LIBRARY_DIR "${cuda_root}/lib")
 if(EXISTS "${cuda_root}/lib64")
   set(NEREID_CUDA_LIBRARY_DIR "${cuda_root}/lib64")

@@ -48,6 +48,14 @@ std::vector<std::string> search_list(int driver_major) {
   return paths;
 }
 
+/// NVRTC opens its builtins by bare name, and CUDA 13's has no run path that leads to them. Once
+/// they are loaded, the loader knows that name. If they are not there, NVRTC reports it.
+void load_builtins_beside(const std::string& path, const Library& library) {
+  const std::string folder = path.substr(0, path.rfind('/') + 1);
+  dlopen(fmt::format("{}libnvrtc-builtins.so.{}.{}", folder, library.major, library.minor).c_str(),
+         RTLD_NOW | RTLD_LOCAL);
+}
+
 // The library stays loaded for good, and the loader makes opening it again cheap.
 Library open_library(const std::string& chosen, int driver_version) {
   const int driver_major = driver_version / 1000;
@@ -59,7 +67,10 @@ Library open_library(const std::string& chosen, int driver_version) {
     if (handle != nullptr NEREID_NVRTC_FUNCTIONS(NEREID_FIND)) {
 #undef NEREID_FIND
       library.check(library.nvrtcVersion(&library.major, &library.minor));
-      if (driver_major == 0 || library.major <= driver_major) return library;
+      if (driver_major == 0 || library.major <= driver_major) {
+        load_builtins_beside(path, library);
+        return library;
+      }
       reasons += fmt::format("\n  {} is {}, too new for this driver's CUDA {}.{}", path,
                              library.version(), driver_major, driver_version % 1000 / 10);
     } else {

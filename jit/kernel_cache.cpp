@@ -62,7 +62,7 @@ LoadedKernel KernelCache::load(const KernelSpec& spec) {
   KernelInfo info{spec.name, found.entry.constants, found.entry.key, found.compiled, took.count()};
   log_(LogTopic::kernel, "{} {} in {:.1f} ms: {}", info.compiled ? "compiled" : "loaded", info.name,
        info.milliseconds, info.constants);
-  return {std::move(kernel), std::move(info)};
+  return {std::move(kernel), std::move(info), spec.blocks_per_multiprocessor};
 }
 
 }  // namespace nereid::jit

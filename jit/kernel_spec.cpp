@@ -12,13 +12,6 @@ namespace {
 
 constexpr std::string_view hw_folder = "kernel_templates/hw/";
 
-void check_identifier(std::string_view name) {
-  constexpr std::string_view allowed =
-      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_0123456789";
-  require(!name.empty() && name.find_first_not_of(allowed) == std::string_view::npos,
-          "'{}' cannot name a kernel or a constant; use letters, digits and underscores", name);
-}
-
 std::optional<std::string_view> included_path(std::string_view line) {
   constexpr std::string_view directive = "#include \"";
   if (!line.starts_with(directive)) return std::nullopt;
@@ -73,6 +66,13 @@ class IncludeExpander {
 };
 
 }  // namespace
+
+void check_identifier(std::string_view name) {
+  constexpr std::string_view allowed =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_0123456789";
+  require(!name.empty() && name.find_first_not_of(allowed) == std::string_view::npos,
+          "'{}' cannot be a name in a kernel; use letters, digits and underscores", name);
+}
 
 std::string to_string(const Constant& constant) {
   return std::visit([](auto value) { return fmt::format("{}", value); }, constant);

@@ -20,6 +20,9 @@ using Constants = std::map<std::string, Constant, std::less<>>;
 [[nodiscard]] std::string to_string(const Constant& constant);
 [[nodiscard]] std::string to_string(const Constants& constants);
 
+/// Throws unless the name can be written into source as it is.
+void check_identifier(std::string_view name);
+
 /// One specialisation of a kernel template.
 struct KernelSpec {
   std::string name;  ///< Of the template's `extern "C"` entry point.
@@ -27,7 +30,8 @@ struct KernelSpec {
   Constants constants{};
   int threads = 0;
   std::size_t shared_bytes = 0;
-  int max_registers = 0;  ///< 0 leaves it to the compiler.
+  int blocks_per_multiprocessor = 1;  ///< That a persistent grid should have.
+  int max_registers = 0;              ///< 0 leaves it to the compiler.
   /// The kernel calls `hw::wait_for_prior_grid`, so it may start before the one ahead has ended.
   bool starts_early = false;
   /// Sources besides the embedded ones, which they take precedence over.

@@ -12,13 +12,14 @@
 namespace nereid::jit {
 namespace {
 
-#define NEREID_NVRTC_FUNCTIONS(X)                                                           \
-  X(nvrtcVersion)                                                                           \
-  X(nvrtcGetErrorString)                                                                    \
-  X(nvrtcCreateProgram)                                                                     \
-  X(nvrtcDestroyProgram)                                                                    \
-  X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetPTXSize) \
-      X(nvrtcGetPTX) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
+#define NEREID_NVRTC_FUNCTIONS(X)                                                   \
+  X(nvrtcVersion)                                                                   \
+  X(nvrtcGetErrorString)                                                            \
+  X(nvrtcCreateProgram)                                                             \
+  X(nvrtcDestroyProgram)                                                            \
+  X(nvrtcCompileProgram)                                                            \
+  X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetPTXSize) X(nvrtcGetPTX) \
+      X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
 
 struct Library {
 #define NEREID_DECLARE(name) decltype(::name)* name = nullptr;

@@ -25,6 +25,26 @@ const Argument& Argument::has_shape(std::string_view axes,
                                     std::initializer_list<std::int64_t> sizes) const {
   const auto fits = [](auto size, auto wanted) { return wanted == any_size || size == wanted; };
   if (!std::ranges::equal(tensor_.shape(), sizes, fits)) fail_on_shape(name_, tensor_, axes, sizes);
+  return is_addressable();
+}
+
+const Argument& Argument::broadcasts_to(std::string_view axes,
+                                        std::initializer_list<std::int64_t> sizes) const {
+  const auto fits = [](auto size, auto wanted) {
+    return wanted == any_size || size == wanted || size == 1;
+  };
+  if (!std::ranges::equal(tensor_.shape(), sizes, fits))
+    fail_on_shape(name_, tensor_, fmt::format("{} with 1 on any axis", axes), sizes);
+  return is_addressable();
+}
+
+const Argument& Argument::has_rank(int rank) const {
+  require(tensor_.rank() == rank, "{} must have {} axes, but has shape {}", name_, rank,
+          tensor_.shape());
+  return is_addressable();
+}
+
+const Argument& Argument::is_addressable() const {
   for (const std::int64_t size : tensor_.shape()) {
     require_supported(size <= max_count,
                       "{} has an axis of {}; split the call so that none passes {}", name_, size,
@@ -48,17 +68,6 @@ const Argument& Argument::has_contiguous_rows() const {
       "the last axis of {} must have stride 1, but its strides are {}; pass a "
       "contiguous copy",
       name_, tensor_.strides());
-  return *this;
-}
-
-const Argument& Argument::is_aligned() const {
-  has_contiguous_rows();
-  const bool forward = std::ranges::min(tensor_.strides()) >= 0;
-  require_supported(
-      (row_alignment(tensor_) == 16 && forward) || tensor_.elements() == 0,
-      "the rows of {} must start on 16-byte boundaries, in rising order, but it is at "
-      "{} with strides {}; pass a contiguous copy",
-      name_, tensor_.data(), tensor_.strides());
   return *this;
 }
 
@@ -86,7 +95,9 @@ int row_alignment(const Tensor& tensor) {
 }
 
 int vector_width(Dtype dtype, std::int64_t run, std::initializer_list<const Tensor*> tensors) {
-  const auto aligned = [](const Tensor* tensor) { return row_alignment(*tensor) == 16; };
+  const auto aligned = [](const Tensor* tensor) {
+    return !*tensor || (row_alignment(*tensor) == 16 && tensor->strides().back() == 1);
+  };
   return run * size_of(dtype) % 16 == 0 && std::ranges::all_of(tensors, aligned)
              ? 16 / size_of(dtype)
              : 1;

@@ -26,15 +26,19 @@ class Argument {
 
   /// `axes` is the shape in words. It also checks the pointer.
   const Argument& has_shape(std::string_view axes, std::initializer_list<std::int64_t> sizes) const;
+  /// The same, but any axis may also have size 1.
+  const Argument& broadcasts_to(std::string_view axes,
+                                std::initializer_list<std::int64_t> sizes) const;
+  const Argument& has_rank(int rank) const;
   const Argument& has_dtype(std::initializer_list<Dtype> dtypes) const;
   const Argument& has_contiguous_rows() const;
-  /// Rows are contiguous and start on 16-byte boundaries, and no stride is negative.
-  const Argument& is_aligned() const;
   /// No two elements share their memory by a stride of 0.
   const Argument& is_writable() const;
   const Argument& is_apart_from(std::string_view name, const Tensor& other) const;
 
  private:
+  const Argument& is_addressable() const;
+
   std::string_view name_;
   const Tensor& tensor_;
 };
@@ -60,6 +64,11 @@ class Argument {
 /// The tensor with a batch axis of 1 if it is one axis short of `rank`.
 [[nodiscard]] inline Tensor batched(const Tensor& tensor, int rank) {
   return tensor && tensor.rank() == rank - 1 ? tensor.unsqueeze(0) : tensor;
+}
+
+/// A log-sum-exp, [batch, heads, tokens] or [tokens, heads], as [batch, tokens, heads].
+[[nodiscard]] inline Tensor by_token(const Tensor& lse) {
+  return lse.rank() == 3 ? lse.transpose(1, 2) : batched(lse, 3);
 }
 
 void check_limits(const Limits& limits);

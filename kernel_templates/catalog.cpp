@@ -3,6 +3,7 @@
 #include <array>
 
 #include "kernel_templates/flash/operation.hpp"
+#include "kernel_templates/merge/operation.hpp"
 #include "kernel_templates/paged/operation.hpp"
 #include "kernel_templates/rope/operation.hpp"
 #include "support/fail.hpp"
@@ -10,7 +11,8 @@
 namespace nereid {
 
 std::span<const CatalogEntry> catalog() {
-  static const std::array entries = {rope_entry(), flash_entry(), decode_entry(), append_entry()};
+  static const std::array entries = {rope_entry(), flash_entry(), decode_entry(), append_entry(),
+                                     merge_entry()};
   return entries;
 }
 

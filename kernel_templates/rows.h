@@ -7,6 +7,10 @@ namespace nereid::kernel {
 using hw::ceil_div;
 using hw::i32;
 using hw::i64;
+using hw::ln_2;
+using hw::log2_e;
+using hw::minus_infinity;
+using hw::not_a_number;
 using hw::u32;
 using hw::u64;
 using hw::u8;

@@ -14,6 +14,8 @@ NEREID_DEVICE int from_lane(int value, int lane) {
   return static_cast<int>(hw::shuffle_bits(value, lane));
 }
 
+NEREID_DEVICE u32 from_lane(u32 value, int lane) { return hw::shuffle_bits(value, lane); }
+
 NEREID_DEVICE i64 from_lane(i64 value, int lane) {
   const u64 high = hw::shuffle_bits(static_cast<u32>(value >> 32), lane);
   return static_cast<i64>(high << 32 | hw::shuffle_bits(static_cast<u32>(value), lane));
@@ -25,10 +27,11 @@ NEREID_DEVICE int uniform(int value) { return from_lane(value, 0); }
 NEREID_DEVICE int warp_index() { return uniform(static_cast<int>(threadIdx.x / warp_size)); }
 
 /// The sum over this lane and all below it.
-NEREID_DEVICE i64 running_sum(i64 value) {
+template <class T>
+NEREID_DEVICE T running_sum(T value) {
   NEREID_UNROLL
   for (int distance = 1; distance < warp_size; distance *= 2) {
-    const i64 below = from_lane(value, lane_index() - distance);
+    const T below = from_lane(value, lane_index() - distance);
     if (lane_index() >= distance) value += below;
   }
   return value;

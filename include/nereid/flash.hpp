@@ -5,19 +5,26 @@
 #include <optional>
 
 #include "nereid/runtime.hpp"
-#include "nereid/tensor.hpp"
+#include "nereid/scoring.hpp"
 
 namespace nereid {
 
+/// A packed batch has offsets, and its tensors have no batch axis.
 struct FlashArgs {
-  Tensor q{};    ///< [batch, queries, q_heads, head_dim], f16 or bf16.
+  Tensor q{};    ///< [batch, queries, q_heads, head_dim]: f16, bf16, f32 or e4m3.
   Tensor k{};    ///< [batch, keys, kv_heads, head_dim]. kv_heads divides q_heads.
-  Tensor v{};    ///< Like k.
-  Tensor out{};  ///< Like q.
-  Tensor lse{};  ///< [batch, q_heads, queries], f32: the natural log-sum-exp. Optional.
+  Tensor v{};    ///< [batch, keys, kv_heads, value_dim]
+  Tensor out{};  ///< [batch, queries, q_heads, value_dim], in q's dtype; f16 or bf16 for e4m3.
+  /// The natural log-sum-exp, f32: [batch, q_heads, queries], or packed [queries, q_heads].
+  /// Optional.
+  Tensor lse{};
   /// Query i sees keys up to `i + keys - queries`. One that sees none gives 0, and an lse of -inf.
   bool causal = false;
   std::optional<double> scale{};  ///< 1/sqrt(head_dim) unless given.
+  Scoring scoring{};
+  Scales scales{};
+  Tensor query_offsets{};  ///< [batch + 1], i32: where each sequence starts in q, then the end.
+  Tensor key_offsets{};    ///< The same for k and v.
   const Config* config = nullptr;
 };
 
@@ -32,6 +39,11 @@ struct FlashShape {
   int kv_heads = 0;
   int head_dim = 0;
   bool causal = false;
+  bool packed = false;
+  int value_dim = 0;  ///< head_dim if 0.
+  std::optional<double> scale{};
+  Scoring scoring{};     ///< Only which features are on matters, and the bias's dtype.
+  bool strided = false;  ///< Also for tensors whose rows are not contiguous and 16-byte aligned.
 };
 
 /// Loads every kernel that calls of this shape can need. Returns the workspace size, which is 0.

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "nereid/runtime.hpp"
-#include "nereid/tensor.hpp"
+#include "nereid/scoring.hpp"
 
 namespace nereid {
 
@@ -16,6 +16,12 @@ struct PagedShape {
   int kv_heads = 0;
   int head_dim = 0;
   int page_size = 16;
+  Dtype kv_dtype = dtype;  ///< It may be e4m3 under 16-bit queries.
+  int value_dim = 0;       ///< head_dim if 0.
+  // The rest matters only to `prepare`: one plan serves calls that differ in it.
+  std::optional<double> scale{};
+  Scoring scoring{};     ///< Only which features are on matters, and the bias's dtype.
+  bool strided = false;  ///< Also for tensors whose rows are not contiguous and 16-byte aligned.
 };
 
 /// Loads every attention and append kernel that calls of this shape can need.
@@ -46,8 +52,8 @@ class PagedPlan {
   std::unique_ptr<State> state_;
 };
 
-/// Both are [pages, kv_heads, page_size, head_dim]. Dense is the fastest layout; pass a token-major
-/// pool as `pool.transpose(1, 2)`.
+/// [pages, kv_heads, page_size, head_dim or value_dim]. Dense is the fastest layout; pass a
+/// token-major pool as `pool.transpose(1, 2)`.
 struct PagedCache {
   Tensor k{};
   Tensor v{};
@@ -58,9 +64,11 @@ struct PagedArgs {
   PagedCache cache{};
   Tensor block_table{};  ///< [sequences, max_pages], i32: each sequence's page ids, in order.
   Tensor lengths{};      ///< [sequences], i32: tokens in the cache, the newest included.
-  Tensor out{};          ///< Like q.
+  Tensor out{};          ///< [sequences, q_heads, value_dim], in q's dtype; f16 or bf16 for e4m3.
   Tensor lse{};          ///< [sequences, q_heads], f32: the natural log-sum-exp. Optional.
   std::optional<double> scale{};  ///< 1/sqrt(head_dim) unless given.
+  Scoring scoring{};
+  Scales scales{};
   const Config* config = nullptr;
 };
 
@@ -73,7 +81,7 @@ void paged_attention(PagedPlan& plan, const PagedArgs& args, Stream stream = nul
 /// The batch axis may be left out of k, v and slots.
 struct AppendArgs {
   Tensor k{};  ///< [batch, tokens, kv_heads, head_dim]
-  Tensor v{};  ///< Like k.
+  Tensor v{};  ///< [batch, tokens, kv_heads, value_dim]
   PagedCache cache{};
   Tensor slots{};  ///< [batch, tokens], i32 or i64: `page id * page_size + place in the page`.
   const Config* config = nullptr;

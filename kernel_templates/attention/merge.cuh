@@ -16,7 +16,7 @@ struct PartialColumns {
 template <int Height>
 struct PartialTile {
   // The padding spreads the rows of an accumulator over the banks of shared memory.
-  alignas(16) float sums[Height][HEAD_DIM + 8];
+  alignas(16) float sums[Height][out_columns + 8];
   alignas(8) Mass masses[Height];
 
   [[nodiscard]] NEREID_DEVICE PartialColumns get(int row, int column) const {

@@ -1,26 +1,52 @@
 #pragma once
 
-#include "kernel_templates/attention/softmax.cuh"
+#include "kernel_templates/attention/scorer.cuh"
 
 namespace nereid::kernel {
 
-/// Normalises one of a thread's two rows and writes it, unless `target` is null. The quad trades
-/// words first, so that each lane stores 16 bytes at a time.
-template <int N>
-NEREID_DEVICE void store_row(DTYPE* target, const float (&accumulator)[N], int row, Mass mass) {
-  const float factor = hw::reciprocal(mass.sum);
-  NEREID_UNROLL
-  for (int group = 0; group < N / 16; ++group) {
-    hw::Vector<u32, 4> words;
+/// The column that an element of an output accumulator stands for. Neighbouring columns may be
+/// dealt over `Interleave` fragments, where that lets the values be read in wider pieces.
+template <int Interleave>
+NEREID_DEVICE int output_column(int element) {
+  const int fragment = element / 4;
+  return fragment / Interleave * 8 * Interleave + fragment % Interleave +
+         (lane_index() % 4 * 2 + element % 2) * Interleave;
+}
+
+/// Finishes and writes one of a thread's two rows, unless it is past the sequence's end.
+/// `batch` and `token` say where the row is in `out` and `lse`.
+template <int Interleave>
+NEREID_DEVICE void store_row(const Rows& out, const Rows& lse, int batch, int token, int head,
+                             int slice, bool exists, const float (&accumulator)[out_columns / 2],
+                             int row, const RowEnd& end) {
+  const int columns = exists ? hw::min(VALUE_DIM - slice * slice_width, slice_width) : 0;
+  OUT_DTYPE* target =
+      out.row<OUT_DTYPE>(batch, token, head) + slice * slice_width * out.element_stride;
+  if constexpr (Interleave == 1 && !STRIDED) {
+    // The quad trades words, so that each lane stores 16 bytes at a time.
     NEREID_UNROLL
-    for (int word = 0; word < 4; ++word) {
-      const float* pair = &accumulator[16 * group + 4 * word + 2 * row];
-      words.at[word] = mass.is_empty() ? 0 : hw::pack<DTYPE>(pair[0] * factor, pair[1] * factor);
+    for (int first = 0; first < slice_width; first += 32) {
+      hw::Vector<u32, 4> words = {};
+      NEREID_UNROLL
+      for (int word = 0; word < hw::min(4, (slice_width - first) / 8); ++word) {
+        const float* pair = &accumulator[first / 2 + 4 * word + 2 * row];
+        words.at[word] =
+            end.is_zero ? 0 : hw::pack<OUT_DTYPE>(pair[0] * end.factor, pair[1] * end.factor);
+      }
+      quad_transpose(words);
+      const int column = first + lane_index() % 4 * 8;
+      if (column < columns) *reinterpret_cast<hw::Vector<u32, 4>*>(target + column) = words;
     }
-    quad_transpose(words);
-    if (target != nullptr) {
-      reinterpret_cast<hw::Vector<u32, 4>*>(target)[4 * group + lane_index() % 4] = words;
+  } else {
+    NEREID_UNROLL
+    for (int i = 0; i < out_columns / 2; ++i) {
+      const int column = output_column<Interleave>(i);
+      if (row_of(i) != row || column >= columns) continue;
+      target[column * out.element_stride] = hw::narrow<OUT_DTYPE>(end.finish(accumulator[i]));
     }
+  }
+  if (exists && lse.data != nullptr && slice == 0 && lane_index() % 4 == 0) {
+    *lse.row<float>(batch, token, head) = end.lse;
   }
 }
 

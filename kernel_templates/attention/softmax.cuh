@@ -1,13 +1,10 @@
 // The running softmax of the two rows of scores that a thread has a part in.
 #pragma once
 
+#include "kernel_templates/attention/shape.cuh"
 #include "kernel_templates/warp.cuh"
 
 namespace nereid::kernel {
-
-constexpr float minus_infinity = __builtin_bit_cast(float, 0xff800000U);
-constexpr float not_a_number = __builtin_bit_cast(float, 0x7fffffffU);
-constexpr float ln_2 = 0.6931471805599453F;
 
 /// Which of a thread's two rows holds this element of an accumulator.
 constexpr int row_of(int element) { return element / 2 % 2; }
@@ -15,9 +12,12 @@ constexpr int row_of(int element) { return element / 2 % 2; }
 /// The column of this element, less `2 * (lane % 4)`.
 constexpr int column_of(int element) { return element / 4 * 8 + element % 2; }
 
-/// A score's weight is 2^((score - reference) * scale + weight_exponent). bf16 has the range for
-/// tiny weights, and with them a sum of values near its limit cannot overflow.
-constexpr float weight_exponent = hw::is_same<DTYPE, hw::bf16> ? -32.0F : 0.0F;
+/// A score's weight is 2^((score - reference) * scale) * unit_weight. bf16 and f32 have the range
+/// for tiny weights, and with them a sum of values near the type's limit cannot overflow.
+constexpr bool tiny_weights = !hw::is_same<Weight, hw::f16>;
+constexpr float unit_weight = tiny_weights ? 0x1p-32F : 1;
+/// Putting the unit in the exponent is free, but costs more precision than f32 can spare.
+constexpr float weight_exponent = tiny_weights && !is_f32 ? -32 : 0;
 
 /// The softmax denominator of some of a row's keys.
 struct Mass {
@@ -27,12 +27,6 @@ struct Mass {
   /// What brings weights from this reference to a higher one.
   [[nodiscard]] NEREID_DEVICE float factor_to(float higher, float scale) const {
     return reference == higher ? 1 : hw::exp2((reference - higher) * scale);
-  }
-
-  [[nodiscard]] NEREID_DEVICE bool is_empty() const { return sum == 0; }
-
-  [[nodiscard]] NEREID_DEVICE float log_sum_exp(float scale) const {
-    return hw::fma(reference, scale, hw::log2(sum) - weight_exponent) * ln_2;
   }
 };
 
@@ -52,6 +46,7 @@ class Softmax {
     for (int i = 0; i < N; ++i) {
       Row& row = rows_[row_of(i)];
       scores[i] = hw::exp2(hw::fma(scores[i], scale, row.offset));
+      if constexpr (is_f32) scores[i] *= unit_weight;
       row.mass.sum += scores[i];
     }
   }
@@ -89,7 +84,7 @@ class Softmax {
       const float reference = top == minus_infinity ? 0 : top;
       // Folding a large reference into the offset would round away the differences that matter.
       // Such a row comes here for every tile, and has the reference subtracted exactly.
-      const bool large = hw::fabs(reference * scale) > 256;
+      const bool large = is_f32 || hw::fabs(reference * scale) > 256;
       shifts[index] = large ? reference : 0;
       row.offset = large ? weight_exponent : hw::fma(-reference, scale, weight_exponent);
       row.limit = large ? minus_infinity : hw::fma(8, hw::reciprocal(scale), top);
@@ -108,7 +103,7 @@ class Softmax {
 template <int N>
 NEREID_DEVICE void pack_weights(u32 (&packed)[N], const float (&weights)[2 * N]) {
   NEREID_UNROLL
-  for (int i = 0; i < N; ++i) packed[i] = hw::pack<DTYPE>(weights[2 * i], weights[2 * i + 1]);
+  for (int i = 0; i < N; ++i) packed[i] = hw::pack<Weight>(weights[2 * i], weights[2 * i + 1]);
 }
 
 }  // namespace nereid::kernel

@@ -6,15 +6,57 @@ namespace nereid::kernel {
 
 /// A tile in shared memory is cut into slabs, each one 128-byte line wide, as TMA writes them.
 constexpr int line_bytes = 128;
-constexpr int slab_columns = 64;
+/// What one tensor-core product takes from a row.
+constexpr int step_bytes = 32;
 
-constexpr int tile_bytes(int rows, int columns) {
-  return rows * ceil_div(columns, slab_columns) * line_bytes;
+constexpr int tile_bytes(int rows, int row_bytes) {
+  return rows * hw::round_up(row_bytes, line_bytes);
 }
 
-/// Where an element lies in a tile of `rows` rows, before the swizzle.
-constexpr u32 tile_offset(int rows, int row, int column) {
-  return (column / slab_columns * rows + row) * line_bytes + column % slab_columns * 2;
+/// Where a byte of a row lies in a tile of `rows` rows, before the swizzle.
+constexpr u32 tile_offset(int rows, int row, int byte) {
+  return (byte / line_bytes * rows + row) * line_bytes + byte % line_bytes;
 }
+
+/// An accumulator holds no more columns than this. Wider values are done in slices, each of which
+/// computes the scores again.
+constexpr int slice_columns(int value_dim) { return hw::min(value_dim, 256); }
+
+/// The accumulator's width: whole fragments of the product for values of this element size.
+constexpr int accumulator_columns(int value_dim, int element_bytes) {
+  return hw::round_up(slice_columns(value_dim), element_bytes == 2 ? 16 : 32);
+}
+
+/// A thread's share of 16 rows of queries, as operands of mma.sync.
+constexpr int query_words(int head_dim, int element_bytes) {
+  return hw::round_up(head_dim, element_bytes == 1 ? 32 : 16) / (element_bytes == 4 ? 2 : 4);
+}
+
+/// Whether a warp with this many blocks of 16 rows keeps its queries in shared memory.
+constexpr bool parks_queries_for(int blocks, int query_words, int out_columns) {
+  return blocks * (query_words + out_columns / 2) > 112;
+}
+
+/// The sizes that decide an attention kernel's use of shared memory.
+struct TileShape {
+  int head_dim;
+  int value_dim;
+  int element_bytes;  // Of keys and values.
+
+  [[nodiscard]] constexpr int key_bytes(int rows) const {
+    return tile_bytes(rows, head_dim * element_bytes);
+  }
+  [[nodiscard]] constexpr int value_bytes(int rows) const {
+    return tile_bytes(rows, slice_columns(value_dim) * element_bytes);
+  }
+  [[nodiscard]] constexpr int out_columns() const {
+    return accumulator_columns(value_dim, element_bytes);
+  }
+  /// For one warp.
+  [[nodiscard]] constexpr int parked_query_bytes(int blocks) const {
+    const int words = query_words(head_dim, element_bytes);
+    return parks_queries_for(blocks, words, out_columns()) ? blocks * words * 4 * 32 : 0;
+  }
+};
 
 }  // namespace nereid::kernel

@@ -1,53 +1,137 @@
-// The two products of attention for one warp's 16 rows, by mma.sync from swizzled tiles.
+// The two products of attention for one warp, by mma.sync from swizzled tiles. The warp has M
+// blocks of 16 rows, which share each operand that it loads.
 #pragma once
 
-#include "kernel_templates/attention/tile.h"
-#include "kernel_templates/hw/mma.cuh"
-#include "kernel_templates/warp.cuh"
+#include "kernel_templates/attention/softmax.cuh"
+#include "kernel_templates/attention/warp_operands.cuh"
 
 namespace nereid::kernel {
 
-/// scores = query keys^T
-NEREID_DEVICE void multiply_keys(float (&scores)[BLOCK_WIDTH / 2], const u32 (&query)[HEAD_DIM / 4],
-                                 const u8* keys) {
-  NEREID_UNROLL
-  for (float& score : scores) score = 0;
+/// How `multiply_values` deals the columns of the output over its fragments.
+constexpr int value_interleave = kv_bytes == 1 ? 2 : kv_bytes * kv_bytes / 4;
+
+/// The address of a lane's row for ldmatrix. `row` is a multiple of 8 and `byte` of 32, both known
+/// when compiling, so only the part within a line costs an instruction.
+NEREID_DEVICE u32 matrix_row(const u8* tile, int row, int byte, int lane_row, int lane_byte) {
+  const u32 own = hw::swizzled(tile_offset(BLOCK_WIDTH, lane_row, lane_byte)) ^ byte % line_bytes;
+  return hw::shared_address(tile) + own +
+         tile_offset(BLOCK_WIDTH, row, byte / line_bytes * line_bytes);
+}
+
+/// scores = q keys^T, where `query(m, step)` gives what `load_query` gave.
+template <int M, class Query>
+NEREID_DEVICE void multiply_keys(float (&scores)[M][BLOCK_WIDTH / 2], Query query, const u8* keys) {
   const int lane = lane_index();
   NEREID_UNROLL
-  for (int column = 0; column < HEAD_DIM; column += 16) {
+  for (int i = 0; i < M * BLOCK_WIDTH / 2; ++i) scores[i % M][i / M] = 0;
+
+  if constexpr (is_f32) {
+    static_assert(M == 1);
     NEREID_UNROLL
-    for (int key = 0; key < BLOCK_WIDTH; key += 16) {
-      const u32 offset =
-          tile_offset(BLOCK_WIDTH, key + lane / 16 * 8 + lane % 8, column + lane / 8 % 2 * 8);
-      u32 matrices[4];
-      hw::load_matrices(matrices, hw::shared_address(keys) + hw::swizzled(offset));
-      hw::mma<DTYPE>(&scores[key / 2], &query[column / 4], &matrices[0]);
-      hw::mma<DTYPE>(&scores[key / 2 + 4], &query[column / 4], &matrices[2]);
+    for (int step = 0; step < query_word_count / 4; step += 2) {
+      const QueryWords words[2] = {query(0, step), query(0, step + 1)};
+      const SplitOperand<8> a(reinterpret_cast<const u32*>(words));
+      NEREID_UNROLL
+      for (int key = 0; key < BLOCK_WIDTH; key += 8) {
+        u32 b[4];
+        hw::load_matrices(b, matrix_row(keys, key, step * step_bytes, lane % 8, lane / 8 * 16));
+        split_mma(&scores[0][key / 2], a, SplitOperand<4>(b));
+      }
+    }
+  } else {
+    constexpr int steps = 2 / kv_bytes;  // Of q, in 32 bytes of a key.
+    NEREID_UNROLL
+    for (int step = 0; step < query_word_count / 4; step += steps) {
+      QueryWords a[M][steps];
+      NEREID_UNROLL
+      for (int i = 0; i < M * steps; ++i)
+        a[i / steps][i % steps] = query(i / steps, step + i % steps);
+      NEREID_UNROLL
+      for (int key = 0; key < BLOCK_WIDTH; key += 16) {
+        u32 loaded[4];
+        hw::load_matrices(loaded, matrix_row(keys, key, step / steps * step_bytes,
+                                             lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16));
+        NEREID_UNROLL
+        for (int i = 0; i < 2 * steps; ++i) {
+          const u32 b[2] = {
+              kv_bytes == 1 ? widen_pair<Operand>(loaded[i]) : loaded[2 * i % 4],
+              kv_bytes == 1 ? widen_pair<Operand>(loaded[i] >> 16) : loaded[2 * i % 4 + 1]};
+          NEREID_UNROLL
+          for (int m = 0; m < M; ++m)
+            hw::mma<Operand>(&scores[m][key / 2 + i / steps * 4], a[m][i % steps].at, b);
+        }
+      }
     }
   }
 }
 
-/// out += weights values. Rows from `valid_keys` on count as zeros: a weight of 0 is not enough,
-/// since stale memory may hold NaN.
-NEREID_DEVICE void multiply_values(float (&out)[HEAD_DIM / 2],
-                                   const u32 (&weights)[BLOCK_WIDTH / 4], const u8* values,
-                                   int valid_keys) {
+/// Each tile's sum starts from zero and joins the total by a rounded addition. The tensor cores
+/// truncate, which over thousands of keys would add up to more than f32's error.
+NEREID_DEVICE void multiply_f32_values(float (&out)[out_columns / 2],
+                                       const float (&weights)[BLOCK_WIDTH / 2], const u8* values) {
   const int lane = lane_index();
-  const auto keep = [&](int first_key) {
-    const int valid = valid_keys - first_key - lane % 4 * 2;
-    return (valid > 0 ? 0xffffU : 0) | (valid > 1 ? 0xffff0000U : 0);
-  };
   NEREID_UNROLL
-  for (int key = 0; key < BLOCK_WIDTH; key += 16) {
+  for (int column = 0; column < out_columns; column += 32) {
+    float sums[16] = {};
     NEREID_UNROLL
-    for (int column = 0; column < HEAD_DIM; column += 16) {
-      const u32 offset = tile_offset(BLOCK_WIDTH, key + lane % 16, column + lane / 16 * 8);
-      u32 matrices[4];
-      hw::load_matrices_transposed(matrices, hw::shared_address(values) + hw::swizzled(offset));
+    for (int key = 0; key < BLOCK_WIDTH; key += 16) {
+      // A lane has weights for keys 2c and 2c + 1 of each 8, so it takes those rows of the values.
+      u32 a[8];
+      hw::Vector<u32, 4> rows[4];
       NEREID_UNROLL
-      for (int i = 0; i < 4; ++i) matrices[i] &= keep(key + i % 2 * 8);
-      hw::mma<DTYPE>(&out[column / 2], &weights[key / 4], &matrices[0]);
-      hw::mma<DTYPE>(&out[column / 2 + 4], &weights[key / 4], &matrices[2]);
+      for (int i = 0; i < 4; ++i) {
+        a[2 * i] = hw::bits_of(weights[key / 2 + i / 2 * 4 + i % 2]);
+        a[2 * i + 1] = hw::bits_of(weights[key / 2 + i / 2 * 4 + i % 2 + 2]);
+        rows[i] = *reinterpret_cast<const hw::Vector<u32, 4>*>(
+            values + hw::swizzled(tile_offset(BLOCK_WIDTH, lane % 4 * 2 + i % 2, lane / 4 * 16)) +
+            tile_offset(BLOCK_WIDTH, key + i / 2 * 8, 4 * column));
+      }
+      NEREID_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        const u32 b[4] = {rows[0].at[i], rows[1].at[i], rows[2].at[i], rows[3].at[i]};
+        split_mma(&sums[4 * i], SplitOperand<8>(a), SplitOperand<4>(b));
+      }
+    }
+    NEREID_UNROLL
+    for (int i = 0; i < 16; ++i) out[column / 2 + i] += sums[i];
+  }
+}
+
+/// out += weights values
+template <int M>
+NEREID_DEVICE void multiply_values(float (&out)[M][out_columns / 2],
+                                   const float (&weights)[M][BLOCK_WIDTH / 2], const u8* values) {
+  if constexpr (is_f32) {
+    multiply_f32_values(out[0], weights[0], values);
+  } else {
+    constexpr int fragments = 4 / kv_bytes;  // Of the output, in 32 bytes of a value.
+    const int lane = lane_index();
+    u32 a[M][BLOCK_WIDTH / 4];
+    NEREID_UNROLL
+    for (int m = 0; m < M; ++m) pack_weights(a[m], weights[m]);
+    NEREID_UNROLL
+    for (int key = 0; key < BLOCK_WIDTH; key += 16) {
+      NEREID_UNROLL
+      for (int column = 0; column < out_columns; column += 8 * fragments) {
+        u32 loaded[4];
+        hw::load_matrices_transposed(
+            loaded, matrix_row(values, key, column * kv_bytes, lane % 16, lane / 16 * 16));
+        NEREID_UNROLL
+        for (int i = 0; i < fragments; ++i) {
+          u32 b[2];
+          NEREID_UNROLL
+          for (int half = 0; half < 2; ++half) {
+            // Of 8-bit values, a word holds two columns of two keys: one for each fragment.
+            const u32 word = loaded[i / value_interleave * 2 + half];
+            b[half] = kv_bytes == 1
+                          ? widen_pair<Weight>(hw::permute_bytes(word, 0, 0x3120) >> i % 2 * 16)
+                          : word;
+          }
+          NEREID_UNROLL
+          for (int m = 0; m < M; ++m)
+            hw::mma<Weight>(&out[m][column / 2 + 4 * i], &a[m][key / 4], b);
+        }
+      }
     }
   }
 }

@@ -2,7 +2,7 @@
 
 #include "autotune/config.hpp"
 #include "autotune/runtime_state.hpp"
-#include "kernel_templates/attention/arguments.hpp"
+#include "kernel_templates/attention/shape_class.hpp"
 #include "kernel_templates/flash/operation.hpp"
 #include "kernel_templates/flash/params.h"
 
@@ -12,115 +12,188 @@ namespace {
 using autotune::constant;
 using autotune::Key;
 
-void specialise(jit::KernelSpec& spec, const Key& key, const Config& config,
-                const jit::Chip& chip) {
-  require_supported(chip.has_wgmma(), "it needs a Hopper GPU (sm_90a)");
-  const int head_dim = key.constant("HEAD_DIM");
-  const int height = constant(config, "BLOCK_HEIGHT");
-  const int width = constant(config, "BLOCK_WIDTH");
-  const int warps = height / 16;
-  require(height == 64 || height == 128 || height == 192, "BLOCK_HEIGHT must be 64, 128 or 192");
-  require(width >= 16 && width <= 256 && width % 16 == 0,
-          "BLOCK_WIDTH must be a multiple of 16 up to 256");
-  require(config.num_stages >= 2 && config.num_stages <= 8, "num_stages must be from 2 to 8");
-  require(config.num_warps == 0 || config.num_warps == warps,
-          "num_warps must be BLOCK_HEIGHT / 16, or left out");
-  require(config.maxnreg == 0,
-          "it divides the registers among its warps itself, so maxnreg must be left out");
-  const int tile_registers =
-      head_dim / 2 + width / 2 + width / 4 + constant(config, "QUERY_IN_REGISTERS") * head_dim / 4;
-  require(tile_registers <= (height == 192 ? 136 : 208),
-          "its accumulators alone need {} registers per thread; use a smaller tile",
-          tile_registers);
-
-  const auto shared_bytes = [&](int query_stages) -> std::size_t {
-    return kernel::flash_shared_bytes(head_dim, height, width, config.num_stages, query_stages);
-  };
-  const int query_stages = shared_bytes(2) <= chip.shared_bytes ? 2 : 1;
-  spec.path = "kernel_templates/flash/hopper.cuh";
-  spec.constants["NUM_WARPS"] = warps;
-  spec.constants["QUERY_STAGES"] = query_stages;
-  spec.threads = 32 * (warps + 4);
-  spec.shared_bytes = shared_bytes(query_stages);
-  spec.starts_early = true;
+Key make_key(const AttentionClass& shape, bool packed, std::int64_t rows, std::int64_t queries,
+             std::int64_t keys) {
+  return shape.key({"PACKED", packed ? 1 : 0},
+                   {{"rows", rows}, {"queries", queries}, {"keys", keys}});
 }
 
-Key make_key(const FlashShape& shape, std::int64_t rows, std::int64_t queries, std::int64_t keys) {
-  return {{{"DTYPE", shape.dtype},
-           {"HEAD_DIM", shape.head_dim},
-           {"GROUP", shape.q_heads / shape.kv_heads},
-           {"CAUSAL", shape.causal ? 1 : 0}},
-          {{"rows", rows}, {"queries", queries}, {"keys", keys}}};
-}
+/// A bound on the right is the causal one, moved.
+bool is_bounded(bool causal, const Scoring& scoring) { return causal || scoring.window.right >= 0; }
 
-void check(const FlashArgs& args) {
-  constexpr std::string_view query_axes = "[batch, queries, q_heads, head_dim]";
-  constexpr std::string_view key_axes = "[batch, keys, kv_heads, head_dim]";
-  const Tensor& q = args.q;
-  const Tensor& k = args.k;
-  Argument("q", q).has_shape(query_axes, {any_size, any_size, any_size, any_size});
-  Argument("k", k)
-      .has_shape(key_axes, {q.size(0), any_size, any_size, q.size(3)})
-      .has_dtype({q.dtype()});
-  check_attention_shape(q.dtype(), q.size(2), k.size(2), q.size(3));
-  Argument("q", q).is_aligned();
-  Argument("k", k).is_aligned();
-  Argument("v", args.v)
-      .has_shape(key_axes, {k.size(0), k.size(1), k.size(2), k.size(3)})
-      .has_dtype({q.dtype()})
-      .is_aligned();
-  Argument("out", args.out)
-      .has_shape(query_axes, {q.size(0), q.size(1), q.size(2), q.size(3)})
-      .has_dtype({q.dtype()})
-      .is_aligned()
-      .is_writable()
-      .is_apart_from("k", k)
-      .is_apart_from("v", args.v);
-  if (args.lse) {
-    Argument("lse", args.lse)
-        .has_shape("[batch, q_heads, queries]", {q.size(0), q.size(2), q.size(1)})
-        .has_dtype({Dtype::f32})
-        .is_writable();
+/// A call whose arguments have passed their checks. A packed batch has a batch axis of 1 here.
+class Call {
+ public:
+  explicit Call(const FlashArgs& args)
+      : args_(args),
+        packed_(args.query_offsets || args.key_offsets),
+        q_(with_batch_axis(args.q)),
+        k_(with_batch_axis(args.k)),
+        v_(with_batch_axis(args.v)),
+        out_(with_batch_axis(args.out)),
+        sequences_(packed_ ? args.query_offsets.size(0) - 1 : q_.size(0)),
+        shape_(checked_shape()) {}
+
+  [[nodiscard]] bool is_empty() const { return sequences_ == 0 || q_.elements() == 0; }
+
+  /// The lengths of a packed batch are on the device, so their means stand in for them.
+  [[nodiscard]] Key key() const {
+    const std::int64_t shares = packed_ ? std::max<std::int64_t>(sequences_, 1) : 1;
+    return make_key(shape_, packed_, q_.size(0) * q_.size(1) * q_.size(2),
+                    hw::ceil_div(q_.size(1), shares), hw::ceil_div(k_.size(1), shares));
   }
-}
 
-/// How many packs of heads run together. Causal tiles must be mixed over many heads to balance,
-/// but their keys and values should stay in L2.
-std::int64_t packs_per_section(const FlashArgs& args, std::int64_t packs_per_kv_head) {
-  constexpr std::int64_t l2_budget = std::int64_t{16} << 20;
-  if (!args.causal) return packs_per_kv_head;
-  const std::int64_t kv_heads = args.k.size(0) * args.k.size(2);
-  const std::int64_t head_bytes = 2 * args.k.size(1) * args.k.size(3) * size_of(args.k.dtype());
-  const std::int64_t sections = hw::ceil_div(
-      kv_heads, std::max<std::int64_t>(l2_budget / std::max<std::int64_t>(head_bytes, 1), 1));
-  return hw::ceil_div(kv_heads, sections) * packs_per_kv_head;
-}
+  [[nodiscard]] kernel::FlashParams params() const {
+    kernel::FlashParams params{
+        .q_map = {},
+        .k_map = {},
+        .v_map = {},
+        .q = rows_of(q_),
+        .k = rows_of(k_),
+        .v = rows_of(v_),
+        .out = rows_of(out_),
+        .lse = rows_of(by_token(args_.lse)),
+        .query_offsets = static_cast<const int*>(args_.query_offsets.data()),
+        .key_offsets = static_cast<const int*>(args_.key_offsets.data()),
+        .sequences = static_cast<int>(sequences_),
+        .queries = static_cast<int>(q_.size(1)),
+        .keys = static_cast<int>(k_.size(1)),
+        .kv_heads = static_cast<int>(k_.size(2)),
+        .score = shape_.score_params(args_.scales, sequences_, packed_ ? any_size : q_.size(1),
+                                     packed_ ? any_size : k_.size(1))};
+    if (!args_.causal)
+      params.score.window_right = static_cast<int>(std::min(args_.scoring.window.right, max_count));
+    return params;
+  }
+
+  void describe_for_tma(kernel::FlashParams& params, const jit::Device& device,
+                        const Config& config) const {
+    const int columns = kernel::line_bytes / size_of(q_.dtype());
+    device.describe_for_tma(params.q_map, q_, {1, tile_tokens(config), pack_heads(), columns});
+    const jit::Box box = {1, constant(config, "BLOCK_WIDTH"), 1, columns};
+    device.describe_for_tma(params.k_map, as_keys(k_), box);
+    device.describe_for_tma(params.v_map, as_keys(v_), box);
+  }
+
+  /// At most this many, for a packed batch.
+  [[nodiscard]] std::int64_t tiles(const Config& config) const {
+    const std::int64_t per_pack =
+        q_.size(0) * hw::ceil_div<std::int64_t>(q_.size(1), tile_tokens(config)) +
+        (packed_ ? sequences_ - 1 : 0);
+    const auto slices =
+        hw::ceil_div<std::int64_t>(v_.size(3), kernel::slice_columns(static_cast<int>(v_.size(3))));
+    const std::int64_t tiles = per_pack * q_.size(2) / pack_heads() * slices;
+    require_supported(std::max(tiles, q_.size(0) * q_.size(2)) <= max_count,
+                      "q of shape {} has too many rows; split the call", args_.q.shape());
+    return tiles;
+  }
+
+ private:
+  [[nodiscard]] Tensor with_batch_axis(const Tensor& tensor) const {
+    return packed_ ? batched(tensor, 4) : tensor;
+  }
+  [[nodiscard]] int pack_heads() const {
+    return kernel::heads_per_pack(static_cast<int>(q_.size(2) / k_.size(2)));
+  }
+  [[nodiscard]] int tile_tokens(const Config& config) const {
+    return constant(config, "BLOCK_HEIGHT") / pack_heads();
+  }
+
+  /// See `KeyIndex` in hopper_feed.cuh for the two token axes of a packed batch.
+  [[nodiscard]] Tensor as_keys(const Tensor& rows) const {
+    // TMA cannot describe an empty tensor. With no keys all is masked, so any memory will do.
+    if (rows.size(1) == 0) return q_;
+    if (!packed_) return rows;
+    const std::int64_t tokens = rows.size(1);
+    const std::int64_t stride = tokens == 1 ? 0 : rows.stride(1);
+    return {static_cast<const std::byte*>(rows.data()) - tokens * stride * size_of(rows.dtype()),
+            rows.dtype(),
+            {tokens + 1, tokens, rows.size(2), rows.size(3)},
+            {stride, stride, rows.stride(2), 1}};
+  }
+
+  [[nodiscard]] AttentionClass checked_shape() const {
+    if (packed_) {
+      constexpr std::string_view axes = "[batch + 1]";
+      Argument("query_offsets", args_.query_offsets)
+          .has_shape(axes, {any_size})
+          .has_dtype({Dtype::i32})
+          .has_contiguous_rows();
+      require(sequences_ >= 0, "query_offsets must hold at least the end of the batch");
+      Argument("key_offsets", args_.key_offsets)
+          .has_shape(axes, {sequences_ + 1})
+          .has_dtype({Dtype::i32})
+          .has_contiguous_rows();
+      Argument("q, as it is packed,", args_.q)
+          .has_shape("[queries, q_heads, head_dim]", {any_size, any_size, any_size});
+    }
+    Argument("q", q_).has_shape("[batch, queries, q_heads, head_dim]",
+                                {any_size, any_size, any_size, any_size});
+    Argument("k", k_)
+        .has_shape("[batch, keys, kv_heads, head_dim]",
+                   {q_.size(0), any_size, any_size, q_.size(3)})
+        .has_dtype({q_.dtype()});
+    Argument("v", v_)
+        .has_shape("[batch, keys, kv_heads, value_dim]",
+                   {k_.size(0), k_.size(1), k_.size(2), any_size})
+        .has_dtype({q_.dtype()});
+    Argument("out", out_)
+        .has_shape("[batch, queries, q_heads, value_dim]",
+                   {q_.size(0), q_.size(1), q_.size(2), v_.size(3)})
+        .is_writable()
+        .is_apart_from("q", q_)
+        .is_apart_from("k", k_)
+        .is_apart_from("v", v_);
+    if (const Argument lse("lse", args_.lse); args_.lse) {
+      (packed_ ? lse.has_shape("[queries, q_heads]", {q_.size(1), q_.size(2)})
+               : lse.has_shape("[batch, q_heads, queries]", {q_.size(0), q_.size(2), q_.size(1)}))
+          .has_dtype({Dtype::f32})
+          .is_writable();
+    }
+    const bool plain =
+        has_plain_rows(q_) && has_plain_rows(k_) && has_plain_rows(v_) && has_plain_rows(out_);
+    const AttentionClass shape{
+        q_.dtype(), k_.dtype(),  out_.dtype(), q_.size(2),
+        k_.size(2), q_.size(3),  v_.size(3),   is_bounded(args_.causal, args_.scoring),
+        !plain,     args_.scale, args_.scoring};
+    shape.check();
+    return shape;
+  }
+
+  const FlashArgs& args_;
+  bool packed_;
+  Tensor q_;
+  Tensor k_;
+  Tensor v_;
+  Tensor out_;
+  std::int64_t sequences_;
+  AttentionClass shape_;
+};
 
 }  // namespace
 
-const autotune::Operation& flash_operation() {
-  static const autotune::Operation operation(
-      "flash", embedded_files().at("kernel_templates/flash/configs.yaml"), specialise, flash_trial);
-  return operation;
-}
-
-Key key_of(const FlashArgs& args) {
-  check(args);
-  const Tensor& q = args.q;
-  const FlashShape shape{q.dtype(), static_cast<int>(q.size(2)), static_cast<int>(args.k.size(2)),
-                         static_cast<int>(q.size(3)), args.causal};
-  return make_key(shape, q.size(0) * q.size(1) * q.size(2), q.size(1), args.k.size(1));
-}
+Key key_of(const FlashArgs& args) { return Call(args).key(); }
 
 std::vector<Key> reachable_keys(const FlashShape& shape, const Limits& limits) {
-  check_attention_shape(shape.dtype, shape.q_heads, shape.kv_heads, shape.head_dim);
   check_limits(limits);
+  const AttentionClass usual{shape.dtype,
+                             shape.dtype,
+                             shape.dtype,
+                             shape.q_heads,
+                             shape.kv_heads,
+                             shape.head_dim,
+                             shape.value_dim != 0 ? shape.value_dim : shape.head_dim,
+                             is_bounded(shape.causal, shape.scoring),
+                             shape.strided,
+                             shape.scale,
+                             shape.scoring};
   std::vector<Key> reachable;
-  for (const auto queries : buckets_up_to({limits.max_length})) {
-    for (const auto rows : buckets_up_to({limits.max_batch, queries, shape.q_heads})) {
-      if (2 * rows <= queries * shape.q_heads) continue;
-      for (const auto keys : buckets_up_to({limits.max_length})) {
-        reachable.push_back(make_key(shape, rows, queries, keys));
+  for (const AttentionClass& variant : usual.variants()) {
+    for (const auto queries : buckets_up_to({limits.max_length})) {
+      for (const auto rows : buckets_up_to({limits.max_batch, queries, shape.q_heads})) {
+        if (2 * rows <= queries * shape.q_heads) continue;
+        for (const auto keys : buckets_up_to({limits.max_length}))
+          reachable.push_back(make_key(variant, shape.packed, rows, queries, keys));
       }
     }
   }
@@ -128,43 +201,16 @@ std::vector<Key> reachable_keys(const FlashShape& shape, const Limits& limits) {
 }
 
 void flash_attention(Runtime& runtime, const FlashArgs& args, Stream stream) {
-  const Key key = key_of(args);
-  const Tensor& q = args.q;
-  const float scale = base_two_scale(args.scale, q.size(3));
-  if (q.elements() == 0) return;
+  const Call call(args);
+  kernel::FlashParams params = call.params();
+  if (call.is_empty()) return;
   autotune::Dispatcher& dispatcher = runtime.state().dispatcher(stream);
   const autotune::Selection& selection =
-      dispatcher.select(flash_operation(), key, args.config, stream);
-
-  const int group = static_cast<int>(q.size(2) / args.k.size(2));
-  const int pack_heads = kernel::heads_per_pack(group);
-  const int tile_tokens = constant(selection.config, "BLOCK_HEIGHT") / pack_heads;
-  const std::int64_t packs = q.size(0) * q.size(2) / pack_heads;
-  const auto tiles_per_pack = hw::ceil_div<std::int64_t>(q.size(1), tile_tokens);
-  require_supported(packs * tiles_per_pack <= max_count,
-                    "q of shape {} has too many tiles; split the call", q.shape());
-
-  kernel::FlashParams params{
-      .q = {},
-      .k = {},
-      .v = {},
-      .out = rows_of(args.out),
-      .lse = args.lse ? rows_of(args.lse.transpose(1, 2)) : kernel::Rows{},
-      .queries = static_cast<int>(q.size(1)),
-      .keys = static_cast<int>(args.k.size(1)),
-      .scale = scale,
-      .packs_per_sequence = static_cast<hw::u32>(q.size(2) / pack_heads),
-      .packs = static_cast<hw::u32>(packs),
-      .packs_per_section = static_cast<hw::u32>(packs_per_section(args, group / pack_heads)),
-      .tiles_per_pack = static_cast<hw::u32>(tiles_per_pack)};
-  const jit::Device& device = *dispatcher.device();
-  const jit::Box key_box = {1, constant(selection.config, "BLOCK_WIDTH"), 1, kernel::slab_columns};
-  device.describe_for_tma(params.q, q, {1, tile_tokens, pack_heads, kernel::slab_columns});
-  // TMA cannot describe an empty tensor. With no keys all is masked, so any memory will do.
-  device.describe_for_tma(params.k, params.keys == 0 ? q : args.k, key_box);
-  device.describe_for_tma(params.v, params.keys == 0 ? q : args.v, key_box);
-  selection.launch(std::min<std::int64_t>(packs * tiles_per_pack, dispatcher.multiprocessors()),
-                   &params, stream);
+      dispatcher.select(flash_operation(), call.key(), args.config, stream);
+  if (constant(selection.config, "USE_WGMMA") != 0)
+    call.describe_for_tma(params, *dispatcher.device(), selection.config);
+  const int resident = dispatcher.multiprocessors() * selection.loaded->blocks_per_multiprocessor;
+  selection.launch(std::min<std::int64_t>(call.tiles(selection.config), resident), &params, stream);
 }
 
 Choice choice_for(Runtime& runtime, const FlashArgs& args, Stream stream) {

@@ -1,50 +1,161 @@
 // Which tiles of queries a block takes, and in what order.
+//
+// It balances without a shared counter, so a launch needs no workspace. Tiles are ranked section
+// by section, a section being the heads whose keys fit in L2 together. Sections run from long
+// tiles to short ones and back by turns, so cost never jumps along the ranking. Dealing the
+// ranking to the blocks back and forth then evens it out.
 #pragma once
 
+#include "kernel_templates/attention/output.cuh"
 #include "kernel_templates/flash/params.h"
-#include "kernel_templates/hw/thread.cuh"
 
 namespace nereid::kernel {
 
 constexpr int pack_heads = heads_per_pack(GROUP);
 constexpr int tile_tokens = BLOCK_HEIGHT / pack_heads;
 
-struct alignas(16) QueryTile {
-  int batch;
+struct QueryTile {
+  Sequence sequence;
+  int query_start;  // Of the sequence, in a packed batch.
+  int key_start;
   int first_head;
-  int first_token;
-  int key_tiles;  // 0 once the block has no more work.
+  int first_query;
+  int slice;
+  TileRange key_tiles;  // There are none once the block has no more work.
+
+  /// For a copy that came through memory: what is the same for all tiles then needs no register.
+  NEREID_DEVICE void drop_what_is_known(const FlashParams& params) {
+    if constexpr (!PACKED) {
+      sequence = {sequence.index, params.queries, params.keys};
+      query_start = 0;
+    }
+    if constexpr (slices == 1) slice = 0;
+  }
+
+  [[nodiscard]] NEREID_DEVICE int batch() const { return PACKED ? 0 : sequence.index; }
+  [[nodiscard]] NEREID_DEVICE int kv_head() const { return first_head / GROUP; }
+
+  [[nodiscard]] NEREID_DEVICE QueryRow row(int index) const {
+    return {first_head + index % pack_heads, first_query + index / pack_heads};
+  }
+
+  /// Writes one of a thread's two rows, which is row `index` of the tile.
+  template <int Interleave>
+  NEREID_DEVICE void store(const FlashParams& params, int index, int which,
+                           const float (&accumulator)[out_columns / 2], Mass mass) const {
+    const auto [head, query] = row(index);
+    store_row<Interleave>(params.out, params.lse, batch(), query_start + query, head, slice,
+                          query < sequence.queries, accumulator, which,
+                          RowEnd(params.score, sequence, head, mass));
+  }
 };
 
-/// How many keys this query sees, from key 0 on. It may be negative.
-NEREID_DEVICE int visible_keys(const FlashParams& params, int token) {
-  return CAUSAL ? params.keys + hw::min(token + 1 - params.queries, 0) : params.keys;
-}
+/// A whole warp runs it.
+class FlashSchedule {
+ public:
+  static constexpr bool reads_memory = PACKED || user::has_range;
 
-/// Balances without a shared counter, so a launch needs no workspace.
-///
-/// Tiles are ranked section by section, a section being the heads whose keys fit in L2 together.
-/// Sections run from long tiles to short ones and back by turns, ending on the shortest, so cost
-/// never jumps along the ranking. Dealing it to the blocks back and forth then evens it out.
-NEREID_DEVICE QueryTile scheduled_tile(const FlashParams& params, u32 round) {
-  const u32 rank = round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
-  if (rank >= params.packs * params.tiles_per_pack) return {};
+  NEREID_DEVICE explicit FlashSchedule(const FlashParams& params) : params_(params) {}
 
-  const u32 section = rank / (params.packs_per_section * params.tiles_per_pack);
-  const u32 first_pack = section * params.packs_per_section;
-  const u32 packs = hw::min(params.packs_per_section, params.packs - first_pack);
-  const u32 within = rank - first_pack * params.tiles_per_pack;
-  const u32 later_sections = (params.packs - 1 - first_pack) / params.packs_per_section;
-  const u32 level = within / packs;
-  const u32 tile = later_sections % 2 == 0 ? params.tiles_per_pack - 1 - level : level;
-  const u32 pack = first_pack + within % packs;
+  NEREID_DEVICE QueryTile next() {
+    u32 rank = round_ * gridDim.x + (round_ % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+    ++round_;
+    QueryTile tile = {};
+    u32 kv_heads = params_.kv_heads;
+    if constexpr (PACKED) {
+      if (!find_sequence(rank, tile)) return tile;
+    } else {
+      tile.sequence = {0, params_.queries, params_.keys};
+      kv_heads *= params_.sequences;  // Sequences of one length are ranked as more heads.
+      if (rank >= kv_heads * tiles_per_kv_head(params_.queries)) return tile;
+    }
+    place(tile, rank, kv_heads);
+    tile.key_tiles = TileRange::covering(keys_seen_by(tile));
+    return tile;
+  }
 
-  const int first_token = static_cast<int>(tile) * tile_tokens;
-  // A tile that sees no key still takes one step, all masked, and so writes its zeros.
-  const int keys = hw::max(visible_keys(params, first_token + tile_tokens - 1), 1);
-  return {static_cast<int>(pack / params.packs_per_sequence),
-          static_cast<int>(pack % params.packs_per_sequence) * pack_heads, first_token,
-          ceil_div(keys, BLOCK_WIDTH)};
-}
+ private:
+  static constexpr u32 packs_per_kv_head = GROUP / pack_heads * slices;
+
+  static NEREID_DEVICE u32 tiles_per_kv_head(int queries) {
+    return ceil_div<u32>(queries, tile_tokens) * packs_per_kv_head;
+  }
+
+  /// Offsets are cut to the tensors. A sequence whose key offsets needed that gives NaN.
+  [[nodiscard]] NEREID_DEVICE QueryTile packed_sequence(int index) const {
+    QueryTile tile = {};
+    if (index >= params_.sequences) return tile;
+    const auto cut = [&](int offset) { return hw::min(hw::max(offset, 0), params_.queries); };
+    const int key_start = params_.key_offsets[index];
+    const int key_end = params_.key_offsets[index + 1];
+    const bool sound = key_start >= 0 && key_start <= key_end && key_end <= params_.keys;
+    tile.query_start = cut(params_.query_offsets[index]);
+    tile.key_start = sound ? key_start : 0;
+    tile.sequence = {index, hw::max(cut(params_.query_offsets[index + 1]) - tile.query_start, 0),
+                     sound ? key_end - key_start : -1};
+    return tile;
+  }
+
+  /// Walks on, 32 sequences at a time, and makes `rank` count from the one that holds it.
+  NEREID_DEVICE bool find_sequence(u32& rank, QueryTile& tile) {
+    for (; first_sequence_ < params_.sequences; first_sequence_ += warp_size) {
+      const int queries = packed_sequence(first_sequence_ + lane_index()).sequence.queries;
+      const u32 own = params_.kv_heads * tiles_per_kv_head(queries);
+      const u32 through_own = first_rank_ + running_sum(own);
+      const int owner = hw::count_bits(hw::ballot(through_own <= rank));
+      if (owner < warp_size) {
+        rank -= from_lane(through_own - own, owner);
+        tile = packed_sequence(first_sequence_ + owner);
+        return tile.sequence.queries != 0;
+      }
+      first_rank_ = from_lane(through_own, warp_size - 1);
+    }
+    return false;
+  }
+
+  NEREID_DEVICE void place(QueryTile& tile, u32 rank, u32 kv_heads) const {
+    constexpr u32 keys_in_l2 = (16 << 20) / ((HEAD_DIM + VALUE_DIM) * kv_bytes);
+    // Tiles of one cost need no mixing, so there each KV head is a section.
+    constexpr bool even = !CAUSAL && !WINDOW && !user::has_range;
+    const u32 section_heads =
+        even ? 1 : hw::max<u32>(keys_in_l2 / hw::max(tile.sequence.keys, 1), 1);
+    const u32 tiles_per_head = tiles_per_kv_head(tile.sequence.queries);
+    const u32 first_head = rank / tiles_per_head / section_heads * section_heads;
+    const u32 packs = hw::min(section_heads, kv_heads - first_head) * packs_per_kv_head;
+    const u32 within = rank - first_head * tiles_per_head;
+
+    // The last section ends on its shortest tiles.
+    const u32 later_sections = (kv_heads - 1 - first_head) / section_heads +
+                               (PACKED ? params_.sequences - 1 - tile.sequence.index : 0);
+    const u32 level = within / packs;
+    const u32 levels = tiles_per_head / packs_per_kv_head;
+    tile.first_query =
+        static_cast<int>(later_sections % 2 == 0 ? levels - 1 - level : level) * tile_tokens;
+
+    const u32 pack = first_head * packs_per_kv_head + within % packs;
+    const u32 head = pack / slices * pack_heads;
+    const u32 heads = params_.kv_heads * GROUP;
+    tile.slice = static_cast<int>(pack % slices);
+    tile.first_head = static_cast<int>(PACKED ? head : head % heads);
+    if constexpr (!PACKED) tile.sequence.index = static_cast<int>(head / heads);
+  }
+
+  [[nodiscard]] NEREID_DEVICE KeyRange keys_seen_by(const QueryTile& tile) const {
+    const auto seen = [&](int query) { return visible_keys(params_.score, tile.sequence, query); };
+    const int last = hw::min(tile.first_query + tile_tokens, tile.sequence.queries) - 1;
+    if constexpr (!user::has_range) return {seen(tile.first_query).begin, seen(last).end};
+    KeyRange all = {tile.sequence.keys, 0};
+    for (int query = tile.first_query + lane_index(); query <= last; query += warp_size) {
+      const KeyRange own = seen(query);
+      if (own.begin < own.end) all = {hw::min(all.begin, own.begin), hw::max(all.end, own.end)};
+    }
+    return {hw::warp_min(all.begin), hw::warp_max(all.end)};
+  }
+
+  const FlashParams& params_;
+  u32 round_ = 0;
+  int first_sequence_ = 0;
+  u32 first_rank_ = 0;  // Of that sequence.
+};
 
 }  // namespace nereid::kernel

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "kernel_templates/attention/arguments.hpp"
+#include "kernel_templates/attention/trial_parts.hpp"
 #include "kernel_templates/flash/operation.hpp"
 #include "kernel_templates/flash/reference.hpp"
 
@@ -11,29 +11,53 @@ FlashShape shape_of(const Workload& workload) {
   require_supported(workload.kv_dtype == workload.dtype,
                     "flash attention takes q, k and v in one dtype, not {} and {}", workload.dtype,
                     workload.kv_dtype);
-  check_attention_shape(workload.dtype, workload.q_heads, workload.kv_heads, workload.head_dim);
-  return {workload.dtype, workload.q_heads, workload.kv_heads, workload.head_dim, workload.causal};
+  const bool uneven =
+      std::ranges::count(workload.sequences, workload.sequences.at(0)) != workload.batch();
+  return {.dtype = workload.dtype,
+          .q_heads = workload.q_heads,
+          .kv_heads = workload.kv_heads,
+          .head_dim = workload.head_dim,
+          .causal = workload.causal,
+          .packed = uneven || workload.features.packed,
+          .value_dim = workload.value_width(),
+          .scale = workload.features.scale,
+          .scoring = scoring_shape(workload.features),
+          .strided = workload.features.strided};
 }
 
 class FlashTrial final : public autotune::Trial {
  public:
   FlashTrial(Runtime& runtime, const Workload& workload, Stream stream)
       : workspace_(runtime, stream) {
-    const auto [dtype, q_heads, kv_heads, head_dim, causal] = shape_of(workload);
-    const Sequence lengths = workload.sequences.at(0);
-    require_supported(std::ranges::count(workload.sequences, lengths) == workload.batch(),
-                      "flash attention takes sequences of one length");
-    const Workspace::Shape queries = {workload.copies(), workload.batch(), lengths.queries, q_heads,
-                                      head_dim};
-    const Workspace::Shape keys = {workload.copies(), workload.batch(), lengths.keys, kv_heads,
-                                   head_dim};
-    all_ = {.q = workspace_.normal(dtype, queries),
-            .k = workspace_.normal(dtype, keys),
-            .v = workspace_.normal(dtype, keys),
-            .out = workspace_.poisoned(dtype, queries),
-            .lse = workspace_.poisoned(
-                Dtype::f32, {workload.copies(), workload.batch(), q_heads, lengths.queries}),
-            .causal = causal};
+    const FlashShape shape = shape_of(workload);
+    std::ignore =
+        reachable_keys(shape, {1, 1});  // It refuses a shape before memory is spent on it.
+    const std::int64_t copies = workload.copies();
+    const std::int64_t batch = workload.batch();
+    Sequence lengths = workload.sequences[0];
+    if (shape.packed) {
+      all_.query_offsets = offsets(workload, &Sequence::queries, lengths.queries);
+      all_.key_offsets = offsets(workload, &Sequence::keys, lengths.keys);
+    }
+    const auto axes = [&](std::int64_t tokens, int heads, int dim) {
+      return shape.packed ? Workspace::Shape{copies, tokens, heads, dim}
+                          : Workspace::Shape{copies, batch, tokens, heads, dim};
+    };
+    all_.q = random_rows(workspace_, workload, shape.dtype,
+                         axes(lengths.queries, shape.q_heads, shape.head_dim));
+    all_.k = random_rows(workspace_, workload, shape.dtype,
+                         axes(lengths.keys, shape.kv_heads, shape.head_dim));
+    all_.v = random_rows(workspace_, workload, shape.dtype,
+                         axes(lengths.keys, shape.kv_heads, shape.value_dim));
+    all_.out = workspace_.poisoned(out_dtype_of(workload),
+                                   axes(lengths.queries, shape.q_heads, shape.value_dim));
+    all_.lse = workspace_.poisoned(
+        Dtype::f32, shape.packed ? Workspace::Shape{copies, lengths.queries, shape.q_heads}
+                                 : Workspace::Shape{copies, batch, shape.q_heads, lengths.queries});
+    all_.causal = shape.causal;
+    all_.scale = shape.scale;
+    all_.scoring = make_scoring(workspace_, workload);
+    all_.scales = make_scales(workspace_, workload);
   }
 
   [[nodiscard]] autotune::Key key() const override { return key_of(args(nullptr, 0)); }
@@ -55,11 +79,17 @@ class FlashTrial final : public autotune::Trial {
  private:
   [[nodiscard]] FlashArgs args(const Config* config, std::size_t copy) const {
     FlashArgs one = all_;
-    for (Tensor* tensor : {&one.q, &one.k, &one.v, &one.out, &one.lse}) {
-      *tensor = tensor->select(0, static_cast<std::int64_t>(copy));
-    }
+    select_copy(copy, {&one.q, &one.k, &one.v, &one.out, &one.lse});
     one.config = config;
     return one;
+  }
+
+  Tensor offsets(const Workload& workload, std::int64_t Sequence::* length, std::int64_t& total) {
+    std::vector<double> starts = {0};
+    for (const Sequence& sequence : workload.sequences)
+      starts.push_back(starts.back() + static_cast<double>(sequence.*length));
+    total = static_cast<std::int64_t>(starts.back());
+    return workspace_.filled(Dtype::i32, {std::ssize(starts)}, starts);
   }
 
   Workspace workspace_;
@@ -74,13 +104,10 @@ std::unique_ptr<autotune::Trial> flash_trial(Runtime& runtime, const autotune::K
   const int group = key.constant("GROUP");
   const std::int64_t queries = key.number("queries");
   const std::int64_t kv_heads = std::max<std::int64_t>(key.number("rows") / queries / group, 1);
-  const Workload workload{.op = "flash",
-                          .dtype = key.dtype("DTYPE"),
-                          .q_heads = static_cast<int>(kv_heads) * group,
-                          .kv_heads = static_cast<int>(kv_heads),
-                          .head_dim = key.constant("HEAD_DIM"),
-                          .causal = key.number("CAUSAL") != 0,
-                          .sequences = {{queries, key.number("keys")}}};
+  Workload workload = attention_workload(key, static_cast<int>(kv_heads), key.number("keys"));
+  workload.op = "flash";
+  workload.sequences = {{queries, key.number("keys")}};
+  workload.features.packed = key.number("PACKED") != 0;
   return make_trial<FlashTrial>(runtime, workload, stream);
 }
 

@@ -24,6 +24,11 @@ struct e4m3 {
   u8 bits;
 };
 
+constexpr float minus_infinity = __builtin_bit_cast(float, 0xff800000U);
+constexpr float not_a_number = __builtin_bit_cast(float, 0x7fffffffU);
+constexpr float ln_2 = 0.6931471805599453F;
+constexpr float log2_e = 1.4426950408889634F;
+
 /// Moves as one load or store, up to 16 bytes.
 template <class T, int N>
 struct alignas(sizeof(T) * N) Vector {

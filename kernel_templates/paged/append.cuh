@@ -1,6 +1,7 @@
 // Copies the keys and values of new tokens into their slots of the pool, one token to a block.
 //
-// Constants: DTYPE, HEAD_DIM, KV_HEADS, PAGE_SIZE, VECTOR (elements per access), NUM_WARPS.
+// Constants: KV_DTYPE, HEAD_DIM, VALUE_DIM, KV_HEADS, PAGE_SIZE, VECTOR (elements per access) and
+// NUM_WARPS.
 #include "kernel_templates/hw/thread.cuh"
 #include "kernel_templates/paged/params.h"
 
@@ -8,7 +9,13 @@ namespace nereid::kernel {
 
 constexpr u32 threads = 32 * NUM_WARPS;
 
-using Elements = hw::Vector<DTYPE, VECTOR>;
+using Elements = hw::Vector<KV_DTYPE, VECTOR>;
+
+/// Element `at` of a token's heads, which are `dim` wide.
+NEREID_DEVICE Elements& elements(const Rows& rows, i64 outer, i64 inner, u32 dim, u32 at) {
+  return *reinterpret_cast<Elements*>(rows.row<KV_DTYPE>(outer, inner, at / dim) +
+                                      at % dim * (VECTOR == 1 ? rows.element_stride : 1));
+}
 
 NEREID_KERNEL(nereid_append, threads, 1, AppendParams) {
   hw::release_next_grid();
@@ -23,15 +30,16 @@ NEREID_KERNEL(nereid_append, threads, 1, AppendParams) {
     params.faults->slot = 1;
     return;
   }
-  for (u32 at = threadIdx.x * VECTOR; at < KV_HEADS * HEAD_DIM; at += threads * VECTOR) {
-    const auto elements = [&](const Rows& rows, i64 outer, i64 inner) {
-      return reinterpret_cast<Elements*>(rows.row<DTYPE>(outer, inner, at / HEAD_DIM) +
-                                         at % HEAD_DIM);
-    };
-    const Elements key = *elements(params.k, batch, token);
-    const Elements value = *elements(params.v, batch, token);
-    *elements(params.pool.k, page, slot % PAGE_SIZE) = key;
-    *elements(params.pool.v, page, slot % PAGE_SIZE) = value;
+  for (u32 at = threadIdx.x * VECTOR; at < KV_HEADS * hw::max(HEAD_DIM, VALUE_DIM);
+       at += threads * VECTOR) {
+    const bool in_keys = at < KV_HEADS * HEAD_DIM;
+    const bool in_values = at < KV_HEADS * VALUE_DIM;
+    Elements key = {};
+    Elements value = {};
+    if (in_keys) key = elements(params.k, batch, token, HEAD_DIM, at);
+    if (in_values) value = elements(params.v, batch, token, VALUE_DIM, at);
+    if (in_keys) elements(params.pool.k, page, slot % PAGE_SIZE, HEAD_DIM, at) = key;
+    if (in_values) elements(params.pool.v, page, slot % PAGE_SIZE, VALUE_DIM, at) = value;
   }
 }
 

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "kernel_templates/arguments.hpp"
 #include "kernel_templates/paged/operation.hpp"
 #include "kernel_templates/paged/plan.hpp"
@@ -15,12 +17,17 @@ void specialise(jit::KernelSpec& spec, const Key& /*key*/, const Config& config,
 }
 
 Key make_key(const PagedShape& shape, int vector, std::int64_t tokens) {
-  return {{{"DTYPE", shape.dtype},
+  return {{{"KV_DTYPE", shape.kv_dtype},
            {"HEAD_DIM", shape.head_dim},
+           {"VALUE_DIM", value_dim_of(shape)},
            {"KV_HEADS", shape.kv_heads},
            {"PAGE_SIZE", shape.page_size},
            {"VECTOR", vector}},
           {{"tokens", tokens}}};
+}
+
+int vector_for(const PagedShape& shape, std::initializer_list<const Tensor*> tensors) {
+  return vector_width(shape.kv_dtype, std::gcd(shape.head_dim, value_dim_of(shape)), tensors);
 }
 
 /// A call whose arguments have passed their checks.
@@ -28,18 +35,21 @@ struct Call {
   Tensor k;
   Tensor v;
   Tensor slots;
+  const PagedCache& cache;
 
   Call(const PagedShape& shape, const AppendArgs& args)
-      : k(batched(args.k, 4)), v(batched(args.v, 4)), slots(batched(args.slots, 2)) {
-    constexpr std::string_view axes = "[batch, tokens, kv_heads, head_dim] as in the plan";
+      : k(batched(args.k, 4)),
+        v(batched(args.v, 4)),
+        slots(batched(args.slots, 2)),
+        cache(args.cache) {
     Argument("k", k)
-        .has_shape(axes, {any_size, any_size, shape.kv_heads, shape.head_dim})
-        .has_dtype({shape.dtype})
-        .has_contiguous_rows();
+        .has_shape("[batch, tokens, kv_heads, head_dim] as in the plan",
+                   {any_size, any_size, shape.kv_heads, shape.head_dim})
+        .has_dtype({shape.kv_dtype});
     Argument("v", v)
-        .has_shape(axes, {k.size(0), k.size(1), shape.kv_heads, shape.head_dim})
-        .has_dtype({shape.dtype})
-        .has_contiguous_rows();
+        .has_shape("[batch, tokens, kv_heads, value_dim] as in the plan",
+                   {k.size(0), k.size(1), shape.kv_heads, value_dim_of(shape)})
+        .has_dtype({shape.kv_dtype});
     Argument("slots", slots)
         .has_shape("[batch, tokens]", {k.size(0), k.size(1)})
         .has_dtype({Dtype::i32, Dtype::i64});
@@ -51,7 +61,7 @@ struct Call {
   }
 
   [[nodiscard]] Key key(const PagedShape& shape) const {
-    return make_key(shape, vector_width(shape.dtype, shape.head_dim, {&k, &v}), slots.elements());
+    return make_key(shape, vector_for(shape, {&k, &v, &cache.k, &cache.v}), slots.elements());
   }
 };
 
@@ -67,11 +77,11 @@ const autotune::Operation& append_operation() {
 Key key_of(const PagedShape& shape, const AppendArgs& args) { return Call(shape, args).key(shape); }
 
 std::vector<Key> append_keys(const PagedShape& shape, const Limits& limits) {
-  check_shape(shape);
+  std::ignore = class_of(shape);
   check_limits(limits);
   std::vector<Key> keys;
   for (const auto tokens : buckets_up_to({limits.max_batch, limits.max_length})) {
-    for (const int vector : {vector_width(shape.dtype, shape.head_dim, {}), 1})
+    for (const int vector : {vector_for(shape, {}), 1})
       keys.push_back(make_key(shape, vector, tokens));
   }
   return keys;

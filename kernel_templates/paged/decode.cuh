@@ -1,110 +1,97 @@
 // Paged decode. Each warp streams its own tiles of keys against the query heads of one KV head.
 // Warps merge in shared memory. Where blocks share a sequence, the last to finish merges theirs.
 //
-// Constants: DTYPE, HEAD_DIM, GROUP (query heads per KV head), PAGE_SIZE, BLOCK_WIDTH (keys per
-// tile), NUM_WARPS, NUM_STAGES (tiles in flight per warp), USE_TMA.
-#include "kernel_templates/attention/mask.cuh"
+// Constants: those of attention/shape.cuh, PAGE_SIZE, BLOCK_WIDTH (keys per tile), NUM_WARPS,
+// NUM_STAGES (tiles in flight per warp) and USE_TMA.
 #include "kernel_templates/attention/merge.cuh"
-#include "kernel_templates/attention/warp_products.cuh"
+#include "kernel_templates/attention/output.cuh"
+#include "kernel_templates/attention/warp_attention.cuh"
 #include "kernel_templates/paged/page_stream.cuh"
 
 namespace nereid::kernel {
 
 constexpr int threads = NUM_WARPS * warp_size;
-constexpr int rows_per_thread = pack_heads > 8 ? 2 : 1;
 
+using Attention = WarpAttention<1>;
 using Partial = PartialTile<pack_heads>;
-static_assert(sizeof(Partial) == partial_tile_bytes(pack_heads, HEAD_DIM));
+static_assert(sizeof(Partial) == partial_tile_bytes(tile_shape, GROUP));
 
 struct Shared {
   KeyValueTile stages[NUM_WARPS][NUM_STAGES];
   Partial partials[NUM_WARPS];
   hw::Mbarrier barriers[NUM_WARPS][NUM_STAGES];
   bool finished_last[2];
+  ParkedQueries<1> queries[NUM_WARPS];  // Allocated only if they are used.
 };
-static_assert(sizeof(Shared) <=
-              decode_shared_bytes(HEAD_DIM, GROUP, BLOCK_WIDTH, NUM_WARPS, NUM_STAGES));
+static_assert(sizeof(Shared) - (Attention::parks_queries ? 0 : sizeof(Shared::queries)) <=
+              decode_shared_bytes(tile_shape, GROUP, BLOCK_WIDTH, NUM_WARPS, NUM_STAGES));
 
 /// One warp's attention over its share of a span.
-class WarpAttention {
- public:
-  NEREID_DEVICE WarpAttention(const DecodeParams& params, const Span& span)
-      : params_(params), span_(span) {
-    NEREID_UNROLL
-    for (int row = 0; row < rows_per_thread; ++row) {
-      const int head = span.query_head(lane_index() / 4 + 8 * row);
-      if (head < 0) continue;
-      const auto* words = reinterpret_cast<const u32*>(params.q.row<DTYPE>(span.sequence, 0, head));
-      NEREID_UNROLL
-      for (int i = 0; i < HEAD_DIM / 8; ++i) query_[2 * i + row] = words[4 * i + lane_index() % 4];
-    }
-  }
+NEREID_DEVICE void attend(const DecodeParams& params, Shared& shared, PageStream& stream,
+                          const Span& span, int warp) {
+  const auto head = [&](int half) {
+    return half == 1 && pack_heads <= 8 ? -1 : span.query_head(8 * half + lane_index() / 4);
+  };
+  Attention attention(
+      params.score, span.sequence, params.q, shared.queries + warp,
+      [&](int /*block*/, int half) { return QueryRow{hw::max(head(half), span.query_head(0)), 0}; },
+      [&](int /*block*/, int half) {
+        return head(half) < 0 ? nullptr : params.q.row<DTYPE>(span.sequence.index, 0, head(half));
+      });
 
-  NEREID_DEVICE void attend(PageStream& stream, int tile) {
-    const KeyValueTile& stage = stream.wait();
-    wild_page_ |= stream.has_wild_page();
-    const int valid_keys = span_.length - tile * BLOCK_WIDTH;
-
-    float scores[BLOCK_WIDTH / 2];
-    multiply_keys(scores, query_, stage.keys);
-    mask_columns(scores, {valid_keys, valid_keys});
-    softmax_.weigh(scores, params_.scale);
-    softmax_.rescale(out_);
-
-    u32 weights[BLOCK_WIDTH / 4];
-    pack_weights(weights, scores);
-    multiply_values(out_, weights, stage.values, valid_keys);
+  bool wild_page = false;
+  for (int tile = span.begin + warp; tile < span.end; tile += NUM_WARPS) {
+    attention.attend(stream.wait(span.keys, span.first_key(tile)), span.first_key(tile));
+    wild_page |= stream.has_wild_page();
     stream.release();
   }
 
-  /// A fault makes the mass NaN, which reaches the output through every merge.
-  NEREID_DEVICE void write(Partial& partial) const {
-    if (wild_page_) params_.faults->page = 1;
-    if (span_.length < 0) params_.faults->length = 1;
+  if (wild_page) params.faults->page = 1;
+  if (!is_sound(params.score, span.sequence)) params.faults->length = 1;
+  Partial& partial = shared.partials[warp];
+  NEREID_UNROLL
+  for (int half = 0; half < ceil_div(pack_heads, 8); ++half) {
+    const int row = 8 * half + lane_index() / 4;
+    Mass mass = attention.mass(0, half);
+    if (wild_page) mass.sum = not_a_number;  // It reaches the output through every merge.
+    if (row >= pack_heads) continue;
+    if (lane_index() % 4 == 0) partial.masses[row] = mass;
     NEREID_UNROLL
-    for (int half = 0; half < rows_per_thread; ++half) {
-      const int row = lane_index() / 4 + 8 * half;
-      Mass mass = softmax_.mass(half);
-      if (wild_page_ || span_.length < 0) mass.sum = not_a_number;
-      if (row >= pack_heads) continue;
-      if (lane_index() % 4 == 0) partial.masses[row] = mass;
-      NEREID_UNROLL
-      for (int i = 2 * half; i < HEAD_DIM / 2; i += 4) {
-        *reinterpret_cast<hw::Vector<float, 2>*>(
-            &partial.sums[row][column_of(i) + lane_index() % 4 * 2]) = {out_[i], out_[i + 1]};
-      }
+    for (int i = 0; i < out_columns / 2; ++i) {
+      if (row_of(i) == half)
+        partial.sums[row][output_column<value_interleave>(i)] = attention.accumulator(0)[i];
     }
   }
-
- private:
-  const DecodeParams& params_;
-  const Span& span_;
-  Softmax softmax_;
-  u32 query_[HEAD_DIM / 4] = {};
-  float out_[HEAD_DIM / 2] = {};
-  bool wild_page_ = false;
-};
+}
 
 /// Spreads the rows of a pack over the block, four columns to a thread.
 template <class Visit>
 NEREID_DEVICE void for_each_four_columns(Visit visit) {
-  for (int at = 4 * static_cast<int>(threadIdx.x); at < pack_heads * HEAD_DIM; at += 4 * threads) {
-    visit(at / HEAD_DIM, at % HEAD_DIM);
+  for (u32 at = 4 * threadIdx.x; at < pack_heads * slice_width; at += 4 * threads) {
+    visit(static_cast<int>(at / slice_width), static_cast<int>(at % slice_width));
   }
 }
 
-NEREID_DEVICE void store_output(const DecodeParams& params, const Span& span, int row, int column,
+NEREID_DEVICE float merge_scale(const DecodeParams& params, const Span& span) {
+  return remaining_scale(params.score, span.sequence, span.query_head(0)) * log2_e;
+}
+
+NEREID_DEVICE void store_output(const DecodeParams& params, const Span& span, int row, int in_slice,
                                 const PartialColumns& total) {
   const int head = span.query_head(row);
-  if (head < 0) return;
-  const float factor = total.mass.is_empty() ? 0 : hw::reciprocal(total.mass.sum);
-  const float* sums = total.sums.at;
-  *reinterpret_cast<hw::Vector<u32, 2>*>(params.out.row<DTYPE>(span.sequence, 0, head) + column) = {
-      hw::pack<DTYPE>(sums[0] * factor, sums[1] * factor),
-      hw::pack<DTYPE>(sums[2] * factor, sums[3] * factor)};
-  if (column == 0 && params.lse.data != nullptr) {
-    *params.lse.row<float>(span.sequence, 0, head) = total.mass.log_sum_exp(params.scale);
+  const int column = span.slice() * slice_width + in_slice;
+  if (head < 0 || column >= VALUE_DIM) return;
+  const RowEnd end(params.score, span.sequence, head, total.mass);
+  OUT_DTYPE* target = params.out.row<OUT_DTYPE>(span.sequence.index, 0, head);
+  hw::Vector<OUT_DTYPE, 4> values;
+  NEREID_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    values.at[i] = hw::narrow<OUT_DTYPE>(end.finish(total.sums.at[i]));
+    if constexpr (STRIDED) target[(column + i) * params.out.element_stride] = values.at[i];
   }
+  if constexpr (!STRIDED) *reinterpret_cast<decltype(values)*>(target + column) = values;
+  if (column == 0 && params.lse.data != nullptr)
+    *params.lse.row<float>(span.sequence.index, 0, head) = end.lse;
 }
 
 /// A block shares two spans at most: one that began in an earlier block, and one that begins here.
@@ -114,8 +101,9 @@ NEREID_DEVICE Partial& shared_partial(const DecodeParams& params, u32 block, boo
 
 NEREID_DEVICE void merge_warps(const DecodeParams& params, const Shared& shared, const Span& span) {
   for_each_four_columns([&](int row, int column) {
-    const PartialColumns total = merge<NUM_WARPS>(
-        NUM_WARPS, params.scale, [&](int warp) { return shared.partials[warp].get(row, column); });
+    const PartialColumns total =
+        merge<NUM_WARPS>(NUM_WARPS, merge_scale(params, span),
+                         [&](int warp) { return shared.partials[warp].get(row, column); });
     if (span.is_whole()) {
       store_output(params, span, row, column, total);
     } else {
@@ -147,7 +135,7 @@ NEREID_DEVICE void merge_blocks(const DecodeParams& params, Shared& shared,
         return shared_partial(params, first + i, i == 0).get(row, column);
       };
       const int count = schedule.last_block(span) - first + 1;
-      store_output(params, span, row, column, merge<16>(count, params.scale, part));
+      store_output(params, span, row, column, merge<16>(count, merge_scale(params, span), part));
     });
   }
 }
@@ -171,11 +159,7 @@ NEREID_KERNEL(nereid_paged, threads, 1, DecodeParams) {
 
   Span span = schedule.first();
   while (true) {
-    WarpAttention attention(params, span);
-    for (int tile = span.begin + warp; tile < span.end; tile += NUM_WARPS) {
-      attention.attend(stream, tile);
-    }
-    attention.write(shared.partials[warp]);
+    attend(params, shared, stream, span, warp);
     hw::sync_block();
     merge_warps(params, shared, span);
     hw::sync_block();

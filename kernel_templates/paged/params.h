@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernel_templates/attention/tile.h"
+#include "kernel_templates/attention/params.h"
 
 namespace nereid::kernel {
 
@@ -30,7 +30,7 @@ struct DecodeParams {
   int sequences;
   int kv_heads;
   int max_length;
-  float scale;  // Times log2(e).
+  ScoreParams score;
 
   void* partials;  // [blocks, 2] partial tiles.
   u32* arrivals;   // [blocks], all 0 between launches.
@@ -54,15 +54,15 @@ constexpr int piece_tokens(int page_size, int width) {
   return hw::power_of_two_factor(page_size, width);
 }
 
-constexpr int partial_tile_bytes(int height, int head_dim) {
-  return ceil_div(height * (head_dim + 8 + 2), 4) * 16;
+constexpr int partial_tile_bytes(TileShape shape, int group) {
+  return ceil_div(decode_height(group) * (shape.out_columns() + 8 + 2), 4) * 16;
 }
 
-constexpr int decode_shared_bytes(int head_dim, int group, int width, int warps, int stages) {
+constexpr int decode_shared_bytes(TileShape shape, int group, int width, int warps, int stages) {
   constexpr int barrier_bytes = 8;
   constexpr int bookkeeping = 64;
-  return warps * (stages * (2 * tile_bytes(width, head_dim) + barrier_bytes) +
-                  partial_tile_bytes(decode_height(group), head_dim)) +
+  return warps * (stages * (shape.key_bytes(width) + shape.value_bytes(width) + barrier_bytes) +
+                  partial_tile_bytes(shape, group) + shape.parked_query_bytes(1)) +
          bookkeeping;
 }
 

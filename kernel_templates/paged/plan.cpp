@@ -3,37 +3,40 @@
 #include <atomic>
 
 #include "autotune/runtime_state.hpp"
-#include "kernel_templates/attention/arguments.hpp"
+
 #include "kernel_templates/paged/operation.hpp"
 
 namespace nereid {
 namespace {
 
 std::size_t partials_bytes(const PagedShape& shape, std::size_t blocks) {
-  return 2 * blocks *
-         kernel::partial_tile_bytes(kernel::decode_height(shape.q_heads / shape.kv_heads),
-                                    shape.head_dim);
+  const kernel::TileShape tiles{shape.head_dim, value_dim_of(shape), size_of(shape.kv_dtype)};
+  return 2 * blocks * kernel::partial_tile_bytes(tiles, shape.q_heads / shape.kv_heads);
 }
 
 std::size_t arrivals_bytes(std::size_t blocks) { return blocks * sizeof(hw::u32); }
 
 }  // namespace
 
-void check_shape(const PagedShape& shape) {
-  check_attention_shape(shape.dtype, shape.q_heads, shape.kv_heads, shape.head_dim);
+AttentionClass class_of(const PagedShape& shape) {
   require(shape.page_size >= 1, "page_size must be at least 1, but is {}", shape.page_size);
+  const AttentionClass usual{shape.dtype,         shape.kv_dtype, usual_out_dtype(shape.dtype),
+                             shape.q_heads,       shape.kv_heads, shape.head_dim,
+                             value_dim_of(shape), false,          shape.strided,
+                             shape.scale,         shape.scoring};
+  usual.check();
+  return usual;
 }
 
 void check_cache(const PagedShape& shape, const PagedCache& cache) {
-  const auto check = [&](std::string_view name, const Tensor& pool, std::int64_t pages) {
-    Argument(name, pool)
-        .has_shape("[pages, kv_heads, page_size, head_dim] as in the plan",
-                   {pages, shape.kv_heads, shape.page_size, shape.head_dim})
-        .has_dtype({shape.dtype})
-        .is_aligned();
-  };
-  check("cache.k", cache.k, any_size);
-  check("cache.v", cache.v, cache.k.size(0));
+  Argument("cache.k", cache.k)
+      .has_shape("[pages, kv_heads, page_size, head_dim] as in the plan",
+                 {any_size, shape.kv_heads, shape.page_size, shape.head_dim})
+      .has_dtype({shape.kv_dtype});
+  Argument("cache.v", cache.v)
+      .has_shape("[pages, kv_heads, page_size, value_dim] as in the plan",
+                 {cache.k.size(0), shape.kv_heads, shape.page_size, value_dim_of(shape)})
+      .has_dtype({shape.kv_dtype});
   require(cache.k.size(0) > 0, "the cache must have at least one page");
 }
 
@@ -51,7 +54,7 @@ const autotune::Selection& PagedPlan::State::select(const autotune::Operation& o
 }
 
 PagedPlan::PagedPlan(Runtime& runtime, const PagedShape& shape, Stream stream) {
-  check_shape(shape);
+  std::ignore = class_of(shape);
   autotune::Dispatcher& dispatcher = runtime.state().dispatcher(stream);
   jit::Device& device = *dispatcher.device();
   require(!device.is_capturing(stream), "a plan allocates, so make it before the graph capture");
@@ -63,6 +66,7 @@ PagedPlan::PagedPlan(Runtime& runtime, const PagedShape& shape, Stream stream) {
                 device.allocate(arrivals_bytes(blocks), jit::Placement::device)),
             std::static_pointer_cast<kernel::PagedFaults>(
                 device.allocate(sizeof(kernel::PagedFaults), jit::Placement::host_mapped))});
+  state_->shape.scoring = {};  // It may point at what the caller is about to free.
   *state_->faults = {};
   device.fill(state_->arrivals.get(), 0, arrivals_bytes(blocks), stream);
   device.synchronize(stream);
@@ -82,7 +86,8 @@ void PagedPlan::check() {
     causes.push_back(cause);
   };
   take(state_->faults->length,
-       "a length was negative or beyond its block table, so that sequence's output is NaN");
+       "a length was negative, or beyond its block table, bias or mask, so that sequence's output "
+       "is NaN");
   take(state_->faults->page, "a page id was outside the pool, so that sequence's output is NaN");
   take(state_->faults->slot, "a slot was past the end of the pool, so that token was not appended");
   require(causes.empty(), "{}", fmt::join(causes, "; "));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "autotune/dispatcher.hpp"
+#include "kernel_templates/attention/shape_class.hpp"
 #include "kernel_templates/paged/params.h"
 #include "nereid/paged.hpp"
 
@@ -20,8 +21,13 @@ struct PagedPlan::State {
                                                   Stream stream) const;
 };
 
-void check_shape(const PagedShape& shape);
+/// Of the calls that `prepare` loads for. It refers to the shape.
+[[nodiscard]] AttentionClass class_of(const PagedShape& shape);
 void check_cache(const PagedShape& shape, const PagedCache& cache);
+
+[[nodiscard]] inline int value_dim_of(const PagedShape& shape) {
+  return shape.value_dim != 0 ? shape.value_dim : shape.head_dim;
+}
 
 [[nodiscard]] kernel::Pool pool_of(const PagedCache& cache);
 

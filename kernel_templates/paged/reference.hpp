@@ -6,7 +6,9 @@
 namespace nereid {
 
 /// From the inputs as they are on the device now.
-[[nodiscard]] AttentionReference reference_for(const Workspace& workspace, const PagedArgs& args);
+[[nodiscard]] AttentionReference reference_for(
+    const Workspace& workspace, const PagedArgs& args,
+    const AttentionReference::HostFunction& function = {});
 
 /// Holds the outputs, as they are on the device now, against the reference.
 [[nodiscard]] autotune::Accuracy compare(const Workspace& workspace, const PagedArgs& args,

@@ -5,36 +5,37 @@
 // captured graph stays balanced as they grow.
 #pragma once
 
+#include "kernel_templates/attention/shape.cuh"
+#include "kernel_templates/attention/visibility.cuh"
 #include "kernel_templates/paged/params.h"
 #include "kernel_templates/warp.cuh"
 
 namespace nereid::kernel {
 
 constexpr int pack_heads = decode_height(GROUP);
-constexpr int packs_per_kv_head = ceil_div(GROUP, pack_heads);
+constexpr int packs_per_kv_head = ceil_div(GROUP, pack_heads) * slices;
 
 /// The part of a block's stretch that lies within one sequence and one pack.
 struct Span {
-  int sequence;
+  Sequence sequence;
+  KeyRange keys;  // That its query sees.
   int pack;
-  int length;  // Of the sequence, or -1 if that is out of range.
-  int begin;   // In tiles.
+  int begin;  // In tiles, from the first that holds one of those keys.
   int end;
   int tiles_after;  // Left in the stretch.
 
-  /// An empty or faulty sequence has one tile, all masked, so that some block writes its output.
-  static NEREID_DEVICE int tiles_in(int length) {
-    return ceil_div(hw::max(length, 1), BLOCK_WIDTH);
+  [[nodiscard]] NEREID_DEVICE int tiles() const { return TileRange::covering(keys).count; }
+  [[nodiscard]] NEREID_DEVICE int first_key(int tile) const {
+    return (TileRange::covering(keys).first + tile) * BLOCK_WIDTH;
   }
-
-  [[nodiscard]] NEREID_DEVICE int tiles() const { return tiles_in(length); }
   [[nodiscard]] NEREID_DEVICE bool is_empty() const { return begin >= end; }
   [[nodiscard]] NEREID_DEVICE bool is_whole() const { return end - begin == tiles(); }
   [[nodiscard]] NEREID_DEVICE int kv_head() const { return pack / packs_per_kv_head; }
+  [[nodiscard]] NEREID_DEVICE int slice() const { return pack % slices; }
 
   /// The query head of a row of the pack, or -1 if the row is padding.
   [[nodiscard]] NEREID_DEVICE int query_head(int row) const {
-    const int in_group = pack % packs_per_kv_head * pack_heads + row;
+    const int in_group = pack % packs_per_kv_head / slices * pack_heads + row;
     return row < pack_heads && in_group < GROUP ? kv_head() * GROUP + in_group : -1;
   }
 };
@@ -65,10 +66,10 @@ class DecodeSchedule {
       candidates = per_lane;
     } while (candidates > 1);
 
-    const int length = length_of(sequence);
-    const int pack = static_cast<int>(place / Span::tiles_in(length));
-    const int begin = static_cast<int>(place - i64{pack} * Span::tiles_in(length));
-    first_ = make_span(sequence, pack, length, begin, static_cast<int>(tiles));
+    first_ = start_of(sequence);
+    first_.pack = static_cast<int>(place / first_.tiles());
+    first_.begin = static_cast<int>(place - i64{first_.pack} * first_.tiles());
+    first_ = cut(first_, static_cast<int>(tiles));
   }
 
   [[nodiscard]] NEREID_DEVICE const Span& first() const { return first_; }
@@ -76,10 +77,10 @@ class DecodeSchedule {
   /// It is empty at the end of the stretch.
   [[nodiscard]] NEREID_DEVICE Span after(const Span& span) const {
     if (span.tiles_after == 0) return {};
-    if (span.pack + 1 < packs_) {
-      return make_span(span.sequence, span.pack + 1, span.length, 0, span.tiles_after);
-    }
-    return make_span(span.sequence + 1, 0, length_of(span.sequence + 1), 0, span.tiles_after);
+    const bool same_sequence = span.pack + 1 < packs_;
+    return cut(same_sequence ? Span{span.sequence, span.keys, span.pack + 1, 0, 0, 0}
+                             : start_of(span.sequence.index + 1),
+               span.tiles_after);
   }
 
   // The blocks that share this span's sequence and pack.
@@ -91,21 +92,24 @@ class DecodeSchedule {
   }
 
  private:
-  static NEREID_DEVICE Span make_span(int sequence, int pack, int length, int begin, int budget) {
-    const int tiles = hw::min(Span::tiles_in(length) - begin, budget);
-    return {sequence, pack, length, begin, begin + tiles, budget - tiles};
+  static NEREID_DEVICE Span cut(Span span, int budget) {
+    const int tiles = hw::min(span.tiles() - span.begin, budget);
+    span.end = span.begin + tiles;
+    span.tiles_after = budget - tiles;
+    return span;
   }
 
-  [[nodiscard]] NEREID_DEVICE int length_of(int sequence) const {
-    const int length = params_.lengths[sequence];
-    return length >= 0 && length <= params_.max_length ? length : -1;
+  [[nodiscard]] NEREID_DEVICE Span start_of(int index) const {
+    const int length = params_.lengths[index];
+    const Sequence sequence = {index, 1, length >= 0 && length <= params_.max_length ? length : -1};
+    return {sequence, visible_keys(params_.score, sequence, 0), 0, 0, 0, 0};
   }
 
   [[nodiscard]] NEREID_DEVICE i64 tiles_of(int first_sequence, int count) const {
     i64 tiles = 0;
     const int end = hw::min(first_sequence + count, params_.sequences);
     for (int sequence = first_sequence; sequence < end; ++sequence) {
-      tiles += Span::tiles_in(length_of(sequence));
+      tiles += start_of(sequence).tiles();
     }
     return tiles * packs_;
   }

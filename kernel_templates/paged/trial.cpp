@@ -2,7 +2,7 @@
 #include <numeric>
 #include <random>
 
-#include "kernel_templates/arguments.hpp"
+#include "kernel_templates/attention/trial_parts.hpp"
 #include "kernel_templates/paged/operation.hpp"
 #include "kernel_templates/paged/reference.hpp"
 
@@ -10,11 +10,16 @@ namespace nereid {
 namespace {
 
 PagedShape shape_of(const Workload& workload) {
-  require_supported(workload.kv_dtype == workload.dtype,
-                    "the cache must have the dtype of q, {}, not {}", workload.dtype,
-                    workload.kv_dtype);
-  return {workload.dtype, workload.q_heads, workload.kv_heads, workload.head_dim,
-          workload.page_size};
+  return {.dtype = workload.dtype,
+          .q_heads = workload.q_heads,
+          .kv_heads = workload.kv_heads,
+          .head_dim = workload.head_dim,
+          .page_size = workload.page_size,
+          .kv_dtype = workload.kv_dtype,
+          .value_dim = workload.value_width(),
+          .scale = workload.features.scale,
+          .scoring = scoring_shape(workload.features),
+          .strided = workload.features.strided};
 }
 
 std::vector<double> shuffled_pages(std::int64_t count) {
@@ -22,11 +27,6 @@ std::vector<double> shuffled_pages(std::int64_t count) {
   std::iota(pages.begin(), pages.end(), 0);
   std::ranges::shuffle(pages, std::mt19937_64(count));
   return pages;
-}
-
-/// In both trials, each tensor has the copies as an extra first axis.
-void select_copy(std::size_t copy, std::initializer_list<Tensor*> tensors) {
-  for (Tensor* tensor : tensors) *tensor = tensor->select(0, static_cast<std::int64_t>(copy));
 }
 
 class DecodeTrial final : public autotune::Trial {
@@ -50,12 +50,18 @@ class DecodeTrial final : public autotune::Trial {
       lengths.push_back(static_cast<double>(keys));
     }
     const std::int64_t copies = workload.copies();
-    const Workspace::Shape pool = {copies, pages, shape_.kv_heads, shape_.page_size,
-                                   shape_.head_dim};
-    const Workspace::Shape rows = {copies, workload.batch(), shape_.q_heads, shape_.head_dim};
-    all_.cache = {workspace_.normal(shape_.dtype, pool), workspace_.normal(shape_.dtype, pool)};
-    all_.q = workspace_.normal(shape_.dtype, rows);
-    all_.out = workspace_.poisoned(shape_.dtype, rows);
+    const auto pool = [&](int dim) {
+      return random_rows(workspace_, workload, shape_.kv_dtype,
+                         {copies, pages, shape_.kv_heads, shape_.page_size, dim});
+    };
+    all_.cache = {pool(shape_.head_dim), pool(shape_.value_dim)};
+    all_.q = random_rows(workspace_, workload, shape_.dtype,
+                         {copies, workload.batch(), shape_.q_heads, shape_.head_dim});
+    all_.out = workspace_.poisoned(out_dtype_of(workload),
+                                   {copies, workload.batch(), shape_.q_heads, shape_.value_dim});
+    all_.scale = shape_.scale;
+    all_.scoring = make_scoring(workspace_, workload);
+    all_.scales = make_scales(workspace_, workload);
     all_.lse = workspace_.poisoned(Dtype::f32, {copies, workload.batch(), shape_.q_heads});
     all_.lengths = workspace_.filled(Dtype::i32, {copies, workload.batch()}, lengths);
 
@@ -103,17 +109,22 @@ class DecodeTrial final : public autotune::Trial {
 
 class AppendTrial final : public autotune::Trial {
  public:
-  AppendTrial(Runtime& runtime, const Workload& workload, Stream stream, bool misaligned = false)
+  AppendTrial(Runtime& runtime, const Workload& workload, Stream stream)
       : workspace_(runtime, stream), shape_(shape_of(workload)), plan_(runtime, shape_, stream) {
-    const auto [dtype, q_heads, kv_heads, head_dim, page_size] = shape_;
+    const int page_size = shape_.page_size;
     const std::int64_t copies = workload.copies();
     const std::int64_t tokens = workload.query_tokens();
     const auto pages = hw::ceil_div<std::int64_t>(tokens, page_size);
-    const Workspace::Shape pool = {copies, pages, kv_heads, page_size, head_dim};
-    const Workspace::Shape rows = {copies, tokens, kv_heads, head_dim + (misaligned ? 1 : 0)};
-    all_.k = workspace_.normal(dtype, rows).slice(3, 0, head_dim);
-    all_.v = workspace_.normal(dtype, rows).slice(3, 0, head_dim);
-    all_.cache = {workspace_.poisoned(dtype, pool), workspace_.poisoned(dtype, pool)};
+    const auto rows = [&](int dim) {
+      return random_rows(workspace_, workload, shape_.kv_dtype,
+                         {copies, tokens, shape_.kv_heads, dim});
+    };
+    const auto pool = [&](int dim) {
+      return workspace_.poisoned(shape_.kv_dtype, {copies, pages, shape_.kv_heads, page_size, dim});
+    };
+    all_.k = rows(shape_.head_dim);
+    all_.v = rows(shape_.value_dim);
+    all_.cache = {pool(shape_.head_dim), pool(shape_.value_dim)};
 
     const std::vector<double> order = shuffled_pages(pages);
     std::vector<double> slots(tokens);
@@ -162,13 +173,10 @@ std::unique_ptr<autotune::Trial> decode_trial(Runtime& runtime, const autotune::
   const int kv_heads = static_cast<int>(std::min<std::int64_t>(heads, 8));
   const std::int64_t keys =
       std::clamp<std::int64_t>(keys_that_fill_any_gpu / heads, 1, key.number("keys"));
-  const Workload workload{.op = "paged",
-                          .dtype = key.dtype("DTYPE"),
-                          .q_heads = kv_heads * key.constant("GROUP"),
-                          .kv_heads = kv_heads,
-                          .head_dim = key.constant("HEAD_DIM"),
-                          .page_size = key.constant("PAGE_SIZE"),
-                          .sequences = std::vector<Sequence>(heads / kv_heads, {1, keys})};
+  Workload workload = attention_workload(key, kv_heads, keys);
+  workload.op = "paged";
+  workload.page_size = key.constant("PAGE_SIZE");
+  workload.sequences.assign(heads / kv_heads, {1, keys});
   return make_trial<DecodeTrial>(runtime, workload, stream);
 }
 
@@ -177,13 +185,15 @@ std::unique_ptr<autotune::Trial> append_trial(Runtime& runtime, const autotune::
   constexpr std::int64_t tokens_that_fill_any_gpu = 1 << 14;
   const std::int64_t tokens = std::min(key.number("tokens"), tokens_that_fill_any_gpu);
   const Workload workload{.op = "append",
-                          .dtype = key.dtype("DTYPE"),
+                          .dtype = key.dtype("KV_DTYPE"),
                           .q_heads = key.constant("KV_HEADS"),
                           .kv_heads = key.constant("KV_HEADS"),
                           .head_dim = key.constant("HEAD_DIM"),
                           .page_size = key.constant("PAGE_SIZE"),
-                          .sequences = {{tokens, tokens}}};
-  return std::make_unique<AppendTrial>(runtime, workload, stream, key.number("VECTOR") == 1);
+                          .sequences = {{tokens, tokens}},
+                          .value_dim = key.constant("VALUE_DIM"),
+                          .features = {.strided = key.number("VECTOR") == 1}};
+  return make_trial<AppendTrial>(runtime, workload, stream);
 }
 
 CatalogEntry decode_entry() {

@@ -41,23 +41,25 @@ std::int64_t Workload::query_tokens() const {
 
 double Workload::bytes() const {
   const auto queries = static_cast<double>(query_tokens());
+  if (op == "merge") return 3 * queries * q_heads * head_dim * size_of(dtype);
   if (op == "append")
     return 2 * queries * kv_heads * head_dim * (size_of(dtype) + size_of(kv_dtype));
   double keys = shared_prefix;
   for (const Sequence& sequence : sequences) {
     keys += static_cast<double>(op == "rope" ? sequence.queries : sequence.keys - shared_prefix);
   }
-  return 2 * (queries * q_heads * size_of(dtype) + keys * kv_heads * size_of(kv_dtype)) * head_dim;
+  return (queries * q_heads * size_of(dtype) + keys * kv_heads * size_of(kv_dtype)) *
+         (head_dim + value_width());
 }
 
 double Workload::flops() const {
-  if (op == "rope" || op == "append") return 0;
+  if (op != "flash" && op != "paged") return 0;
   double pairs = 0;
   for (const auto& [queries, keys] : sequences) {
     const auto seeing = static_cast<double>(causal ? std::min(queries, keys) : queries);
     pairs += seeing * (static_cast<double>(keys) - (causal ? (seeing - 1) / 2 : 0));
   }
-  return 4 * pairs * q_heads * head_dim;
+  return 2 * pairs * q_heads * (head_dim + value_width());
 }
 
 std::int64_t Workload::copies() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,6 +20,20 @@ struct Sequence {
 /// From words of the form COUNTxQUERIES:KEYS, such as "1x1024:4096 63x1:2048".
 [[nodiscard]] std::vector<Sequence> parse_sequences(std::string_view text);
 
+/// What an attention trial turns on. It makes up the tensors that these need.
+struct AttentionFeatures {
+  std::int64_t window = -1;  ///< On the left.
+  double soft_cap = 0;
+  bool alibi = false;
+  bool sinks = false;
+  bool mask = false;
+  std::optional<Dtype> bias{};
+  std::optional<Dtype> out_dtype{};
+  std::optional<double> scale{};
+  bool strided = false;
+  bool packed = false;  ///< Even if the sequences have one length.
+};
+
 /// A call to verify, tune or time.
 struct Workload {
   std::string name{};
@@ -32,10 +47,13 @@ struct Workload {
   int page_size = 16;
   int shared_prefix = 0;  ///< Tokens at the start of every sequence that are in the same pages.
   std::vector<Sequence> sequences{};
+  int value_dim = 0;  ///< head_dim if 0.
+  AttentionFeatures features{};
   /// It will be timed, so its trial needs enough copies of the tensors to overflow L2.
   bool timed = true;
 
   [[nodiscard]] std::int64_t batch() const { return std::ssize(sequences); }
+  [[nodiscard]] int value_width() const { return value_dim != 0 ? value_dim : head_dim; }
   [[nodiscard]] std::int64_t query_tokens() const;
   /// The least that must move through memory.
   [[nodiscard]] double bytes() const;

@@ -1,7 +1,6 @@
-// A ring of tiles in shared memory, which TMA fills and the consumer warps drain.
+// The barriers of a ring of tiles in shared memory, which some warps fill and others drain.
 #pragma once
 
-#include "kernel_templates/attention/tile.h"
 #include "kernel_templates/hw/tma.cuh"
 #include "kernel_templates/warp.cuh"
 
@@ -22,13 +21,13 @@ struct RingCursor {
 };
 
 template <int Stages>
-class RingBarriers {
+class Ring {
  public:
   using Cursor = RingCursor<Stages>;
 
-  NEREID_DEVICE void init(int consumer_warps) {
+  NEREID_DEVICE void init(int producers, int consumer_warps) {
     for (int stage = 0; stage < Stages; ++stage) {
-      full_[stage].init(1);
+      full_[stage].init(producers);
       empty_[stage].init(consumer_warps);
     }
   }
@@ -51,18 +50,5 @@ class RingBarriers {
   hw::Mbarrier full_[Stages];
   hw::Mbarrier empty_[Stages];
 };
-
-/// Starts the copy of a whole tile from a tensor [batch, tokens, heads, HEAD_DIM].
-template <int Bytes>
-NEREID_DEVICE void load_tile(u8 (&tile)[Bytes], const hw::TensorMap& map, int batch, int token,
-                             int head, hw::Mbarrier& full, hw::Reuse reuse) {
-  constexpr int slabs = ceil_div(HEAD_DIM, slab_columns);
-  full.arrive_expecting(Bytes);
-  NEREID_UNROLL
-  for (int slab = 0; slab < slabs; ++slab) {
-    hw::tma_load(hw::shared_address(tile) + slab * (Bytes / slabs), map,
-                 {batch, token, head, slab * slab_columns}, full, reuse);
-  }
-}
 
 }  // namespace nereid::kernel

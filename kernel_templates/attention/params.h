@@ -1,0 +1,42 @@
+#pragma once
+
+#include "kernel_templates/attention/tile.h"
+
+namespace nereid::kernel {
+
+/// Floats [batch, heads], or null. An axis that broadcasts has stride 0.
+struct PerHead {
+  const float* data;
+  i64 batch_stride;
+  i64 head_stride;
+
+  [[nodiscard]] constexpr float at(int batch, int head) const {
+    return data[batch * batch_stride + head * head_stride];
+  }
+};
+
+/// A tensor of up to four axes. One that broadcasts has stride 0 and the largest size.
+struct AnyTensor {
+  const void* data;
+  i64 strides[4];
+  int sizes[4];
+};
+
+constexpr int max_function_tensors = 4;
+
+struct ScoreParams {
+  float scale;
+  float soft_cap;
+  int window_left;
+  int window_right;
+  PerHead slopes;
+  PerHead sinks;
+  PerHead q_scales;
+  PerHead k_scales;
+  PerHead v_scales;
+  AnyTensor bias;  // [batch, heads, queries, keys]
+  AnyTensor mask;
+  AnyTensor function_tensors[max_function_tensors];
+};
+
+}  // namespace nereid::kernel

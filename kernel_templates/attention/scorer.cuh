@@ -1,0 +1,166 @@
+// Turns the products of queries and keys into scores, and a row's mass into its final factor.
+//
+// Constants: SOFT_CAP, ALIBI, BIAS (and BIAS_DTYPE), MASK, SINKS, and SCALE_FIRST (the scale is not
+// a positive number that the softmax could apply).
+#pragma once
+
+#include "kernel_templates/attention/softmax.cuh"
+#include "kernel_templates/attention/visibility.cuh"
+
+namespace nereid::kernel {
+
+/// Otherwise the softmax applies the scale, or the cap, at no cost.
+constexpr bool scales_first = SCALE_FIRST || ALIBI || BIAS || user::has_score;
+
+struct QueryRow {
+  int head;
+  int query;
+};
+
+/// A negative scale would turn the masks around, so it gives NaN.
+NEREID_DEVICE float stored_scale(const PerHead& scales, const Sequence& sequence, int head) {
+  if (kv_bytes != 1 || scales.data == nullptr) return 1;
+  const float scale = scales.at(sequence.index, head / GROUP);
+  return scale >= 0 ? scale : not_a_number;
+}
+
+/// What multiplies the products of any head in this head's group. It is never 0 where it meets
+/// -inf.
+NEREID_DEVICE float product_scale(const ScoreParams& params, const Sequence& sequence, int head) {
+  const float scale = params.scale * stored_scale(params.q_scales, sequence, head) *
+                      stored_scale(params.k_scales, sequence, head);
+  return kv_bytes == 1 && !scales_first && scale < 1e-30F ? 1e-30F : scale;
+}
+
+/// What the softmax still has to multiply a score by, for natural exponentials.
+NEREID_DEVICE float remaining_scale(const ScoreParams& params, const Sequence& sequence, int head) {
+  if constexpr (scales_first) return 1;
+  return SOFT_CAP ? params.soft_cap : product_scale(params, sequence, head);
+}
+
+/// Lengths are on the device, so only here can a bias or mask be found too small for them.
+NEREID_DEVICE bool is_sound(const ScoreParams& params, const Sequence& sequence) {
+  const auto covers = [&](const AnyTensor& tensor) {
+    return sequence.queries <= tensor.sizes[2] && sequence.keys <= tensor.sizes[3];
+  };
+  return sequence.keys >= 0 && (!BIAS || covers(params.bias)) && (!MASK || covers(params.mask));
+}
+
+/// For the two rows that a thread has a part in, which belong to one KV head.
+class Scorer {
+ public:
+  Scorer() = default;
+
+  NEREID_DEVICE Scorer(const ScoreParams& params, const Sequence& sequence, QueryRow top,
+                       QueryRow bottom)
+      : sequence_(sequence),
+        rows_{make_row(params, sequence, top), make_row(params, sequence, bottom)},
+        product_scale_(product_scale(params, sequence, top.head)),
+        softmax_scale_(remaining_scale(params, sequence, top.head) * log2_e) {
+    if constexpr (WINDOW || user::has_range) {
+      seen_by_warp_.begin = hw::warp_max(hw::max(rows_[0].keys.begin, rows_[1].keys.begin));
+    }
+    seen_by_warp_.end = hw::warp_min(hw::min(rows_[0].keys.end, rows_[1].keys.end));
+  }
+
+  [[nodiscard]] NEREID_DEVICE float softmax_scale() const { return softmax_scale_; }
+
+  /// A mask selects -inf rather than adding it, so that NaN in a hidden key does no harm.
+  template <int N>
+  NEREID_DEVICE void apply(const ScoreParams& params, float (&scores)[N], int first_key) const {
+    const int first_own = first_key + lane_index() % 4 * 2;
+    NEREID_UNROLL
+    for (int i = 0; i < N; ++i) {
+      scores[i] = score(params, scores[i], rows_[row_of(i)], first_own + column_of(i));
+    }
+    if (first_key >= seen_by_warp_.begin && first_key + 2 * N <= seen_by_warp_.end) return;
+    NEREID_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const KeyRange& keys = rows_[row_of(i)].keys;
+      const bool before = (WINDOW || user::has_range) && column_of(i) < keys.begin - first_own;
+      if (before || column_of(i) >= keys.end - first_own) scores[i] = minus_infinity;
+    }
+  }
+
+ private:
+  struct Row {
+    QueryRow id;
+    KeyRange keys;
+    float slope;
+    const BIAS_DTYPE* bias;
+    const hw::boolean* mask;
+  };
+
+  template <class T>
+  static NEREID_DEVICE const T* row_in(const AnyTensor& tensor, int batch, QueryRow id) {
+    return static_cast<const T*>(tensor.data) + batch * tensor.strides[0] +
+           id.head * tensor.strides[1] + id.query * tensor.strides[2];
+  }
+
+  /// A row past the sequence's end is a copy of the last, and so reads only what exists.
+  static NEREID_DEVICE Row make_row(const ScoreParams& params, const Sequence& sequence,
+                                    QueryRow id) {
+    id.query = hw::min(id.query, sequence.queries - 1);
+    KeyRange keys = visible_keys(params, sequence, id.query);
+    if ((BIAS || MASK) && !is_sound(params, sequence)) keys.end = 0;
+    return {id, keys, ALIBI ? params.slopes.at(sequence.index, id.head) : 0,
+            BIAS ? row_in<BIAS_DTYPE>(params.bias, sequence.index, id) : nullptr,
+            MASK ? row_in<hw::boolean>(params.mask, sequence.index, id) : nullptr};
+  }
+
+  [[nodiscard]] NEREID_DEVICE float score(const ScoreParams& params, float value, const Row& row,
+                                          int key) const {
+    if constexpr (SOFT_CAP) {
+      value *= product_scale_ * hw::reciprocal(params.soft_cap);
+      value = is_f32 ? tanhf(value) : hw::rough_tanh(value);
+    }
+    if constexpr (scales_first) value *= SOFT_CAP ? params.soft_cap : product_scale_;
+    if constexpr (ALIBI) {
+      const int distance = sequence_.position_of(row.id.query) - key;
+      value = hw::fma(-row.slope, hw::fabs(static_cast<float>(distance)), value);
+    }
+    const bool exists = key < row.keys.end;
+    if (BIAS && exists) value += hw::widen(row.bias[key * params.bias.strides[3]]);
+    const user::Function function = function_for(params, sequence_, row.id.query);
+    value = function.score(row.id.head, key, value);
+    if (!function.mask(row.id.head, key)) value = minus_infinity;
+    if (MASK && exists && row.mask[key * params.mask.strides[3]] == 0) value = minus_infinity;
+    return value;
+  }
+
+  Sequence sequence_;
+  Row rows_[2];
+  KeyRange seen_by_warp_ = {0, 0};  // Tiles within it need no mask.
+  float product_scale_;
+  float softmax_scale_;
+};
+
+/// How a row ends, once the mass of all its keys is known.
+struct RowEnd {
+  float factor;  // From the accumulator to the output.
+  float lse;
+  bool is_zero;  // The row saw no key, and its accumulator may hold anything.
+
+  NEREID_DEVICE RowEnd(const ScoreParams& params, const Sequence& sequence, int head, Mass mass) {
+    if (!is_sound(params, sequence)) mass.sum = not_a_number;
+    is_zero = mass.sum == 0;
+    factor = hw::reciprocal(mass.sum) * stored_scale(params.v_scales, sequence, head);
+    lse = hw::fma(mass.reference, remaining_scale(params, sequence, head),
+                  hw::log2(mass.sum * (1 / unit_weight)) * ln_2);
+    if constexpr (SINKS) {
+      const float sink = params.sinks.at(0, head);
+      const float top = hw::fmax(lse, sink);
+      if (top == minus_infinity) return;
+      const float keys = hw::exp2((lse - top) * log2_e);
+      const float all = keys + hw::exp2((sink - top) * log2_e);
+      factor *= keys * hw::reciprocal(all);
+      lse = hw::fma(hw::log2(all), ln_2, top);
+    }
+  }
+
+  [[nodiscard]] NEREID_DEVICE float finish(float accumulated) const {
+    return is_zero ? 0 : accumulated * factor;
+  }
+};
+
+}  // namespace nereid::kernel

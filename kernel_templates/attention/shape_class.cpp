@@ -1,0 +1,184 @@
+#include "kernel_templates/attention/shape_class.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernel_templates/attention/score_function.hpp"
+
+namespace nereid {
+namespace {
+
+using autotune::Key;
+
+constexpr std::int64_t max_head_dim = 512;
+
+int flag(bool on) { return on ? 1 : 0; }
+
+/// The softmax can apply a scale for free only if that keeps the order of the scores.
+bool scales_first(std::optional<double> scale) { return scale && *scale < 1e-30; }
+
+kernel::PerHead per_head(std::string_view name, const Tensor& given, std::int64_t batch,
+                         std::int64_t heads) {
+  if (!given) return {};
+  const Tensor tensor = batched(given, 2);
+  Argument(name, tensor).broadcasts_to("[batch, heads]", {batch, heads}).has_dtype({Dtype::f32});
+  return {static_cast<const float*>(tensor.data()), tensor.size(0) == 1 ? 0 : tensor.stride(0),
+          tensor.size(1) == 1 ? 0 : tensor.stride(1)};
+}
+
+kernel::AnyTensor any_tensor(const Tensor& tensor, bool broadcasts) {
+  kernel::AnyTensor any{tensor.data(), {}, {}};
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    const bool repeats = broadcasts && tensor.size(axis) == 1;
+    any.strides[axis] = repeats ? 0 : tensor.stride(axis);
+    any.sizes[axis] = static_cast<int>(repeats ? max_count : tensor.size(axis));
+  }
+  return any;
+}
+
+void write_function_tensors(kernel::ScoreParams& params, const Scoring& scoring) {
+  const auto parameters = scoring.function != nullptr
+                              ? std::span(scoring.function->state().parameters)
+                              : std::span<const ScoreFunction::Parameter>();
+  require(scoring.function_tensors.size() == parameters.size(),
+          "the score function takes {} tensors, but function_tensors has {}", parameters.size(),
+          scoring.function_tensors.size());
+  for (std::size_t index = 0; index < parameters.size(); ++index) {
+    const Tensor& tensor = scoring.function_tensors[index];
+    Argument(parameters[index].name, tensor)
+        .has_rank(parameters[index].rank)
+        .has_dtype({parameters[index].dtype});
+    params.function_tensors[index] = any_tensor(tensor, false);
+  }
+}
+
+}  // namespace
+
+void AttentionClass::check() const {
+  const bool is_16_bit = dtype == Dtype::f16 || dtype == Dtype::bf16;
+  require(is_16_bit || dtype == Dtype::f32 || dtype == Dtype::e4m3,
+          "attention takes f16, bf16, f32 or e4m3, not {}", dtype);
+  require(kv_dtype == dtype || (is_16_bit && kv_dtype == Dtype::e4m3),
+          "keys and values must have q's dtype, or be e4m3 under 16-bit queries, but q is {} and "
+          "they are {}",
+          dtype, kv_dtype);
+  require(
+      dtype == Dtype::e4m3 ? out_dtype == Dtype::f16 || out_dtype == Dtype::bf16
+                           : out_dtype == dtype,
+      "out must have q's dtype, or be f16 or bf16 under e4m3 queries, but q is {} and out is {}",
+      dtype, out_dtype);
+  const std::int64_t widest = is_16_bit ? max_head_dim : max_head_dim / 2;
+  for (const std::int64_t dim : {head_dim, value_dim}) {
+    require_supported(dim > 0 && dim % 8 == 0 && dim <= widest,
+                      "attention in {} takes head dims that are multiples of 8 up to {}, not {}",
+                      dtype, widest, dim);
+  }
+  require(q_heads > 0 && kv_heads > 0 && q_heads % kv_heads == 0,
+          "the {} query heads must be a positive multiple of the {} KV heads", q_heads, kv_heads);
+  require(std::abs(scale.value_or(0)) <= 1e30, "scale must be from -1e30 to 1e30, but is {}",
+          scale.value_or(0));
+  require(scoring.soft_cap == 0 || (scoring.soft_cap >= 1e-30 && scoring.soft_cap <= 1e30),
+          "soft_cap must be 0 for none, or from 1e-30 to 1e30, but is {}", scoring.soft_cap);
+  require(scoring.window.left >= -1 && scoring.window.right >= -1,
+          "each side of a window must be -1 for no bound, or more, but they are {} and {}",
+          scoring.window.left, scoring.window.right);
+  if (scoring.bias) Argument("bias", scoring.bias).has_dtype({Dtype::f16, Dtype::bf16, Dtype::f32});
+}
+
+Key AttentionClass::key(Key::Field storage, std::initializer_list<Key::Field> sizes) const {
+  const ScoreFunction::State* function =
+      scoring.function != nullptr ? &scoring.function->state() : nullptr;
+  Key key({{"DTYPE", dtype},
+           {"KV_DTYPE", kv_dtype},
+           {"OUT_DTYPE", out_dtype},
+           {"HEAD_DIM", head_dim},
+           {"VALUE_DIM", value_dim},
+           {"GROUP", q_heads / kv_heads},
+           {"STRIDED", flag(strided)},
+           {"CAUSAL", flag(causal)},
+           {"WINDOW", flag(scoring.window.left >= 0)},
+           {"SCALE_FIRST", flag(scales_first(scale))},
+           {"SOFT_CAP", flag(scoring.soft_cap != 0)},
+           {"ALIBI", flag(static_cast<bool>(scoring.alibi_slopes))},
+           {"BIAS", scoring.bias ? jit::Constant(scoring.bias.dtype()) : 0},
+           {"MASK", flag(static_cast<bool>(scoring.mask))},
+           {"SINKS", flag(static_cast<bool>(scoring.sinks))},
+           {"FUNCTION", function != nullptr ? function->fingerprint : 0},
+           storage},
+          sizes);
+  key.files = function != nullptr ? &function->files : nullptr;
+  return key;
+}
+
+std::vector<AttentionClass> AttentionClass::variants() const {
+  // Rows of 8-bit values that are no multiple of 16 bytes are never plain.
+  const bool always_strided = (head_dim | value_dim) * size_of(kv_dtype) % 16 != 0;
+  std::vector<AttentionClass> all;
+  for (const Dtype out :
+       dtype == Dtype::e4m3 ? std::vector{Dtype::f16, Dtype::bf16} : std::vector{dtype}) {
+    for (const bool odd : {false, true}) {
+      if (odd ? !strided && !always_strided : always_strided) continue;
+      AttentionClass& variant = all.emplace_back(*this);
+      variant.out_dtype = out;
+      variant.strided = odd;
+      variant.check();
+    }
+  }
+  return all;
+}
+
+kernel::ScoreParams AttentionClass::score_params(const Scales& scales, std::int64_t batch,
+                                                 std::int64_t queries, std::int64_t keys) const {
+  require(!scales.q || dtype == Dtype::e4m3, "scales.q is for e4m3 queries, but they are {}",
+          dtype);
+  require((!scales.k && !scales.v) || size_of(kv_dtype) == 1,
+          "scales.k and scales.v are for 8-bit keys and values, but they are {}", kv_dtype);
+  const auto of_scores = [&](std::string_view name, const Tensor& tensor) {
+    if (tensor)
+      Argument(name, tensor)
+          .broadcasts_to("[batch, q_heads, queries, keys]", {batch, q_heads, queries, keys});
+    return any_tensor(tensor, true);
+  };
+  if (scoring.mask) Argument("mask", scoring.mask).has_dtype({Dtype::boolean});
+  kernel::ScoreParams params{
+      .scale = static_cast<float>(scale_or_default(scale, head_dim)),
+      .soft_cap = static_cast<float>(scoring.soft_cap),
+      .window_left = static_cast<int>(std::min(scoring.window.left, max_count)),
+      .window_right = 0,
+      .slopes = per_head("alibi_slopes", scoring.alibi_slopes, batch, q_heads),
+      .sinks = per_head("sinks", scoring.sinks, 1, q_heads),
+      .q_scales = per_head("scales.q", scales.q, batch, kv_heads),
+      .k_scales = per_head("scales.k", scales.k, batch, kv_heads),
+      .v_scales = per_head("scales.v", scales.v, batch, kv_heads),
+      .bias = of_scores("bias", scoring.bias),
+      .mask = of_scores("mask", scoring.mask),
+      .function_tensors = {}};
+  write_function_tensors(params, scoring);
+  return params;
+}
+
+double scale_or_default(std::optional<double> scale, std::int64_t head_dim) {
+  return scale ? *scale : 1 / std::sqrt(static_cast<double>(head_dim));
+}
+
+bool has_plain_rows(const Tensor& tensor) {
+  constexpr std::int64_t tma_stride_limit = std::int64_t{1} << 38;
+  const auto [least, most] = std::ranges::minmax(tensor.strides());
+  return tensor.elements() == 0 ||
+         (tensor.strides().back() == 1 && row_alignment(tensor) == 16 && least >= 0 &&
+          most < tma_stride_limit && tensor.shape().back() * size_of(tensor.dtype()) % 16 == 0);
+}
+
+void specialise_attention(jit::KernelSpec& spec, const Key& key) {
+  const bool has_bias = std::holds_alternative<Dtype>(key.at("BIAS"));
+  spec.constants["BIAS_DTYPE"] = has_bias ? key.dtype("BIAS") : Dtype::f32;
+  spec.constants["BIAS"] = flag(has_bias);
+  spec.constants["FUNCTION"] = key.number("FUNCTION") % max_count;  // It only labels the kernel.
+  spec.starts_early = true;
+}
+
+kernel::TileShape tile_shape_of(const Key& key) {
+  return {key.constant("HEAD_DIM"), key.constant("VALUE_DIM"), size_of(key.dtype("KV_DTYPE"))};
+}
+
+}  // namespace nereid

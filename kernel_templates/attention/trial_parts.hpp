@@ -1,0 +1,28 @@
+// What the trials of flash and paged attention share.
+#pragma once
+
+#include "autotune/key.hpp"
+#include "kernel_templates/attention/shape_class.hpp"
+#include "kernel_templates/trial/workload.hpp"
+#include "kernel_templates/trial/workspace.hpp"
+
+namespace nereid {
+
+/// A workload with the key's shape class. Its operation and its sequences are still to be set.
+[[nodiscard]] Workload attention_workload(const autotune::Key& key, int kv_heads,
+                                          std::int64_t keys);
+
+/// For `prepare`: the features are on, but their tensors are empty.
+[[nodiscard]] Scoring scoring_shape(const AttentionFeatures& features);
+[[nodiscard]] Scoring make_scoring(Workspace& workspace, const Workload& workload);
+[[nodiscard]] Scales make_scales(Workspace& workspace, const Workload& workload);
+
+/// Normal values, in misaligned rows if the workload is strided.
+[[nodiscard]] Tensor random_rows(Workspace& workspace, const Workload& workload, Dtype dtype,
+                                 Workspace::Shape shape);
+
+[[nodiscard]] inline Dtype out_dtype_of(const Workload& workload) {
+  return workload.features.out_dtype.value_or(usual_out_dtype(workload.dtype));
+}
+
+}  // namespace nereid

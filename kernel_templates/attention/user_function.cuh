@@ -1,0 +1,19 @@
+// Stands where a ScoreFunction's code goes, in a kernel that has none.
+#pragma once
+
+#include "kernel_templates/attention/function_arguments.cuh"
+
+namespace nereid::user {
+
+constexpr bool has_range = false;
+constexpr bool has_score = false;
+
+struct Function : Query {
+  [[nodiscard]] NEREID_DEVICE KeyRange range() const { return {0, keys}; }
+  [[nodiscard]] static NEREID_DEVICE bool mask(int /*head*/, int /*key*/) { return true; }
+  [[nodiscard]] static NEREID_DEVICE float score(int /*head*/, int /*key*/, float score) {
+    return score;
+  }
+};
+
+}  // namespace nereid::user

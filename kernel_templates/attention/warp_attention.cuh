@@ -1,0 +1,70 @@
+// Attention of one warp's rows over tiles of keys, by mma.sync. Flash and paged attention both
+// build on it.
+#pragma once
+
+#include "kernel_templates/attention/scorer.cuh"
+#include "kernel_templates/attention/tile_copy.cuh"
+#include "kernel_templates/attention/warp_products.cuh"
+
+namespace nereid::kernel {
+
+/// A warp's queries, where the registers have no room for them. Each lane reads only what it wrote.
+template <int M>
+struct ParkedQueries {
+  QueryWords words[M][query_word_count / 4][warp_size];
+};
+
+/// For M blocks of 16 rows.
+template <int M>
+class WarpAttention {
+ public:
+  static constexpr bool parks_queries = tile_shape.parked_query_bytes(M) != 0;
+
+  /// `id(m, row)` names each of the thread's rows, and `source(m, row)` finds it in q, or is null.
+  template <class Id, class Source>
+  NEREID_DEVICE WarpAttention(const ScoreParams& params, const Sequence& sequence, const Rows& q,
+                              ParkedQueries<M>* parked, Id id, Source source)
+      : params_(params), parked_(parked) {
+    NEREID_UNROLL
+    for (int m = 0; m < M; ++m) {
+      const DTYPE* const rows[2] = {source(m, 0), source(m, 1)};
+      NEREID_UNROLL
+      for (int step = 0; step < query_word_count / 4; ++step)
+        query(m, step) = load_query(rows, q.element_stride, step);
+      scorers_[m] = Scorer(params, sequence, id(m, 0), id(m, 1));
+    }
+  }
+
+  NEREID_DEVICE void attend(const KeyValueTile& tile, int first_key) {
+    float scores[M][BLOCK_WIDTH / 2];
+    multiply_keys(scores, [&](int m, int step) { return query(m, step); }, tile.keys);
+    NEREID_UNROLL
+    for (int m = 0; m < M; ++m) {
+      scorers_[m].apply(params_, scores[m], first_key);
+      softmaxes_[m].weigh(scores[m], scorers_[m].softmax_scale());
+      softmaxes_[m].rescale(out_[m]);
+    }
+    multiply_values(out_, scores, tile.values);
+  }
+
+  [[nodiscard]] NEREID_DEVICE Mass mass(int m, int row) const { return softmaxes_[m].mass(row); }
+  [[nodiscard]] NEREID_DEVICE const auto& accumulator(int m) const { return out_[m]; }
+
+ private:
+  NEREID_DEVICE QueryWords& query(int m, int step) {
+    if constexpr (parks_queries) {
+      return parked_->words[m][step][lane_index()];
+    } else {
+      return queries_[m][step];
+    }
+  }
+
+  const ScoreParams& params_;
+  ParkedQueries<M>* parked_;
+  QueryWords queries_[M][query_word_count / 4];
+  Scorer scorers_[M];
+  Softmax softmaxes_[M];
+  float out_[M][out_columns / 2] = {};
+};
+
+}  // namespace nereid::kernel

@@ -1,0 +1,84 @@
+// The operands of mma.sync, from each dtype.
+//
+// A product does not care in which order it meets the columns of q and k, so long as both agree.
+// So a lane takes whichever columns it can load in one piece.
+#pragma once
+
+#include "kernel_templates/attention/shape.cuh"
+#include "kernel_templates/hw/mma.cuh"
+#include "kernel_templates/warp.cuh"
+
+namespace nereid::kernel {
+
+/// The 16-bit type in which q meets k.
+using Operand = hw::If<sizeof(DTYPE) == 2, DTYPE, hw::f16>;
+
+/// Two 8-bit values, from the low half of `bytes`, as a pair of T. It is exact.
+template <class T>
+NEREID_DEVICE u32 widen_pair(u32 bytes) {
+  const u32 halves = hw::e4m3_pair_to_f16(bytes);
+  if constexpr (hw::is_same<T, hw::f16>) return halves;
+  return hw::pack<T>(hw::widen(hw::f16{static_cast<hw::u16>(halves)}),
+                     hw::widen(hw::f16{static_cast<hw::u16>(halves >> 16)}));
+}
+
+/// A float32 operand that spans 16 columns, in `N` words.
+///
+/// TF32 takes the top 11 bits of each value. The rest is 2^-10 of it at most, so bf16 is precise
+/// enough for the two products that involve it, and each of those costs half as much.
+template <int N>
+struct SplitOperand {
+  u32 high[N];  // Two TF32 operands.
+  u32 whole[N / 2];
+  u32 low[N / 2];
+
+  NEREID_DEVICE explicit SplitOperand(const u32* bits) {
+    const auto value = [&](int i) { return hw::float_from_bits(bits[i]); };
+    const auto rest = [&](int i) { return value(i) - hw::float_from_bits(bits[i] & 0xffffe000); };
+    constexpr int rows = N / 4;
+    NEREID_UNROLL
+    for (int i = 0; i < N; ++i) high[i] = bits[i];
+    NEREID_UNROLL
+    for (int i = 0; i < N / 2; ++i) {
+      const int first = i / rows * 2 * rows + i % rows;
+      whole[i] = hw::pack<hw::bf16>(value(first), value(first + rows));
+      low[i] = hw::pack<hw::bf16>(rest(first), rest(first + rows));
+    }
+  }
+};
+
+/// d += a b^T to about 21 bits. The small terms go first, where the tensor cores' truncation of
+/// each sum costs them least.
+NEREID_DEVICE void split_mma(float* d, const SplitOperand<8>& a, const SplitOperand<4>& b) {
+  hw::mma<hw::bf16>(d, a.low, b.whole);
+  hw::mma<hw::bf16>(d, a.whole, b.low);
+  hw::mma<hw::f32>(d, &a.high[0], &b.high[0]);
+  hw::mma<hw::f32>(d, &a.high[4], &b.high[2]);
+}
+
+constexpr int query_word_count = query_words(HEAD_DIM, kv_bytes);
+using QueryWords = hw::Vector<u32, 4>;
+
+/// One operand: the given step along two rows of q, either of which may be null.
+NEREID_DEVICE QueryWords load_query(const DTYPE* const (&rows)[2], i64 element_stride, int step) {
+  QueryWords words = {};
+  NEREID_UNROLL
+  for (int word = 0; word < 4; ++word) {
+    const int lane = lane_index() % 4;
+    const int half = word / 2;
+    int column = 16 * step + 8 * half + 2 * lane;
+    if (kv_bytes == 1) column = 16 * step + 4 * lane + 2 * half;
+    if (is_f32) column = 8 * step + 4 * half + lane;
+    if (rows[word % 2] == nullptr || (HEAD_DIM % 32 != 0 && column >= HEAD_DIM)) continue;
+    const DTYPE* at = rows[word % 2] + (STRIDED ? column * element_stride : column);
+    if constexpr (is_f32 || (sizeof(DTYPE) == 2 && !STRIDED)) {
+      words.at[word] = *reinterpret_cast<const u32*>(at);
+    } else {
+      words.at[word] =
+          hw::pack<Operand>(hw::widen(at[0]), hw::widen(at[STRIDED ? element_stride : 1]));
+    }
+  }
+  return words;
+}
+
+}  // namespace nereid::kernel

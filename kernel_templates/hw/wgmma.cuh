@@ -22,8 +22,10 @@ NEREID_DEVICE void wgmma_wait() {
 /// Keeps the compiler from moving uses of an accumulator across a fence or a wait.
 template <int N>
 NEREID_DEVICE void pin(float (&accumulator)[N]) {
+  // NOLINTBEGIN(modernize-loop-convert): a range loop sends a wide accumulator to local memory.
   NEREID_UNROLL
-  for (float& value : accumulator) asm volatile("" : "+f"(value)::"memory");
+  for (int i = 0; i < N; ++i) asm volatile("" : "+f"(accumulator[i])::"memory");
+  // NOLINTEND(modernize-loop-convert)
 }
 
 // PTX wants each of the N / 2 accumulator registers by name, for every width N.

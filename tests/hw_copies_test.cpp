@@ -83,7 +83,9 @@ class BoxCopy {
 
  private:
   [[nodiscard]] Tensor tensor(const void* source) const {
-    return Tensor(source, dtype_, {3, 3, 5, 80}).transpose(1, 2).slice(3, 0, 72);
+    return Tensor(source, dtype_, {3, 3, 5, 160 / element_})
+        .transpose(1, 2)
+        .slice(3, 0, 144 / element_);
   }
 
   Dtype dtype_;
@@ -94,9 +96,10 @@ class BoxCopy {
 
 TEST_CASE("hw: TMA swizzles a box, and fills what is outside the tensor with zeros" *
           needs_hopper()) {
-  for (const Dtype dtype : {Dtype::bf16, Dtype::f32}) {
-    for (const Index& index : {Index{0, 0, 0, 0}, Index{1, 1, 1, 8}, Index{2, 3, 2, 64},
-                               Index{-1, -2, -1, -8}, Index{0, 5, 0, 0}}) {
+  for (const Dtype dtype : {Dtype::e4m3, Dtype::bf16, Dtype::f32}) {
+    for (const Index& index :
+         {Index{0, 0, 0, 0}, Index{1, 1, 1, 16}, Index{2, 3, 2, 128 / size_of(dtype)},
+          Index{-1, -2, -1, -16}, Index{0, 5, 0, 0}}) {
       INFO(
           fmt::format("{} at {} {} {} {}", name_of(dtype), index[0], index[1], index[2], index[3]));
       BoxCopy copy(dtype, index);

@@ -1,6 +1,7 @@
 // The tensor cores' operands and results lie where PTX says they do. The values are small whole
 // numbers, so every product is exact.
-#include <cstring>
+#include <algorithm>
+#include <array>
 #include <random>
 #include <vector>
 
@@ -16,11 +17,13 @@ struct Cell {
   int column;
 };
 
-/// The place of a thread's value `i` in the left operand, or in the accumulator. Both are blocks
-/// of 8x8 that go down, then across, with 16 rows to each warp.
-Cell fragment_cell(int thread, int i) {
+/// The place of a thread's value `i` in a left operand with this many values to a register, or with
+/// 2, in an accumulator. Each warp has 16 rows, as blocks of 8 that go down, then across.
+Cell fragment_cell(int thread, int i, int packed = 2) {
   const int lane = thread % 32;
-  return {16 * (thread / 32) + lane / 4 + 8 * (i / 2 % 2), 2 * (lane % 4) + i % 2 + 8 * (i / 4)};
+  const int block = i / packed;
+  return {16 * (thread / 32) + lane / 4 + 8 * (block % 2),
+          packed * (lane % 4 + 4 * (block / 2)) + i % packed};
 }
 
 class Matrix {
@@ -33,11 +36,11 @@ class Matrix {
   [[nodiscard]] int columns() const { return columns_; }
   [[nodiscard]] int at(Cell cell) const { return values_.at(cell.row * columns_ + cell.column); }
 
-  [[nodiscard]] hw::u16 bits(Cell cell, bool is_bf16) const {
+  /// Writes a cell's value as element `index` of `memory`.
+  void store(Cell cell, Dtype dtype, void* memory, int index) const {
     const double value = at(cell);
-    hw::u16 bits = 0;
-    std::memcpy(&bits, encode(is_bf16 ? Dtype::bf16 : Dtype::f16, {&value, 1}).data(), sizeof bits);
-    return bits;
+    std::ranges::copy(encode(dtype, {&value, 1}),
+                      static_cast<std::byte*>(memory) + index * size_of(dtype));
   }
 
  private:
@@ -71,21 +74,26 @@ TEST_CASE("hw: ldmatrix spreads four matrices over the lanes, plain or transpose
 }
 
 TEST_CASE("hw: mma.sync adds a product to its accumulator") {
-  const Matrix a(16, 16, 1);
-  const Matrix b(16, 8, 2);
-  const Matrix c(16, 8, 3);
-  for (const bool is_bf16 : {false, true}) {
-    CAPTURE(is_bf16);
+  for (const Dtype dtype : {Dtype::f16, Dtype::bf16, Dtype::f32}) {
+    const std::string kernel = fmt::format("mma_{}", dtype);
+    CAPTURE(kernel);
+    const int packed = 4 / size_of(dtype);
+    const Matrix a(16, 8 * packed, 1);
+    const Matrix b(8 * packed, 8, 2);
+    const Matrix c(16, 8, 3);
     WarpProductData data{};
-    data.is_bf16 = is_bf16;
     for (int lane = 0; lane < 32; ++lane) {
-      for (int i = 0; i < 8; ++i) data.a[lane][i] = a.bits(fragment_cell(lane, i), is_bf16);
-      for (int i = 0; i < 4; ++i) {
-        data.b[lane][i] = b.bits({2 * (lane % 4) + i % 2 + 8 * (i / 2), lane / 4}, is_bf16);
-        data.d[lane][i] = static_cast<float>(c.at(fragment_cell(lane, i)));
+      for (int i = 0; i < 4 * packed; ++i)
+        a.store(fragment_cell(lane, i, packed), dtype, data.a[lane], i);
+      for (int i = 0; i < 2 * packed; ++i) {
+        const int k = packed * (lane % 4 + 4 * (i / packed)) + i % packed;
+        b.store({k, lane / 4}, dtype, data.b[lane], i);
       }
+      for (int i = 0; i < 4; ++i)
+        data.d[lane][i] = static_cast<float>(c.at(fragment_cell(lane, i)));
+      if (dtype == Dtype::f32) data.a[lane][0] |= 0x1fff;  // TF32 has no use for these bits.
     }
-    run_probe({"ampere.cuh", "warp_product"}, data);
+    run_probe({"ampere.cuh", kernel}, data);
     for (int lane = 0; lane < 32; ++lane) {
       for (int i = 0; i < 4; ++i) {
         const Cell cell = fragment_cell(lane, i);
@@ -97,25 +105,15 @@ TEST_CASE("hw: mma.sync adds a product to its accumulator") {
 
 class WarpgroupProduct {
  public:
-  WarpgroupProduct(int form, bool accumulate)
-      : form_(wgmma_forms[form]), b_(depth, form_.width, 2) {
+  WarpgroupProduct(int form, bool accumulate) : form_(wgmma_forms[form]) {
     data.accumulate = accumulate;
-    for (int k = 0; k < depth; ++k) {
-      for (int row = 0; row < 64 && !form_.a_in_registers; ++row) {
-        data.shared.a[swizzled_offset(row, 2 * k) / 2] = a_.bits({row, k}, form_.is_bf16);
-      }
-      for (int n = 0; n < form_.width; ++n) {
-        const int offset = form_.b_major == hw::Major::k
-                               ? swizzled_offset(n, 2 * k)
-                               : n / 64 * WgmmaData::slab_bytes + swizzled_offset(k, n % 64 * 2);
-        data.shared.b[offset / 2] = b_.bits({k, n}, form_.is_bf16);
-      }
-    }
+    if (!form_.a_in_registers) share_a();
+    share_b();
     for (int thread = 0; thread < 128; ++thread) {
-      for (int i = 0; i < depth / 2 && form_.a_in_registers; ++i) {
-        data.a[thread][i] = a_.bits(fragment_cell(thread, i), form_.is_bf16);
+      for (int i = 0; i < depth_ / 2 && form_.a_in_registers; ++i) {
+        a_.store(fragment_cell(thread, i, 4 / size_of(dtype_)), dtype_, data.a[thread], i);
       }
-      for (float& value : data.d[thread]) value = start;
+      std::ranges::fill(data.d[thread], start);
     }
   }
 
@@ -134,12 +132,32 @@ class WarpgroupProduct {
   WgmmaData data{};
 
  private:
-  static constexpr int depth = WgmmaData::depth;
-  static constexpr float start = 4096;
+  static constexpr float start = 0.5;
+
+  void share_a() {
+    for (int k = 0; k < depth_; ++k) {
+      for (int row = 0; row < 64; ++row) {
+        a_.store({row, k}, dtype_, &data.shared.a[swizzled_offset(row, k * size_of(dtype_))], 0);
+      }
+    }
+  }
+
+  void share_b() {
+    for (int k = 0; k < depth_; ++k) {
+      for (int n = 0; n < form_.width; ++n) {
+        const int offset = form_.b_major == hw::Major::k
+                               ? swizzled_offset(n, k * size_of(dtype_))
+                               : n / 64 * WgmmaData::slab_bytes + swizzled_offset(k, n % 64 * 2);
+        b_.store({k, n}, dtype_, &data.shared.b[offset], 0);
+      }
+    }
+  }
 
   WgmmaForm form_;
-  Matrix a_{64, depth, 1};
-  Matrix b_;
+  Dtype dtype_ = std::array{Dtype::f16, Dtype::bf16, Dtype::e4m3}[static_cast<int>(form_.element)];
+  int depth_ = 128 / size_of(dtype_);
+  Matrix a_{64, depth_, 1};
+  Matrix b_{depth_, form_.width, 2};
 };
 
 TEST_CASE("hw: wgmma multiplies in every dtype, operand place and layout" * needs_hopper()) {

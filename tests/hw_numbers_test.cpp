@@ -92,6 +92,31 @@ TEST_CASE("hw: every 16-bit value widens exactly, and narrowing rounds ties to e
   }
 }
 
+/// It has no infinity, and one NaN for each sign.
+float e4m3_value(u32 bits) {
+  if (bits % 128 == 127) return not_a_number;
+  const int exponent = static_cast<int>(bits % 128 / 8);
+  const auto significand = static_cast<float>(bits % 8 + (exponent == 0 ? 0 : 8));
+  return std::ldexp(bits < 128 ? significand : -significand, std::max(exponent, 1) - 10);
+}
+
+TEST_CASE("hw: every e4m3 value widens exactly, and bytes go where a selector says") {
+  ByteData data{};
+  for (u32 i = 0; i < 256; ++i) data.of[i].selector = (i * 0x9e37) & 0x7777;
+  run_probe({"numbers.cuh", "bytes", 256}, data);
+  CHECK(data.of[0x7e].widened == 448);
+  for (u32 i = 0; i < 256; ++i) {
+    CAPTURE(i);
+    const ByteData::Thread& got = data.of[i];
+    CHECK(same(got.widened, e4m3_value(i)));
+    CHECK(same(got.pair[0], e4m3_value(i)));
+    CHECK(same(got.pair[1], e4m3_value(255 - i)));
+    for (u32 byte = 0; byte < 4; ++byte) {
+      CHECK((got.permuted >> (8 * byte)) % 256 == 0xa0 + (got.selector >> (4 * byte)) % 16);
+    }
+  }
+}
+
 using Point = FunctionData::Point;
 
 std::vector<Point> evaluate(const std::vector<std::array<float, 3>>& arguments) {
@@ -126,6 +151,7 @@ TEST_CASE("hw: special functions keep to their error bounds") {
       CHECK(std::abs(at.sin - std::sin(x)) <= bound);
       CHECK(std::abs(at.cos - std::cos(x)) <= bound);
     }
+    CHECK(std::abs(at.tanh / std::tanh(x) - 1) <= 0x1p-11);
     CHECK(at.fma == static_cast<float>(x * at.y + at.z));
     CHECK(at.fmax == std::max(at.x, at.y));
     CHECK(at.fabs == std::abs(at.x));

@@ -21,7 +21,7 @@ void check_hand_over(const std::string& file, const std::string& kernel) {
   }
 }
 
-TEST_CASE("hw: shuffles and votes stay within their warp") {
+TEST_CASE("hw: shuffles, votes and reductions stay within their warp") {
   LaneData data{};
   run_probe({"threads.cuh", "lanes", LaneData::threads}, data);
   for (u32 thread = 0; thread < LaneData::threads; ++thread) {
@@ -33,6 +33,8 @@ TEST_CASE("hw: shuffles and votes stay within their warp") {
     CHECK(got.ballot == (second_warp ? 0x92492492 : 0x49249249));
     CHECK(got.bits_in_ballot == 11);
     CHECK(got.any == (second_warp ? 1 : 0));
+    CHECK(got.least == (second_warp ? -8 : -40));
+    CHECK(got.greatest == (second_warp ? 23 : -9));
     CHECK(got.neighbour == (thread ^ 31));
   }
 }

@@ -36,18 +36,15 @@ NEREID_KERNEL(matrix_loads, 32, 1, Probe<MatrixLoadData>) {
   hw::load_matrices_transposed(data.transposed[lane], address);
 }
 
-NEREID_KERNEL(warp_product, 32, 1, Probe<WarpProductData>) {
-  WarpProductData& data = *params.data;
-  const u32 lane = threadIdx.x;
-  u32 a[4];
-  u32 b[2];
-  for (int i = 0; i < 4; ++i) a[i] = pair_at(data.a[lane], i);
-  for (int i = 0; i < 2; ++i) b[i] = pair_at(data.b[lane], i);
-  if (data.is_bf16) {
-    hw::mma<hw::bf16>(data.d[lane], a, b);
-  } else {
-    hw::mma<hw::f16>(data.d[lane], a, b);
-  }
+template <class T>
+NEREID_DEVICE void multiply(WarpProductData& data) {
+  hw::mma<T>(data.d[threadIdx.x], data.a[threadIdx.x], data.b[threadIdx.x]);
 }
+
+NEREID_KERNEL(mma_f16, 32, 1, Probe<WarpProductData>) { multiply<hw::f16>(*params.data); }
+
+NEREID_KERNEL(mma_bf16, 32, 1, Probe<WarpProductData>) { multiply<hw::bf16>(*params.data); }
+
+NEREID_KERNEL(mma_f32, 32, 1, Probe<WarpProductData>) { multiply<hw::f32>(*params.data); }
 
 }  // namespace nereid::test

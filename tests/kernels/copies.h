@@ -16,7 +16,7 @@ struct SmallCopyData {
 
 struct BoxCopyData {
   static constexpr int lines = 16;
-  alignas(16) hw::u8 source[16384];
+  alignas(16) hw::u8 source[8192];
   hw::u8 arrived[lines * 128];
   int index[4];
   bool reads_too_early;

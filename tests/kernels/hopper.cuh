@@ -80,22 +80,22 @@ NEREID_KERNEL(box_copy, 32, 1, Probe<BoxCopyData>) {
 
 NEREID_DEVICE const WgmmaData::Operands& share_operands(const WgmmaData& data) {
   auto& shared = hw::shared_memory<WgmmaData::Operands>();
-  for (u32 i = threadIdx.x; i < sizeof shared.a / 2; i += 128) shared.a[i] = data.shared.a[i];
-  for (u32 i = threadIdx.x; i < sizeof shared.b / 2; i += 128) shared.b[i] = data.shared.b[i];
+  for (u32 i = threadIdx.x; i < sizeof shared.a; i += 128) shared.a[i] = data.shared.a[i];
+  for (u32 i = threadIdx.x; i < sizeof shared.b; i += 128) shared.b[i] = data.shared.b[i];
   hw::fence_async_proxy();
   hw::sync_block();
   return shared;
 }
 
 /// One thread's part of a product, from the loads of its registers to their stores.
-template <class T, int Form>
+template <int Form>
 class Product {
  public:
   NEREID_DEVICE Product(const WgmmaData& data, const float* d) : accumulate_(data.accumulate) {
     NEREID_UNROLL
     for (int i = 0; i < count; ++i) d_[i] = d[i];
     NEREID_UNROLL
-    for (int i = 0; i < 16; ++i) a_[i] = pair_at(data.a[threadIdx.x], i);
+    for (int i = 0; i < 16; ++i) a_[i] = data.a[threadIdx.x][i];
     hw::pin(d_);
   }
 
@@ -104,12 +104,12 @@ class Product {
     const auto b = hw::MatrixDescriptor::at(hw::shared_address(shared.b), WgmmaData::slab_bytes);
     hw::wgmma_fence();
     NEREID_UNROLL
-    for (int k = 0; k < WgmmaData::depth; k += 16) {
-      const auto b_step = b + k * (b_major == hw::Major::k ? 2 : 128);
+    for (int step = 0; step < 4; ++step) {
+      const auto b_step = b + step * (b_major == hw::Major::k ? 32 : 16 * 128);
       if constexpr (a_in_registers) {
-        hw::wgmma<T, b_major>(d_, &a_[k / 4], b_step, accumulate_ || k != 0);
+        hw::wgmma<T, b_major>(d_, &a_[4 * step], b_step, accumulate_ || step != 0);
       } else {
-        hw::wgmma<T, b_major>(d_, a + 2 * k, b_step, accumulate_ || k != 0);
+        hw::wgmma<T, b_major>(d_, a + 32 * step, b_step, accumulate_ || step != 0);
       }
     }
     hw::wgmma_commit();
@@ -122,6 +122,9 @@ class Product {
   }
 
  private:
+  static constexpr Element element = wgmma_forms[Form].element;
+  using T = hw::If<element == Element::e4m3, hw::e4m3,
+                   hw::If<element == Element::f16, hw::f16, hw::bf16>>;
   static constexpr int count = wgmma_forms[Form].width / 2;
   static constexpr hw::Major b_major = wgmma_forms[Form].b_major;
   static constexpr bool a_in_registers = wgmma_forms[Form].a_in_registers;
@@ -131,40 +134,34 @@ class Product {
   u32 a_[16];
 };
 
-template <class T, int Form>
+template <int Form>
 NEREID_DEVICE void multiply(WgmmaData& data) {
   const WgmmaData::Operands& shared = share_operands(data);
-  Product<T, Form> product(data, data.d[threadIdx.x]);
+  Product<Form> product(data, data.d[threadIdx.x]);
   product.start(shared);
   hw::wgmma_wait<0>();
   product.store(data.d[threadIdx.x]);
 }
 
 // registers.
-#define NEREID_PRODUCT(form)                                \
-  NEREID_KERNEL(product_##form, 128, 1, Probe<WgmmaData>) { \
-    if constexpr (wgmma_forms[form].is_bf16) {              \
-      multiply<hw::bf16, form>(*params.data);               \
-    } else {                                                \
-      multiply<hw::f16, form>(*params.data);                \
-    }                                                       \
-  }
-NEREID_PRODUCT(0)
-NEREID_PRODUCT(1)
-NEREID_PRODUCT(2)
-NEREID_PRODUCT(3)
-NEREID_PRODUCT(4)
-NEREID_PRODUCT(5)
-NEREID_PRODUCT(6)
-NEREID_PRODUCT(7)
+NEREID_KERNEL(product_0, 128, 1, Probe<WgmmaData>) { multiply<0>(*params.data); }
+NEREID_KERNEL(product_1, 128, 1, Probe<WgmmaData>) { multiply<1>(*params.data); }
+NEREID_KERNEL(product_2, 128, 1, Probe<WgmmaData>) { multiply<2>(*params.data); }
+NEREID_KERNEL(product_3, 128, 1, Probe<WgmmaData>) { multiply<3>(*params.data); }
+NEREID_KERNEL(product_4, 128, 1, Probe<WgmmaData>) { multiply<4>(*params.data); }
+NEREID_KERNEL(product_5, 128, 1, Probe<WgmmaData>) { multiply<5>(*params.data); }
+NEREID_KERNEL(product_6, 128, 1, Probe<WgmmaData>) { multiply<6>(*params.data); }
+NEREID_KERNEL(product_7, 128, 1, Probe<WgmmaData>) { multiply<7>(*params.data); }
+NEREID_KERNEL(product_8, 128, 1, Probe<WgmmaData>) { multiply<8>(*params.data); }
+NEREID_KERNEL(product_9, 128, 1, Probe<WgmmaData>) { multiply<9>(*params.data); }
 
 /// Form 0 twice, as two groups, into the first and the second eight values of each thread's `d`.
 template <bool ReadsTooEarly>
 NEREID_DEVICE void multiply_twice(WgmmaData& data) {
   const WgmmaData::Operands& shared = share_operands(data);
   float* d = data.d[threadIdx.x];
-  Product<hw::f16, 0> first(data, d);
-  Product<hw::f16, 0> second(data, d + 8);
+  Product<0> first(data, d);
+  Product<0> second(data, d + 8);
   first.start(shared);
   second.start(shared);
   hw::wgmma_wait<1>();

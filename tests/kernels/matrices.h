@@ -14,43 +14,39 @@ struct MatrixLoadData {
 };
 
 struct WarpProductData {
-  bool is_bf16;
-  hw::u16 a[32][8];
-  hw::u16 b[32][4];
+  hw::u32 a[32][4];
+  hw::u32 b[32][2];
   float d[32][4];
 };
 
+enum class Element : hw::u8 { f16, bf16, e4m3 };
+
 struct WgmmaForm {
-  bool is_bf16;
+  Element element;
   bool a_in_registers;
   hw::Major b_major;
   int width;
 };
 
 constexpr WgmmaForm wgmma_forms[] = {
-    {false, false, hw::Major::k, 16},  {true, false, hw::Major::k, 176},
-    {false, true, hw::Major::k, 256},  {true, true, hw::Major::k, 48},
-    {false, false, hw::Major::n, 128}, {true, false, hw::Major::n, 64},
-    {false, true, hw::Major::n, 80},   {true, true, hw::Major::n, 256}};
+    {Element::f16, false, hw::Major::k, 16},  {Element::bf16, false, hw::Major::k, 176},
+    {Element::f16, true, hw::Major::k, 256},  {Element::bf16, true, hw::Major::k, 48},
+    {Element::f16, false, hw::Major::n, 128}, {Element::bf16, false, hw::Major::n, 64},
+    {Element::f16, true, hw::Major::n, 80},   {Element::bf16, true, hw::Major::n, 256},
+    {Element::e4m3, false, hw::Major::k, 96}, {Element::e4m3, true, hw::Major::k, 32}};
 
-/// d[64 x width] = a[64 x 64] b[64 x width], in four steps.
+/// d[64 x width] = a[64 x depth] b[depth x width] in four steps, where the depth spans 128 bytes.
 struct WgmmaData {
-  static constexpr int depth = 64;
-  static constexpr int slab_bytes = depth * 128;
+  static constexpr int slab_bytes = 64 * 128;
 
   /// As they lie in shared memory.
   struct Operands {
-    hw::u16 a[64 * depth];
-    hw::u16 b[256 * depth];
+    hw::u8 a[64 * 128];
+    hw::u8 b[256 * 128];
   } shared;
-  hw::u16 a[128][depth / 2];
+  hw::u32 a[128][16];
   float d[128][128];
   bool accumulate;
 };
-
-/// The register that holds two neighbouring values.
-constexpr hw::u32 pair_at(const hw::u16* values, int index) {
-  return hw::u32{values[2 * index + 1]} << 16 | values[2 * index];
-}
 
 }  // namespace nereid::test

@@ -21,6 +21,16 @@ NEREID_KERNEL(conversions, 256, 1, Probe<ConversionData>) {
   }
 }
 
+NEREID_KERNEL(bytes, 256, 1, Probe<ByteData>) {
+  const hw::u32 i = threadIdx.x;
+  ByteData::Thread& out = params.data->of[i];
+  out.permuted = hw::permute_bytes(0xa3a2a1a0, 0xa7a6a5a4, out.selector);
+  out.widened = hw::widen(hw::e4m3{static_cast<hw::u8>(i)});
+  const hw::u32 pair = hw::e4m3_pair_to_f16(0xabcd0000 | (255 - i) << 8 | i);
+  out.pair[0] = hw::widen(hw::f16{static_cast<hw::u16>(pair)});
+  out.pair[1] = hw::widen(hw::f16{static_cast<hw::u16>(pair >> 16)});
+}
+
 NEREID_KERNEL(functions, 32, 1, Probe<FunctionData>) {
   FunctionData::Point& at = params.data->at[blockIdx.x * blockDim.x + threadIdx.x];
   at.exp2 = hw::exp2(at.x);
@@ -28,6 +38,7 @@ NEREID_KERNEL(functions, 32, 1, Probe<FunctionData>) {
   at.reciprocal = hw::reciprocal(at.x);
   at.sin = hw::sin(at.x);
   at.cos = hw::cos(at.x);
+  at.tanh = hw::rough_tanh(at.x);
   at.fma = hw::fma(at.x, at.y, at.z);
   at.fmax = hw::fmax(at.x, at.y);
   at.fabs = hw::fabs(hw::widen(hw::narrow<hw::f32>(at.x)));

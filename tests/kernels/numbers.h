@@ -15,11 +15,19 @@ struct ConversionData {
   hw::u32 packed[inputs / 2];
 };
 
+/// Thread i takes the e4m3 values i and 255 - i, and a byte selector.
+struct ByteData {
+  struct Thread {
+    hw::u32 selector, permuted;
+    float widened, pair[2];
+  } of[256];
+};
+
 struct FunctionData {
   static constexpr int count = 1024;
   struct Point {
     float x, y, z;
-    float exp2, log2, reciprocal, sin, cos, fma, fmax, fabs, next_pattern;
+    float exp2, log2, reciprocal, sin, cos, tanh, fma, fmax, fabs, next_pattern;
   } at[count];
 };
 

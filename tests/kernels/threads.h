@@ -9,6 +9,7 @@ struct LaneData {
   static constexpr int threads = 64;
   struct Thread {
     hw::u32 shuffled, butterfly[5], ballot, bits_in_ballot, any, neighbour;
+    int least, greatest;
   } of[threads];
 };
 

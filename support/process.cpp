@@ -6,11 +6,25 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <string_view>
 #include <system_error>
 
 #include "support/files.hpp"
 
 namespace nereid {
+namespace {
+
+/// A sanitizer that is preloaded for the kernels' sake would fail the compiler for its own leaks.
+std::vector<char*> environment_without_preloads() {
+  std::vector<char*> variables;
+  for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable) {
+    if (!std::string_view(*variable).starts_with("LD_PRELOAD=")) variables.push_back(*variable);
+  }
+  variables.push_back(nullptr);
+  return variables;
+}
+
+}  // namespace
 
 ProcessResult run_process(std::vector<std::string> words) {
   std::vector<char*> arguments;
@@ -26,8 +40,8 @@ ProcessResult run_process(std::vector<std::string> words) {
   posix_spawn_file_actions_adddup2(&actions, output.descriptor(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, errors.descriptor(), STDERR_FILENO);
   pid_t child = 0;
-  const int error =
-      posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+  const int error = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(),
+                                 environment_without_preloads().data());
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) throw std::system_error(error, std::generic_category(), words[0]);
 

@@ -11,7 +11,7 @@ struct ProcessResult {
   std::string errors;
 };
 
-/// Runs a program from the PATH, with no shell, and waits for it.
+/// Runs a program from the PATH, with no shell and no LD_PRELOAD, and waits for it.
 /// Throws `std::system_error` if it cannot be started.
 [[nodiscard]] ProcessResult run_process(std::vector<std::string> words);
 

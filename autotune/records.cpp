@@ -4,10 +4,14 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <bit>
+#include <set>
 
 #include "autotune/config.hpp"
+#include "support/dtype.hpp"
 #include "support/fail.hpp"
 #include "support/files.hpp"
+#include "support/text.hpp"
 
 namespace nereid::autotune {
 namespace fs = std::filesystem;
@@ -30,32 +34,79 @@ Records::Subject subject_of(const std::string& operation, const Key& key) {
   return subject;
 }
 
+/// yaml-cpp takes a name that is given twice, and then one of the two values would be lost.
+void refuse_repeats(const YAML::Node& node) {
+  if (!node.IsMap()) return;
+  std::set<std::string> names;
+  for (const auto& entry : node) {
+    if (!names.insert(entry.first.Scalar()).second) {
+      throw YAML::Exception(entry.first.Mark(),
+                            fmt::format("'{}' is given twice", entry.first.Scalar()));
+    }
+  }
+}
+
 YAML::Node field(const YAML::Node& parent, const char* name, YAML::NodeType::value type) {
+  refuse_repeats(parent);
   if (!parent.IsMap() || !parent[name] || parent[name].Type() != type) {
     throw YAML::Exception(parent.Mark(), fmt::format("'{}' is missing or of the wrong kind", name));
   }
+  refuse_repeats(parent[name]);
   return parent[name];
 }
 
-int whole_number(const YAML::Node& node) {
-  int value = 0;
-  if (!YAML::convert<int>::decode(node, value)) {
-    throw YAML::Exception(node.Mark(), fmt::format("'{}' is not a whole number", node.Scalar()));
+/// yaml-cpp's own conversion follows the locale, and takes 064 for octal.
+template <class Integer = int>
+Integer whole_number(const YAML::Node& node) {
+  if (const auto value = parse_integer<Integer>(node.Scalar())) return *value;
+  throw YAML::Exception(node.Mark(), fmt::format("'{}' is not a whole number", node.Scalar()));
+}
+
+// A record is found by its text, so a value that no key can have would silently never match.
+
+std::string shape_text(const YAML::Node& node) {
+  if (const auto number = parse_integer<std::int64_t>(node.Scalar()))
+    return fmt::to_string(*number);
+  try {
+    return jit::to_string(parse_dtype(node.Scalar()));
+  } catch (const Error&) {
+    throw YAML::Exception(node.Mark(),
+                          fmt::format("'{}' is neither a whole number nor a dtype", node.Scalar()));
   }
-  return value;
+}
+
+std::string size_text(const YAML::Node& node) {
+  const auto size = whole_number<std::uint64_t>(node);
+  if (!std::has_single_bit(size)) {
+    throw YAML::Exception(node.Mark(), fmt::format("size {} is not a power of two", size));
+  }
+  return fmt::to_string(size);
 }
 
 std::pair<Records::Subject, Record> parse_record(const YAML::Node& node) {
-  using Texts = std::map<std::string, std::string>;
-  Records::Subject subject{field(node, "operation", YAML::NodeType::Scalar).Scalar(),
-                           field(node, "shape", YAML::NodeType::Map).as<Texts>(),
-                           field(node, "sizes", YAML::NodeType::Map).as<Texts>()};
-  std::erase_if(subject.shape, [](const auto& entry) { return entry.second == "0"; });
+  Records::Subject subject{field(node, "operation", YAML::NodeType::Scalar).Scalar(), {}, {}};
+  for (const auto& entry : field(node, "shape", YAML::NodeType::Map)) {
+    const std::string text = shape_text(entry.second);
+    if (text != "0") subject.shape[entry.first.Scalar()] = text;
+  }
+  for (const auto& entry : field(node, "sizes", YAML::NodeType::Map)) {
+    subject.sizes[entry.first.Scalar()] = size_text(entry.second);
+  }
   Config config;
   for (const auto& setting : field(node, "config", YAML::NodeType::Map)) {
     set(config, setting.first.Scalar(), whole_number(setting.second));
   }
   return {subject, {config, node}};
+}
+
+YAML::Node only_document(const std::string& text) {
+  const std::vector<YAML::Node> documents = YAML::LoadAll(text);
+  for (std::size_t index = 1; index < documents.size(); ++index) {
+    if (!documents[index].IsNull()) {
+      throw YAML::Exception(documents[index].Mark(), "a second document begins here");
+    }
+  }
+  return documents.empty() ? YAML::Node() : documents[0];
 }
 
 struct RecordFile {
@@ -65,7 +116,7 @@ struct RecordFile {
 
 RecordFile read_records(const fs::path& path, const std::string& gpu) {
   try {
-    RecordFile file{YAML::Load(read_file(path).value_or("")), {}};
+    RecordFile file{only_document(read_file(path).value_or("")), {}};
     const YAML::Node& root = file.root;
     if (root.IsNull()) return {YAML::Node(YAML::NodeType::Map), {}};
     const YAML::Node version = field(root, "version", YAML::NodeType::Scalar);

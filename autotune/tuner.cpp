@@ -24,6 +24,22 @@ double time_rested(jit::Device& device, Trial& trial, const Config* config) {
   return microseconds;
 }
 
+/// Why a candidate must be dropped, or nothing.
+std::string fault_of(jit::Device& device, Trial& trial, const Config& config) {
+  try {
+    const Accuracy accuracy = trial.check(&config);
+    return accuracy.passed() ? "" : to_string(accuracy);
+  } catch (const Error& refusal) {
+    try {
+      device.synchronize(nullptr);
+    } catch (const Error& crash) {
+      // The context is lost, and every later candidate would take the blame.
+      fail(crash.code(), "with {}, {}", to_string(config), crash.what());
+    }
+    return refusal.what();
+  }
+}
+
 /// The default and the fastest few are timed again in turn, so that noise does not pick the winner.
 std::size_t run_final(std::vector<Candidate>& candidates, jit::Device& device, Trial& trial) {
   constexpr std::size_t finalist_count = 3;
@@ -79,12 +95,9 @@ Tuning search(const Operation& operation, const Key& key, Trial& trial, jit::Dev
     }
   });
   for (Candidate& candidate : candidates) {
+    if (candidate.dropped.empty()) candidate.dropped = fault_of(device, trial, candidate.config);
     if (candidate.dropped.empty()) {
-      if (const Accuracy accuracy = trial.check(&candidate.config); accuracy.passed()) {
-        candidate.microseconds = time_rested(device, trial, &candidate.config);
-      } else {
-        candidate.dropped = to_string(accuracy);
-      }
+      candidate.microseconds = time_rested(device, trial, &candidate.config);
     }
     log(LogTopic::tuning, "  {}: {}", to_string(candidate.config),
         candidate.dropped.empty() ? fmt::format("{:.2f} us", candidate.microseconds)

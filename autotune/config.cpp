@@ -37,6 +37,7 @@ Config overlay(Config base, const Config& changes) {
            name, to_string(base));
     }
   }
+  require(changes.num_stages >= 0, "num_stages cannot be {}", changes.num_stages);
   for (const auto& [name, value] : settings_of(changes)) set(base, name, value);
   return base;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <set>
+#include <utility>
 
 #include "support/dtype.hpp"
 #include "support/fail.hpp"
@@ -24,8 +25,9 @@ class IncludeExpander {
  public:
   IncludeExpander(const FileSet* files, Hardware hardware) : files_(files), hardware_(hardware) {}
 
-  void paste(std::string_view wanted, std::string& source) {
-    const auto& [path, text] = resolve(wanted);
+  /// `asker` is the place that names the file.
+  void paste(std::string_view wanted, std::string_view asker, std::string& source) {
+    const auto& [path, text] = resolve(wanted, asker);
     if (!pasted_.insert(path).second) return;
     source += fmt::format("#line 1 {:?}\n", path);
     std::size_t begin = 0;
@@ -34,7 +36,7 @@ class IncludeExpander {
       const std::string_view line = text.substr(begin, end - begin);
       begin = end + 1;
       if (const auto included = included_path(line)) {
-        paste(*included, source);
+        paste(*included, fmt::format("{}:{}", path, next_line - 1), source);
         source += fmt::format("#line {} {:?}", next_line, path);
       } else if (!line.starts_with("#pragma once")) {
         source += line;
@@ -51,13 +53,14 @@ class IncludeExpander {
     return nullptr;
   }
 
-  [[nodiscard]] const FileSet::value_type& resolve(std::string_view path) const {
+  [[nodiscard]] const FileSet::value_type& resolve(std::string_view path,
+                                                   std::string_view asker) const {
     if (hardware_ == Hardware::host_twin && path.starts_with(hw_folder)) {
       const auto twin = fmt::format("{}host/{}", hw_folder, path.substr(hw_folder.size()));
       if (const auto* file = find(twin)) return *file;
     }
     if (const auto* file = find(path)) return *file;
-    fail(ErrorCode::compile_failed, "there is no kernel source named {}", path);
+    fail(ErrorCode::compile_failed, "{}: there is no kernel source named {}", asker, path);
   }
 
   const FileSet* files_;
@@ -90,15 +93,18 @@ std::string specialised_source(const KernelSpec& spec, Hardware hardware) {
   check_identifier(spec.name);
   std::string source;
   IncludeExpander expander(spec.files, hardware);
-  expander.paste(fmt::format("{}types.h", hw_folder), source);
+  expander.paste(fmt::format("{}types.h", hw_folder), spec.name, source);
   source += "#line 1 \"constants\"\n";
   for (const auto& [name, value] : spec.constants) {
     check_identifier(name);
+    const auto* number = std::get_if<std::int64_t>(&value);
+    require(number == nullptr || std::in_range<int>(*number),
+            "constant {} is {}, which no int holds", name, to_string(value));
     source += std::holds_alternative<Dtype>(value)
                   ? fmt::format("using {} = nereid::hw::{};\n", name, to_string(value))
                   : fmt::format("constexpr int {} = {};\n", name, to_string(value));
   }
-  expander.paste(spec.path, source);
+  expander.paste(spec.path, spec.name, source);
   return source;
 }
 

@@ -60,6 +60,9 @@ Tensor Tensor::slice(int axis, std::int64_t begin, std::int64_t end) const {
 
 Tensor Tensor::select(int axis, std::int64_t index) const {
   require(rank_ > 1, "select needs two axes or more; use slice");
+  check_axis(axis, rank_);
+  require(index >= 0 && index < shape_[axis], "index {} is outside axis {} of shape {}", index,
+          axis, shape());
   Tensor part = slice(axis, index, index + 1);
   std::shift_left(part.shape_.begin() + axis, part.shape_.end(), 1);
   std::shift_left(part.strides_.begin() + axis, part.strides_.end(), 1);

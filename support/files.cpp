@@ -62,6 +62,13 @@ void write_file(const fs::path& path, std::string_view content) {
   OpenFile(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), path).write(content);
 }
 
+void check_writable(const fs::path& path) {
+  std::error_code ignored;
+  const bool existed = fs::exists(fs::symlink_status(path, ignored));
+  const OpenFile file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666), path);
+  if (!existed) unlink(path.c_str());
+}
+
 void replace_file(const fs::path& path, std::string_view content) {
   std::string draft = path.string() + ".draft-XXXXXX";
   const OpenFile file(mkostemp(draft.data(), O_CLOEXEC), path);

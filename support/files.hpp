@@ -13,6 +13,9 @@ namespace nereid {
 /// Writes in place, so the path may also be a link or a device.
 void write_file(const std::filesystem::path& path, std::string_view content);
 
+/// Throws if `write_file` could not open the path, and leaves it as it is.
+void check_writable(const std::filesystem::path& path);
+
 /// Publishes by rename, so a reader sees the old file or the new one, whole.
 void replace_file(const std::filesystem::path& path, std::string_view content);
 

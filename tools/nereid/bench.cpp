@@ -35,6 +35,7 @@ Table::Cell warm_call_time(Runtime& runtime, autotune::Trial& trial, const Confi
 }  // namespace
 
 int bench(const Options& options) {
+  if (!options.csv.empty()) check_writable(options.csv);
   Runtime runtime;
   jit::Device& device = *runtime.state().dispatcher(nullptr).device();
   device.require_timer();
@@ -43,7 +44,7 @@ int bench(const Options& options) {
 
   int status = 0;
   Table table({"workload", "peer", "us", "tflops", "gb_per_s", "first_call_ms", "host_us"});
-  for_each_trial(
+  const bool all_ran = for_each_trial(
       runtime, options.workloads, "tools/nereid/workloads.csv", true,
       [&](const Workload& workload, autotune::Trial& trial) {
         const double first_call = host_microseconds([&] {
@@ -65,7 +66,7 @@ int bench(const Options& options) {
       });
   table.print(options.json);
   if (!options.csv.empty()) write_file(options.csv, table.csv());
-  return status;
+  return all_ran ? status : exit_error;
 }
 
 }  // namespace nereid::cli

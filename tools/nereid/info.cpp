@@ -41,7 +41,13 @@ int info(const Options& options) {
     add("compiler_problem", std::string(error.what()));
   }
   add("cache_dir", runtime.options().cache_dir);
-  add("cached_kernels", std::ssize(runtime.state().disk().keys()));
+  try {
+    add("cached_kernels", std::ssize(runtime.state().disk().keys()));
+  } catch (const std::filesystem::filesystem_error& error) {
+    add("cached_kernels", {});
+    add("cache_problem",
+        fmt::format("cannot read {}: {}", error.path1().string(), error.code().message()));
+  }
 
   Table table(names);
   table.add(values);

@@ -1,9 +1,9 @@
 // The grammar of the `nereid` command.
 #include <CLI/CLI.hpp>
-#include <charconv>
 
 #include "autotune/config.hpp"
 #include "support/fail.hpp"
+#include "support/text.hpp"
 #include "tools/nereid/commands.hpp"
 
 namespace nereid::cli {
@@ -13,12 +13,12 @@ std::optional<Config> Options::parsed_config() const {
   Config parsed;
   for (const std::string& word : config) {
     const std::size_t equals = word.find('=');
-    const char* last = word.data() + word.size();
-    int value = 0;
-    const auto [end, error] = std::from_chars(word.data() + (equals + 1), last, value);
-    require(equals != std::string::npos && error == std::errc() && end == last,
-            "--config takes NAME=NUMBER, as in BLOCK_WIDTH=64, not '{}'", word);
-    autotune::set(parsed, word.substr(0, equals), value);
+    const auto value = parse_integer<int>(std::string_view(word).substr(equals + 1));
+    if (equals == std::string::npos || !value) {
+      fail(ErrorCode::invalid_argument,
+           "--config takes NAME=NUMBER, as in BLOCK_WIDTH=64, not '{}'", word);
+    }
+    autotune::set(parsed, word.substr(0, equals), *value);
   }
   return parsed;
 }
@@ -29,7 +29,7 @@ class Grammar {
  public:
   Grammar() {
     app_.set_version_flag("--version", std::string(version()));
-    app_.require_subcommand(1);
+    app_.require_subcommand(0, 1);  // With a minimum of 1, CLI11 would not name a misspelt one.
     app_.footer("Exit status: 0 on success, 1 if a result is wrong, 2 on any other error.");
 
     command(app_, "info", "Show the GPU, the compiler and the cache", info, "nereid info");
@@ -57,7 +57,8 @@ class Grammar {
     add_workloads(verifier);
     add_config(verifier);
 
-    auto& cache = *app_.add_subcommand("cache", "Inspect the kernel cache")->require_subcommand(1);
+    auto& cache =
+        *app_.add_subcommand("cache", "Inspect the kernel cache")->require_subcommand(0, 1);
     command(cache, "list", "List the cached kernels", cache_list, "nereid cache list --json");
     auto& dump = command(cache, "dump", "Write part of an entry to standard output", cache_dump,
                          "nereid cache dump 3fa9 --ptx");
@@ -74,7 +75,9 @@ class Grammar {
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : exit_error;
     }
-    return chosen_(options_);
+    if (chosen_ != nullptr) return chosen_(options_);
+    fmt::print(stderr, "{}", app_.help());
+    return exit_error;
   }
 
  private:
@@ -118,7 +121,9 @@ class Grammar {
     sub.add_option("--sequences", choice.sequences,
                    "COUNTxQUERIES:KEYS words, as in '1x1:32768 7x1:4000'")
         ->needs(op);
-    sub.add_option("--workloads", choice.file, "A CSV file of workloads")->excludes(op);
+    sub.add_option("--workloads", choice.file, "A CSV file of workloads")
+        ->excludes(op)
+        ->check(CLI::ExistingPath);
     sub.add_option("--only", choice.prefixes, "Keep the workloads whose names start so")
         ->delimiter(',')
         ->excludes(op);

@@ -12,7 +12,7 @@ int tune(const Options& options) {
   dispatcher.records().check_writable();
 
   Table table({"workload", "default_us", "us", "best", "config", "dropped"});
-  for_each_trial(
+  const bool all_ran = for_each_trial(
       runtime, options.workloads, "tools/nereid/workloads.csv", true,
       [&](const Workload& workload, autotune::Trial& trial) {
         const auto [candidates, best] =
@@ -31,7 +31,7 @@ int tune(const Options& options) {
       });
   table.print(options.json);
   fmt::print(stderr, "The records are in {}\n", dispatcher.records().path().string());
-  return 0;
+  return all_ran ? 0 : exit_error;
 }
 
 }  // namespace nereid::cli

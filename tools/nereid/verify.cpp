@@ -8,16 +8,17 @@ int verify(const Options& options) {
   const std::optional<Config> config = options.parsed_config();
   int status = 0;
   Table table({"workload", "device", "error", "limit", "faults", "passed"});
-  for_each_trial(runtime, options.workloads, "tools/nereid/verify.csv", false,
-                 [&](const Workload& workload, autotune::Trial& trial) {
-                   const autotune::Accuracy accuracy = trial.check(config ? &*config : nullptr);
-                   if (!accuracy.passed()) status = exit_check_failed;
-                   table.add({workload.name, runtime.device().name,
-                              Figure{accuracy.error, "{:.2e}"}, Figure{accuracy.limit, "{:.2e}"},
-                              static_cast<std::int64_t>(accuracy.faults), accuracy.passed()});
-                 });
+  const bool all_ran = for_each_trial(
+      runtime, options.workloads, "tools/nereid/verify.csv", false,
+      [&](const Workload& workload, autotune::Trial& trial) {
+        const autotune::Accuracy accuracy = trial.check(config ? &*config : nullptr);
+        if (!accuracy.passed()) status = exit_check_failed;
+        table.add({workload.name, runtime.device().name, Figure{accuracy.error, "{:.2e}"},
+                   Figure{accuracy.limit, "{:.2e}"}, static_cast<std::int64_t>(accuracy.faults),
+                   accuracy.passed()});
+      });
   table.print(options.json);
-  return status;
+  return all_ran ? status : exit_error;
 }
 
 }  // namespace nereid::cli

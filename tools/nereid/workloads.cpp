@@ -5,12 +5,12 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstring>
 
 #include "support/dtype.hpp"
 #include "support/fail.hpp"
 #include "support/files.hpp"
+#include "support/text.hpp"
 
 namespace nereid::cli {
 
@@ -18,44 +18,36 @@ const FileSet& built_in_workloads();
 
 namespace {
 
-/// The dtypes are still text, since a row may name one that no kernel serves.
-struct Row {
-  Workload workload;
-  std::string dtype;
-  std::string kv_dtype;
-
-  [[nodiscard]] Workload parsed() const {
-    Workload result = workload;
-    result.dtype = parse_dtype(dtype);
-    result.kv_dtype = parse_dtype(kv_dtype);
-    return result;
-  }
-};
-
 int whole_number(std::string_view column, const std::string& text, int least, int most) {
-  int number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  require(error == std::errc() && *end == '\0' && number >= least && number <= most,
-          "{} is '{}', not a whole number from {} to {}", column, text, least, most);
+  const int number = parse_integer<int>(text).value_or(least - 1);
+  require(number >= least && number <= most, "{} is '{}', not a whole number from {} to {}", column,
+          text, least, most);
   return number;
 }
 
-Row parse_row(const std::array<std::string, 11>& cells) {
+bool truth(std::string_view column, const std::string& text) {
+  if (text == "1" || text == "true") return true;
+  require(text == "0" || text == "false", "{} is '{}', not 1 or 0", column, text);
+  return false;
+}
+
+Workload parse_row(std::array<std::string, 11> cells) {
+  std::transform(cells.begin() + 1, cells.end(), cells.begin() + 1, ascii_lower_case);
   const auto& [name, op, dtype, kv_dtype, q_heads, kv_heads, head_dim, causal, page_size, prefix,
                sequences] = cells;
   constexpr int most = 1 << 20;
   require(!name.empty(), "the name is empty");
-  return {{.name = name,
-           .op = catalog_entry(op).operation->name(),
-           .q_heads = whole_number("q_heads", q_heads, 1, most),
-           .kv_heads = whole_number("kv_heads", kv_heads, 1, most),
-           .head_dim = whole_number("head_dim", head_dim, 1, most),
-           .causal = whole_number("causal", causal, 0, 1) == 1,
-           .page_size = whole_number("page_size", page_size, 0, most),
-           .shared_prefix = whole_number("shared_prefix", prefix, 0, 1 << 30),
-           .sequences = parse_sequences(sequences)},
-          dtype,
-          kv_dtype};
+  return {.name = name,
+          .op = catalog_entry(op).operation->name(),
+          .dtype = parse_dtype(dtype),
+          .kv_dtype = parse_dtype(kv_dtype),
+          .q_heads = whole_number("q_heads", q_heads, 1, most),
+          .kv_heads = whole_number("kv_heads", kv_heads, 1, most),
+          .head_dim = whole_number("head_dim", head_dim, 1, most),
+          .causal = truth("causal", causal),
+          .page_size = whole_number("page_size", page_size, 0, most),
+          .shared_prefix = whole_number("shared_prefix", prefix, 0, 1 << 30),
+          .sequences = parse_sequences(sequences)};
 }
 
 /// Skips comments, and the rows of bare commas that spreadsheets leave.
@@ -65,11 +57,11 @@ struct BlankOrComment {
   }
 };
 
-std::vector<Row> read_rows(const std::string& name, std::string_view text) {
+std::vector<Workload> read_rows(const std::string& name, std::string_view text) {
   io::CSVReader<11, io::trim_chars<' ', '\t'>, io::double_quote_escape<',', '"'>,
                 io::throw_on_overflow, BlankOrComment>
       reader(name, text.data(), text.data() + text.size());
-  std::vector<Row> rows;
+  std::vector<Workload> rows;
   try {
     reader.read_header(io::ignore_extra_column, "name", "op", "dtype", "kv_dtype", "q_heads",
                        "kv_heads", "head_dim", "causal", "page_size", "shared_prefix", "sequences");
@@ -80,25 +72,25 @@ std::vector<Row> read_rows(const std::string& name, std::string_view text) {
     fail(ErrorCode::bad_file, "{}:{}: {}", name, reader.get_file_line(), error.what());
   } catch (const io::error::base& error) {
     fail(ErrorCode::bad_file,
-         "{} A workloads file is comma-separated UTF-8, with the header in its first line",
-         error.what());
+         "{}:{}: {} A workloads file is comma-separated UTF-8, with the header in its first line",
+         name, reader.get_file_line(), error.what());
   }
   return rows;
 }
 
-std::vector<Row> chosen_rows(const WorkloadChoice& choice, std::string_view fallback) {
+std::vector<Workload> chosen_rows(const WorkloadChoice& choice, std::string_view fallback) {
   const auto text =
       choice.file.empty() ? std::string(built_in_workloads().at(fallback)) : read_file(choice.file);
   if (!text) fail(ErrorCode::bad_file, "there is no file {}", choice.file);
-  std::vector<Row> rows = read_rows(choice.file, *text);
+  std::vector<Workload> rows = read_rows(choice.file, *text);
   for (const std::string& prefix : choice.prefixes) {
-    require(std::ranges::any_of(
-                rows, [&](const Row& row) { return row.workload.name.starts_with(prefix); }),
+    require(std::ranges::any_of(rows,
+                                [&](const Workload& row) { return row.name.starts_with(prefix); }),
             "no workload's name starts with '{}'", prefix);
   }
-  std::erase_if(rows, [&](const Row& row) {
+  std::erase_if(rows, [&](const Workload& row) {
     const auto starts_name = [&](const std::string& prefix) {
-      return row.workload.name.starts_with(prefix);
+      return row.name.starts_with(prefix);
     };
     return !choice.prefixes.empty() && std::ranges::none_of(choice.prefixes, starts_name);
   });
@@ -108,35 +100,42 @@ std::vector<Row> chosen_rows(const WorkloadChoice& choice, std::string_view fall
 }  // namespace
 
 Workload WorkloadChoice::from_flags() const {
-  Workload workload = Row{shape, dtype, dtype}.parsed();
+  Workload workload = shape;
+  workload.dtype = workload.kv_dtype = parse_dtype(dtype);
   const char* usual = shape.op == "paged" ? "4x1:1000" : "1x500:500";
   workload.sequences = parse_sequences(sequences.empty() ? usual : sequences);
   workload.name = fmt::format("{} {}", shape.op, sequences.empty() ? usual : sequences);
   return workload;
 }
 
-void for_each_trial(Runtime& runtime, const WorkloadChoice& choice, std::string_view fallback,
+bool for_each_trial(Runtime& runtime, const WorkloadChoice& choice, std::string_view fallback,
                     bool timed,
                     const std::function<void(const Workload&, autotune::Trial&)>& visit) {
   const auto run = [&](Workload workload) {
     workload.timed = timed;
     visit(workload, *catalog_entry(workload.op).trial(runtime, workload, nullptr));
   };
-  if (!choice.shape.op.empty()) return run(choice.from_flags());
+  if (!choice.shape.op.empty()) {
+    run(choice.from_flags());
+    return true;
+  }
 
-  std::size_t served = 0;
-  for (const Row& row : chosen_rows(choice, fallback)) {
+  bool any_ran = false;
+  bool any_failed = false;
+  for (const Workload& row : chosen_rows(choice, fallback)) {
     try {
-      run(row.parsed());
-      ++served;
-    } catch (const Error& error) {
-      if (error.code() == ErrorCode::no_device) throw;
-      if (error.code() != ErrorCode::unsupported)
-        fail(error.code(), "{}: {}", row.workload.name, error.what());
-      fmt::print(stderr, "nereid: skipped {}: {}\n", row.workload.name, error.what());
+      run(row);
+      any_ran = true;
+    } catch (const std::exception& error) {
+      const auto* known = dynamic_cast<const Error*>(&error);
+      if (known != nullptr && known->code() == ErrorCode::no_device) throw;
+      const bool skipped = known != nullptr && known->code() == ErrorCode::unsupported;
+      any_failed = any_failed || !skipped;
+      fmt::print(stderr, "nereid: {}{}: {}\n", skipped ? "skipped " : "", row.name, error.what());
     }
   }
-  require(served != 0, "there is no workload that can be run");
+  require(any_ran, "no workload could be run");
+  return !any_failed;
 }
 
 }  // namespace nereid::cli

@@ -22,9 +22,10 @@ struct WorkloadChoice {
 };
 
 /// Calls `visit` with a trial for each chosen workload. `fallback` names the built-in file to take
-/// if the user chose none. A row of a file that no kernel serves is skipped, with a message.
-void for_each_trial(Runtime& runtime, const WorkloadChoice& choice, std::string_view fallback,
-                    bool timed,
-                    const std::function<void(const Workload&, autotune::Trial&)>& visit);
+/// if the user chose none. A row of a file that no kernel serves is skipped, with a message. One
+/// that fails gets a message too, and makes the result false, but the others still run.
+[[nodiscard]] bool for_each_trial(
+    Runtime& runtime, const WorkloadChoice& choice, std::string_view fallback, bool timed,
+    const std::function<void(const Workload&, autotune::Trial&)>& visit);
 
 }  // namespace nereid::cli

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
+#include <iterator>
 #include <memory>
 #include <string>
 #include <vector>
@@ -32,6 +34,12 @@ class Operation {
   [[nodiscard]] jit::KernelSpec spec(const Key& key, const Config& config,
                                      const jit::Chip& chip) const;
   [[nodiscard]] Config default_config(const Key& key, const jit::Chip& chip) const;
+  /// That of every rule, whatever the key and the chip.
+  [[nodiscard]] std::vector<Config> default_configs() const {
+    std::vector<Config> configs;
+    std::ranges::transform(defaults_, std::back_inserter(configs), &Rule::config);
+    return configs;
+  }
   /// The default, then every config of the search space that fits the chip.
   [[nodiscard]] std::vector<Config> candidates(const Key& key, const jit::Chip& chip) const;
 

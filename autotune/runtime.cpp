@@ -10,15 +10,19 @@ Runtime::State::State(Runtime& owner, RuntimeOptions options)
     : owner_(owner), options_(std::move(options)), log_(options_.log), disk_(options_, log_) {}
 
 autotune::Dispatcher& Runtime::State::dispatcher(Stream stream) {
-  const std::uint64_t context = options_.interpret ? 0 : jit::context_id(stream);
+  const std::uint64_t context = options_.interpret ? interpreter_context : jit::context_id(stream);
   {
     const std::shared_lock lock(mutex_);
     if (const auto found = dispatchers_.find(context); found != dispatchers_.end()) [[likely]] {
       return found->second;
     }
   }
-  auto device =
-      options_.interpret ? jit::open_interpreter(options_) : jit::open_gpu(stream, options_);
+  return adopt(context, options_.interpret ? jit::open_interpreter(options_)
+                                           : jit::open_gpu(stream, options_));
+}
+
+autotune::Dispatcher& Runtime::State::adopt(std::uint64_t context,
+                                            std::shared_ptr<jit::Device> device) {
   const std::scoped_lock lock(mutex_);
   return dispatchers_.try_emplace(context, owner_, std::move(device), disk_, log_).first->second;
 }

@@ -10,10 +10,14 @@ namespace nereid {
 
 class Runtime::State {
  public:
+  static constexpr std::uint64_t interpreter_context = 0;
+
   State(Runtime& owner, RuntimeOptions options);
 
   /// The dispatcher of the context in which work on this stream runs.
   [[nodiscard]] autotune::Dispatcher& dispatcher(Stream stream);
+  /// Gives a context its device, unless it has one.
+  autotune::Dispatcher& adopt(std::uint64_t context, std::shared_ptr<jit::Device> device);
   [[nodiscard]] jit::DiskCache& disk() { return disk_; }
 
  private:

@@ -14,5 +14,8 @@ nereid_embed(nereid_tests nereid::test::test_files ${kernels})
 # The tests spend their time in the library, so optimising them would only slow the build.
 target_compile_options(nereid_tests PRIVATE -O0)
 target_compile_definitions(nereid_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
-add_dependencies(nereid_tests nereid_command)
+
+add_executable(nereid_interpret programs/interpret.cpp)
+target_link_libraries(nereid_interpret PRIVATE nereid nereid_internals)
+add_dependencies(nereid_tests nereid_interpret nereid_command)
 add_test(NAME nereid_tests COMMAND nereid_tests)

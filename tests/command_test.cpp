@@ -1,0 +1,258 @@
+// The `nereid` command, as a process.
+#include <algorithm>
+
+#include <nlohmann/json.hpp>
+
+#include "tests/sandbox.hpp"
+#include "tests/support.hpp"
+
+namespace nereid::test {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+constexpr std::string_view header =
+    "name,op,dtype,kv_dtype,q_heads,kv_heads,head_dim,causal,page_size,shared_prefix,sequences\n";
+constexpr std::string_view small_row = "small,rope,f16,f16,2,1,64,0,0,0,1x5:5\n";
+constexpr std::string_view odd_head_dim_row = "odd,rope,f16,f16,2,1,63,0,0,0,1x5:5\n";
+
+struct Command : Sandbox {
+  Words variables;
+
+  [[nodiscard]] ProcessResult nereid(const Words& arguments) const {
+    return run("nereid", arguments, variables);
+  }
+
+  [[nodiscard]] json json_of(Words arguments, int status = 0) const {
+    arguments.emplace_back("--json");
+    const ProcessResult result = nereid(arguments);
+    REQUIRE_MESSAGE(result.status == status, result.errors);
+    return json::parse(result.output);
+  }
+
+  void check_refused(const Words& arguments, std::initializer_list<std::string_view> words) const {
+    const ProcessResult result = nereid(arguments);
+    CHECK_MESSAGE(result.status == 2, result.errors);
+    CHECK(result.output == "");
+    check_words(result.errors, words);
+  }
+
+  [[nodiscard]] std::string workloads(std::initializer_list<std::string_view> lines) const {
+    std::string text;
+    for (const std::string_view line : lines) text += line;
+    return write("workloads.csv", text);
+  }
+};
+
+struct Interpreted : Command {
+  Interpreted() { variables = {"NEREID_INTERPRET=1"}; }
+};
+
+struct WithoutGpu : Command {
+  WithoutGpu() { variables = {"NEREID_INTERPRET=0", "CUDA_VISIBLE_DEVICES="}; }
+};
+
+TEST_CASE_FIXTURE(Command,
+                  "command: tune records the best, and a later process takes it" * needs_gpu()) {
+  const std::string append_row = "append,append,f16,f16,2,1,64,1,16,0,1x5:5\n";
+  const json rows = json_of(
+      {"tune", "--all", "--workloads", workloads({header, append_row, odd_head_dim_row})}, 2);
+  CHECK(rows.size() > 1);
+  const auto best = std::ranges::find_if(rows, [](const json& row) { return row["best"] == true; });
+  REQUIRE(best != rows.end());
+
+  variables = {"NEREID_LOG=1", "NEREID_AUTOTUNE=1"};
+  const ProcessResult later = nereid({"verify", "--workloads", workloads({header, append_row})});
+  CHECK(later.status == 0);
+  const std::string config = best->at("config");
+  const std::string warps = config.substr(config.find("num_warps=") + 10, 1);
+  check_words(later.errors, {"loaded nereid_append", "NUM_WARPS=" + warps});
+  CHECK_MESSAGE(later.errors.find("tuning") == std::string::npos, later.errors);
+}
+
+TEST_CASE_FIXTURE(Command, "command: bench keeps the rows that finished" * needs_gpu()) {
+  const std::string csv = path() / "results.csv";
+  const json rows = json_of(
+      {"bench", "--workloads", workloads({header, small_row, odd_head_dim_row}), "--csv", csv}, 2);
+  REQUIRE(rows.size() == 1);
+  CHECK(rows[0]["us"].is_number());
+  check_words(read_file(csv).value_or(""),
+              {"workload,peer,us,tflops,gb_per_s,first_call_ms,host_us\nsmall,nereid,"});
+}
+
+TEST_SUITE_BEGIN("host");
+
+TEST_CASE_FIXTURE(WithoutGpu, "command: it explains itself, and refuses what it does not know") {
+  check_words(nereid({"--help"}).output, {"info", "compile", "tune", "bench", "verify", "cache"});
+  check_words(nereid({"cache", "dump", "--help"}).output, {"--ptx", "Example"});
+  CHECK(nereid({"--version"}).output == std::string(version()) + "\n");
+  check_refused({}, {"Usage", "verify"});
+  check_refused({"cache"}, {"Usage", "dump"});
+  check_refused({"inof"}, {"inof"});
+  check_refused({"info", "--jsno"}, {"--jsno"});
+  check_refused({"verify", "--head-dim", "64"}, {"--head-dim", "operation"});
+  variables = {"NEREID_INTERPRET=maybe"};
+  check_refused({"info"}, {"NEREID_INTERPRET is 'maybe'"});
+}
+
+TEST_CASE_FIXTURE(WithoutGpu, "command: info reports what is missing, and creates nothing") {
+  json info = json_of({"info"});
+  CHECK(info["version"] == version());
+  CHECK(info["device"].is_null());
+  check_words(info["device_problem"].get<std::string>(), {"NEREID_INTERPRET=1"});
+  check_words(info["compiler"].get<std::string>(), {"NVRTC"});
+  CHECK(info["cache_dir"] == cache_dir().string());
+  CHECK(json_of({"cache", "list"}) == json::array());
+  CHECK(!fs::exists(cache_dir()));
+
+  write("cache/kernels", "a file, where a folder should be");
+  variables = {"NEREID_INTERPRET=1", "NEREID_NVRTC=no-libnvrtc.so"};
+  info = json_of({"info"});
+  CHECK(info["device"] == "interpreter");
+  check_words(info["compiler_problem"].get<std::string>(), {"no-libnvrtc.so"});
+  check_words(info["cache_problem"].get<std::string>(), {"cache/kernels"});
+  check_words(nereid({"info"}).output, {"\narch ", " sm_90a\n"});
+}
+
+TEST_CASE_FIXTURE(WithoutGpu, "command: with no GPU, all that launches names NEREID_INTERPRET") {
+  for (const char* command : {"verify", "tune", "bench"})
+    check_refused({command}, {"NEREID_INTERPRET=1"});
+  for (const char* operation : {"rope", "flash", "paged", "append"}) {
+    check_refused({"verify", operation}, {"NEREID_INTERPRET=1"});
+  }
+}
+
+TEST_CASE_FIXTURE(WithoutGpu, "command: compile fills the cache, which list and dump show") {
+  const Words compile = {"compile",    "append", "--arch",  "sm_89",
+                         "--head-dim", "64",     "--dtype", "f16"};
+  const json compiled = json_of(compile);
+  CHECK(compiled.at(0)["compiled"] == true);
+  variables.emplace_back("NEREID_NVRTC=no-libnvrtc.so");
+  for (const json& row : json_of(compile)) CHECK(row["compiled"] == false);
+
+  const json entries = json_of({"cache", "list"});
+  REQUIRE(entries.size() == compiled.size());
+  const std::string key = entries[0]["key"];
+  const fs::path file = cache_dir() / "kernels" / (key + ".kernel");
+  CHECK(entries[0]["kernel"] == "nereid_append");
+  CHECK(entries[0]["arch"] == "sm_89");
+  CHECK(entries[0]["bytes"] == fs::file_size(file));
+  check_words(nereid({"cache", "list"}).output, {key, "HEAD_DIM=64"});
+
+  const std::string ptx = nereid({"cache", "dump", key.substr(0, 8), "--ptx"}).output;
+  check_words(ptx, {".target sm_89", ".entry nereid_append"});
+  CHECK(json_of({"cache", "dump", key, "--ptx"})["ptx"] == ptx);
+  check_words(nereid({"cache", "dump", key, "--source"}).output, {"constexpr int HEAD_DIM = 64;"});
+  CHECK(nereid({"cache", "dump", key, "--cubin"}).output.starts_with("\177ELF"));
+  check_refused({"cache", "dump", key}, {"--source"});
+  check_refused({"cache", "dump", key, "--cubin", "--json"}, {"leave out --json"});
+  check_refused({"cache", "dump", "xyz", "--ptx"}, {"'xyz'", "nereid cache list"});
+
+  write("cache/kernels/" + key.substr(0, 8) + ".kernel", "damaged");
+  check_refused({"cache", "dump", key.substr(0, 8), "--ptx"}, {"2 keys", "more digits"});
+  fs::resize_file(file, 100);
+  check_refused({"cache", "dump", key, "--ptx"}, {"damaged"});
+  check_words(nereid({"cache", "list"}).errors, {key + " is damaged"});
+  CHECK(fs::file_size(file) == 100);
+}
+
+TEST_CASE_FIXTURE(WithoutGpu, "command: compile refuses a wrong request, and writes nothing") {
+  const auto with = [](const char* flag, const char* value) {
+    return Words{"compile", "rope", "--arch", "sm_80", flag, value};
+  };
+  check_refused({"compile", "rope"}, {"--arch sm_90a"});
+  check_refused({"compile", "rope", "--arch", "sm_70"}, {"'sm_70'", "sm_80, "});
+  check_refused({"compile", "gemm", "--arch", "sm_80"}, {"'gemm'", "rope, flash"});
+  check_refused(with("--dtype", "half"), {"'half'", "f16, bf16"});
+  check_refused(with("--head-dim", "0"), {"--head-dim"});
+  check_refused(with("--head-dim", "63"), {"head dim", "63"});
+  check_refused(with("--config", "BLOCK_WIDTH"), {"NAME=NUMBER"});
+  check_refused(with("--config", "BLOCK_WIDTH=6x"), {"NAME=NUMBER"});
+  check_refused(with("--config", "WIDTH=64"), {"no constant WIDTH", "BLOCK_WIDTH"});
+  CHECK(!fs::exists(cache_dir()));
+
+  write("cache", "a file, where a folder should be");
+  check_refused({"compile", "append", "--arch", "sm_80"}, {"NEREID_CACHE_DIR"});
+}
+
+TEST_CASE_FIXTURE(Interpreted, "command: verify prints errors, and a second run compiles nothing") {
+  variables.emplace_back("NEREID_LOG=1");
+  const Words verify = {"verify", "rope", "--sequences", "1x5:5", "--config", "BLOCK_HEIGHT=2"};
+  const ProcessResult first = nereid(verify);
+  check_words(first.errors, {"compiled nereid_rope", "BLOCK_HEIGHT=2 "});
+  check_words(first.output, {"error", "limit", "rope 1x5:5", "interpreter", "yes"});
+  const ProcessResult second = nereid(verify);
+  CHECK(second.errors.starts_with("nereid: loaded nereid_rope"));
+  CHECK(second.output == first.output);
+
+  const json row = json_of(verify).at(0);
+  CHECK(row["passed"] == true);
+  CHECK(row["error"] <= row["limit"]);
+}
+
+TEST_CASE_FIXTURE(Interpreted, "command: verify exits with 1 if a kernel is wrong") {
+  // The twin's sine becomes a cosine.
+  variables.emplace_back("NEREID_HOST_COMPILER=c++ -D__builtin_sinf=__builtin_cosf");
+  CHECK(json_of({"verify", "--workloads", workloads({header, small_row})}, 1).at(0)["passed"] ==
+        false);
+}
+
+TEST_CASE_FIXTURE(Interpreted, "command: the interpreter neither tunes nor times") {
+  const std::string csv = path() / "results.csv";
+  check_refused({"tune", "rope"}, {"no GPU times", "NEREID_INTERPRET"});
+  check_refused({"bench", "rope", "--csv", csv}, {"no GPU times", "NEREID_INTERPRET"});
+  CHECK(fs::is_empty(path()));
+}
+
+TEST_CASE_FIXTURE(Interpreted,
+                  "command: bench tries its output file first, and spares an old one") {
+  check_refused({"bench", "--csv", path() / "missing" / "out.csv"}, {"cannot open", "out.csv"});
+  check_refused({"bench", "--csv", path()}, {"cannot open", "directory"});
+  const std::string old = write("old.csv", "old results");
+  check_refused({"bench", "--csv", old}, {"no GPU times"});
+  CHECK(read_file(old) == "old results");
+}
+
+TEST_CASE_FIXTURE(Interpreted, "command: a workload that fails costs no other its row") {
+  const std::string file = workloads({header, small_row, odd_head_dim_row, small_row});
+  CHECK(json_of({"verify", "--workloads", file}, 2).size() == 2);
+  check_words(nereid({"verify", "--workloads", file}).errors, {"odd: ", "63"});
+  CHECK(json_of({"verify", "--workloads", file, "--only", "sm"}).size() == 2);
+  check_refused({"verify", "--workloads", file, "--only", "sm,large"}, {"'large'"});
+}
+
+TEST_CASE_FIXTURE(Interpreted, "command: a workloads file is read as a spreadsheet saves it") {
+  const json plain = json_of({"verify", "--workloads", workloads({header, small_row})});
+  const std::string saved = workloads(
+      {"\xef\xbb\xbf# A comment\r\n",
+       "op,name,notes,dtype,kv_dtype,q_heads,kv_heads,head_dim,causal,page_size,shared_prefix,"
+       "sequences\r\n",
+       "ROPE, small ,\"one, \"\"two\"\"\",F16,f16,2,1,\"64\",FALSE,0,0,1x5:5\r\n",
+       ",,,,,,,,,,,\r\n"});
+  CHECK(json_of({"verify", "--workloads", saved}) == plain);
+}
+
+TEST_CASE_FIXTURE(Interpreted, "command: a wrong workloads file is refused before anything runs") {
+  const auto check_row = [&](std::string_view row, std::string_view cause) {
+    check_refused({"verify", "--workloads", workloads({header, small_row, row})},
+                  {"workloads.csv:3", cause});
+  };
+  check_row("a,rope,f16,f16,2,1,6.4,0,0,0,1x5:5", "head_dim is '6.4'");
+  check_row("a,rope,f16,f16,,1,64,0,0,0,1x5:5", "q_heads is ''");
+  check_row("a,rope,f16,f16,2,1,64,2,0,0,1x5:5", "causal is '2'");
+  check_row("a,rope,f61,f16,2,1,64,0,0,0,1x5:5", "'f61'");
+  check_row("a,gemm,f16,f16,2,1,64,0,0,0,1x5:5", "'gemm'");
+  check_row("a,rope,f16,f16,2,1,64,0,0,0,5:5", "COUNTxQUERIES:KEYS");
+  check_row("a,rope,f16", "comma-separated");
+  check_refused({"verify", "--workloads", workloads({"name;op;dtype\n"})}, {"comma-separated"});
+  check_refused({"verify", "--workloads", workloads({header})}, {"no workload"});
+  check_refused({"verify", "--workloads", path() / "missing.csv"}, {"missing.csv"});
+  check_refused({"verify", "--workloads", ""}, {"--workloads"});
+  CHECK(!fs::exists(cache_dir()));
+}
+
+TEST_SUITE_END();
+
+}  // namespace
+}  // namespace nereid::test

@@ -1,0 +1,120 @@
+// The shipped default configs, on every chip. NVRTC alone is needed.
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "autotune/runtime_state.hpp"
+#include "jit/nvrtc.hpp"
+#include "kernel_templates/catalog.hpp"
+#include "support/parallel.hpp"
+#include "tests/support.hpp"
+
+namespace nereid::test {
+namespace {
+
+using Names = std::vector<std::string>;
+
+Names all_archs() { return {"sm_80", "sm_89", "sm_90a", "sm_100", "sm_120"}; }
+
+/// Where each operation must serve the common shapes.
+std::map<std::string, Names> required_archs() {
+  return {{"rope", all_archs()},
+          {"flash", {"sm_90a"}},
+          {"paged", all_archs()},
+          {"append", all_archs()}};
+}
+
+/// Each kernel of these shapes is compiled.
+std::vector<Workload> common_shapes() {
+  return {{.dtype = Dtype::bf16, .head_dim = 128, .causal = true},
+          {.dtype = Dtype::f16, .kv_heads = 32, .head_dim = 64, .causal = false}};
+}
+
+/// These are there to reach every default, and are compiled only where they bring a new one.
+std::vector<Workload> rarer_shapes() {
+  std::vector<Workload> shapes;
+  for (const Dtype dtype : {Dtype::bf16, Dtype::f32}) {
+    for (const int head_dim : {64, 96, 128, 256})
+      shapes.push_back({.dtype = dtype, .head_dim = head_dim});
+  }
+  return shapes;
+}
+
+/// The kernels that one operation's defaults come to on one chip.
+class Defaults {
+ public:
+  Defaults(const CatalogEntry& entry, const std::string& arch)
+      : entry_(entry), chip_(jit::Chip::named(arch)) {}
+
+  /// Gives the reason if the shape is not served.
+  std::optional<std::string> add(Workload shape, bool only_new_configs) {
+    const autotune::Operation& operation = *entry_.operation;
+    shape.op = operation.name();
+    try {
+      for (const autotune::Key& key : entry_.keys(shape, {})) {
+        const Config config = operation.default_config(key, chip_);
+        jit::KernelSpec spec = operation.spec(key, config, chip_);
+        const bool is_new = used_.emplace(spec.path, to_string(config)).second;
+        if (only_new_configs ? is_new : std::ranges::count(specs_, spec) == 0) {
+          specs_.push_back(std::move(spec));
+        }
+      }
+    } catch (const Error& error) {
+      return error.what();
+    }
+    return std::nullopt;
+  }
+
+  void compile() const {
+    const jit::Nvrtc nvrtc(chip_, options().nvrtc, 0);
+    parallel_for(specs_.size(), [&](std::size_t index) {
+      const jit::KernelSpec& spec = specs_[index];
+      INFO(spec.name, " for ", chip_.arch(), ": ", jit::to_string(spec.constants));
+      CHECK(spec.shared_bytes <= chip_.shared_bytes);
+      const jit::CacheEntry built = runtime().state().disk().find_or_build(spec, nvrtc).entry;
+      constexpr int registers_per_block = 65536;
+      CHECK(built.registers() > 0);
+      CHECK(built.registers() * spec.threads <= registers_per_block);
+    });
+  }
+
+  void erase_used(std::vector<Config>& configs) const {
+    for (const auto& used : used_) {
+      std::erase_if(configs,
+                    [&](const Config& config) { return to_string(config) == used.second; });
+    }
+  }
+
+ private:
+  const CatalogEntry& entry_;
+  jit::Chip chip_;
+  std::set<std::pair<std::string, std::string>> used_;  // Templates, with their configs.
+  std::vector<jit::KernelSpec> specs_;
+};
+
+TEST_CASE("default configs: each is used, compiles, and fits its chip" *
+          doctest::test_suite("host")) {
+  for (const CatalogEntry& entry : catalog()) {
+    const std::string& name = entry.operation->name();
+    REQUIRE_MESSAGE(required_archs().contains(name), name, " is missing from required_archs");
+    std::vector<Config> unused = entry.operation->default_configs();
+    for (const std::string& arch : all_archs()) {
+      Defaults defaults(entry, arch);
+      const bool required = std::ranges::count(required_archs().at(name), arch) != 0;
+      for (const Workload& shape : common_shapes()) {
+        const auto refusal = defaults.add(shape, false);
+        if (required) CHECK_MESSAGE(!refusal, name, " on ", arch, ": ", refusal.value_or(""));
+      }
+      for (const Workload& shape : rarer_shapes()) defaults.add(shape, true);
+      defaults.compile();
+      defaults.erase_used(unused);
+    }
+    for (const Config& config : unused) {
+      FAIL_CHECK("no shape of rarer_shapes reaches ", name, "'s default ", to_string(config));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace nereid::test

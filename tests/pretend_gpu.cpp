@@ -1,0 +1,87 @@
+#include "tests/pretend_gpu.hpp"
+
+#include <optional>
+#include <utility>
+
+#include "autotune/runtime_state.hpp"
+#include "jit/interpreter/interpreter.hpp"
+
+namespace nereid::test {
+namespace {
+
+using Cost = std::function<double(const jit::KernelSpec&)>;
+
+class PretendKernel final : public jit::Kernel {
+ public:
+  PretendKernel(std::unique_ptr<jit::Kernel> kernel, double cost, std::optional<double>& captured)
+      : kernel_(std::move(kernel)), cost_(cost), captured_(captured) {}
+
+  void launch(unsigned blocks, const void* params, Stream stream) const override {
+    if (captured_) {
+      *captured_ += cost_;
+    } else {
+      kernel_->launch(blocks, params, stream);
+    }
+  }
+
+ private:
+  std::unique_ptr<jit::Kernel> kernel_;
+  double cost_;
+  std::optional<double>& captured_;
+};
+
+class PretendGpu final : public jit::Device {
+ public:
+  PretendGpu(const std::shared_ptr<jit::Device>& interpreter, Cost cost)
+      : Device({"Pretend GPU", interpreter->chip().arch(), 1, false}, interpreter->chip()),
+        interpreter_(interpreter),
+        cost_(std::move(cost)) {}
+
+  std::unique_ptr<jit::Kernel> load(const jit::KernelSpec& spec, std::string_view binary) override {
+    return std::make_unique<PretendKernel>(interpreter_->load(spec, binary), cost_(spec),
+                                           captured_);
+  }
+
+  [[nodiscard]] bool is_capturing(Stream /*stream*/) const override {
+    return captured_.has_value();
+  }
+
+  std::function<double()> capture(const std::function<void(Stream)>& work) override {
+    captured_ = 0;
+    work(nullptr);
+    return [total = std::exchange(captured_, std::nullopt).value_or(0)] { return total; };
+  }
+
+  [[nodiscard]] const jit::Toolchain& toolchain() const override {
+    return interpreter_->toolchain();
+  }
+  void describe_for_tma(hw::TensorMap& map, const Tensor& tensor,
+                        const jit::Box& box) const override {
+    interpreter_->describe_for_tma(map, tensor, box);
+  }
+  std::shared_ptr<void> allocate(std::size_t bytes, jit::Placement placement) override {
+    return interpreter_->allocate(bytes, placement);
+  }
+  void copy(void* to, const void* from, std::size_t bytes, Stream stream) override {
+    interpreter_->copy(to, from, bytes, stream);
+  }
+  void fill(void* to, std::uint8_t value, std::size_t bytes, Stream stream) override {
+    interpreter_->fill(to, value, bytes, stream);
+  }
+  void synchronize(Stream /*stream*/) override {}
+
+ private:
+  std::shared_ptr<jit::Device> interpreter_;
+  Cost cost_;
+  std::optional<double> captured_;  // The microseconds of the graph that is being captured.
+};
+
+}  // namespace
+
+void pretend_gpu(Runtime& runtime, Cost cost) {
+  runtime.state().adopt(
+      Runtime::State::interpreter_context,
+      std::make_shared<PretendGpu>(jit::open_interpreter(runtime.options()), std::move(cost)));
+}
+
+}  // namespace nereid::test

@@ -1,0 +1,131 @@
+// Where a call runs, and when it may stall.
+#include <thread>
+
+#include "autotune/runtime_state.hpp"
+#include "jit/driver.hpp"
+#include "support/shared_library.hpp"
+#include "tests/add_operation.hpp"
+#include "tests/support.hpp"
+
+namespace nereid::test {
+namespace {
+
+using jit::check;
+using jit::driver;
+
+CUcontext current_context() {
+  CUcontext context = nullptr;
+  check(driver().cuCtxGetCurrent(&context), "find the current context");
+  return context;
+}
+
+std::shared_ptr<CUstream_st> new_stream(CUcontext context) {
+  const jit::ContextScope scope(context);
+  CUstream stream = nullptr;
+  check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
+  return {stream, driver().cuStreamDestroy};
+}
+
+/// It is not current in any thread.
+std::shared_ptr<CUctx_st> new_context() {
+  CUresult (*create)(CUcontext*, unsigned, CUdevice) = nullptr;
+  CUresult (*destroy)(CUcontext) = nullptr;
+  void* library = dlopen("libcuda.so.1", RTLD_NOW);
+  REQUIRE(find_symbol(library, "cuCtxCreate_v2", create));
+  REQUIRE(find_symbol(library, "cuCtxDestroy_v2", destroy));
+  CUdevice device = 0;
+  check(driver().cuDeviceGet(&device, 0), "find device 0");
+  CUcontext context = nullptr;
+  check(create(&context, 0, device), "create a context");
+  check(driver().cuCtxPopCurrent(&context), "pop a context");
+  return {context, destroy};
+}
+
+TEST_CASE("runtime: under require_prepared, a miss is an error that launches nothing") {
+  RuntimeOptions chosen = options();
+  chosen.require_prepared = true;
+  chosen.autotune = true;
+  Runtime strict(chosen);
+  Sums sums(strict);
+  check_error(ErrorCode::not_prepared, {"add", "AMOUNT=1 count<=4", "prepare"},
+              [&] { sums.add(1); });
+  CHECK(strict.kernels().empty());
+
+  strict.state().dispatcher(nullptr).prepare(add_operation(),
+                                             std::vector{add_key(1, 4), add_key(1, 8)});
+  sums.add(1);
+  Sums(strict, nullptr, 100).add(1);
+  const Config other = add_config(right_and_faster);
+  check_error(ErrorCode::not_prepared, {"AMOUNT=1"}, [&] { sums.add(1, nullptr, &other); });
+  check_error(ErrorCode::not_prepared, {"AMOUNT=2"}, [&] { sums.add(2); });
+  CHECK(strict.kernels().size() == 1);
+  CHECK(sums.are(1));
+}
+
+TEST_CASE("runtime: a wrong config is refused, with the cause") {
+  Sums sums(runtime());
+  const auto check_refused = [&](const Config& config, std::string_view cause) {
+    check_error(ErrorCode::invalid_argument, {cause}, [&] { sums.add(1, nullptr, &config); });
+  };
+  check_refused({{{"VARIENT", 1}}}, "no constant VARIENT; its default config is VARIANT=1");
+  check_refused({{{"VARIANT", 99}}}, "add cannot run with VARIANT=99");
+  check_refused({.num_warps = 33}, "num_warps must be from 1 to 32");
+  check_refused({.num_stages = -1}, "num_stages");
+  check_refused({.maxnreg = 8}, "maxnreg must be from 24 to 255");
+  CHECK(sums.are(0));
+}
+
+TEST_CASE("runtime: a call runs on the caller's own stream" * needs_gpu()) {
+  const auto stream = new_stream(jit::context_of(nullptr));
+  Sums sums(runtime(), stream.get());
+  for (int call = 0; call < 100; ++call) sums.add(1, stream.get());
+  CHECK(sums.are(100));
+}
+
+TEST_CASE("runtime: a captured call runs once in each replay" * needs_gpu()) {
+  Sums sums(runtime());
+  sums.add();
+  runtime().synchronize();
+  const auto replay = runtime().state().dispatcher(nullptr).device()->capture(
+      [&](Stream stream) { sums.add(1, stream); });
+  CHECK(sums.are(1));
+  replay();
+  replay();
+  CHECK(sums.are(3));
+}
+
+TEST_CASE("runtime: a thread with no context gets device 0, and is left with none" * needs_gpu()) {
+  std::jthread([] {
+    Sums sums(runtime());
+    sums.add();
+    CHECK(sums.are(1));
+    CHECK(current_context() == nullptr);
+  }).join();
+}
+
+TEST_CASE("runtime: a call runs in its stream's context, or else the thread's" * needs_gpu()) {
+  Runtime shared(options());
+  Sums in_primary(shared);
+  in_primary.add();
+  {
+    const auto context = new_context();
+    const auto stream = new_stream(context.get());
+    const CUctx_st* before = current_context();
+    Sums in_second(shared, stream.get());
+    in_second.add(1, stream.get());
+    CHECK(in_second.are(1));
+    CHECK(current_context() == before);
+    CHECK(shared.kernels().size() == 2);
+
+    const jit::ContextScope scope(context.get());
+    in_second.add();
+    shared.synchronize();
+    CHECK(in_second.are(2));
+    CHECK(shared.kernels().size() == 2);
+  }
+  in_primary.add();  // The runtime outlives the second context.
+  CHECK(in_primary.are(2));
+}
+
+}  // namespace
+}  // namespace nereid::test

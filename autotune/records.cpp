@@ -99,7 +99,9 @@ std::pair<Records::Subject, Record> parse_record(const YAML::Node& node) {
   return {subject, {config, node}};
 }
 
-YAML::Node only_document(const std::string& text) {
+YAML::Node only_document(std::string text) {
+  // yaml-cpp ends no line at a lone CR, so a comment would swallow the whole file.
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   const std::vector<YAML::Node> documents = YAML::LoadAll(text);
   for (std::size_t index = 1; index < documents.size(); ++index) {
     if (!documents[index].IsNull()) {

@@ -73,7 +73,8 @@ TEST_CASE_FIXTURE(RecordsFolder, "records: version 1 is read, however an editor 
   const std::string frozen = frozen_text();
   for (const std::string& content :
        {frozen, "\xef\xbb\xbf" + frozen, replaced(frozen, "\n", "\r\n"),
-        replaced(frozen, "\n", "  # a comment\n\n"), "---\n" + frozen + "---\n",
+        replaced(frozen, "\n", "\r"), replaced(frozen, "\n", "  # a comment\n\n"),
+        "---\n" + frozen + "---\n",
         replaced(frozen, "HEAD_DIM: 128", "HEAD_DIM: '128', OLD_FEATURE: 0"),
         replaced(frozen, "BLOCK_WIDTH: 64", "BLOCK_WIDTH: 064"),
         replaced(frozen, "keys: 4096", "keys: 04096")}) {

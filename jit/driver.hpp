@@ -13,23 +13,19 @@ namespace nereid::jit {
 
 // cuda.h renames some of these to their versioned symbols, so each name, its type and the symbol
 // that is looked up always belong to the same version of the API.
-#define NEREID_DRIVER_FUNCTIONS(X)                                                               \
-  X(cuInit)                                                                                      \
-  X(cuDriverGetVersion)                                                                          \
-  X(cuGetErrorName)                                                                              \
-  X(cuGetErrorString)                                                                            \
-  X(cuDeviceGet)                                                                                 \
-  X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent)      \
-      X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxGetDevice) X(cuCtxGetId) X(cuStreamGetCtx)   \
-          X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamIsCapturing)     \
-              X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphInstantiateWithFlags)       \
-                  X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuEventCreate)      \
-                      X(cuEventRecord) X(cuEventSynchronize) X(cuEventElapsedTime)               \
-                          X(cuEventDestroy) X(cuLibraryLoadData) X(cuLibraryUnload)              \
-                              X(cuLibraryGetKernel) X(cuKernelGetFunction) X(cuFuncSetAttribute) \
-                                  X(cuLaunchKernelEx) X(cuTensorMapEncodeTiled) X(cuMemAlloc)    \
-                                      X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost)            \
-                                          X(cuMemcpyAsync) X(cuMemsetD8Async)
+// clang-format off
+#define NEREID_DRIVER_FUNCTIONS(X) \
+  X(cuInit) X(cuDriverGetVersion) X(cuGetErrorName) X(cuGetErrorString) X(cuDeviceGet) \
+  X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) \
+  X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxGetDevice) X(cuCtxGetId) X(cuStreamGetCtx) \
+  X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamIsCapturing) \
+  X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphInstantiateWithFlags) \
+  X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuEventCreate) X(cuEventRecord) \
+  X(cuEventSynchronize) X(cuEventElapsedTime) X(cuEventDestroy) X(cuLibraryLoadData) \
+  X(cuLibraryUnload) X(cuLibraryGetKernel) X(cuKernelGetFunction) X(cuFuncSetAttribute) \
+  X(cuLaunchKernelEx) X(cuTensorMapEncodeTiled) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) \
+  X(cuMemFreeHost) X(cuMemcpyAsync) X(cuMemsetD8Async)
+// clang-format on
 
 struct Driver {
 #define NEREID_DECLARE(name) decltype(::name)* name = nullptr;

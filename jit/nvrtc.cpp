@@ -12,14 +12,12 @@
 namespace nereid::jit {
 namespace {
 
-#define NEREID_NVRTC_FUNCTIONS(X)                                                   \
-  X(nvrtcVersion)                                                                   \
-  X(nvrtcGetErrorString)                                                            \
-  X(nvrtcCreateProgram)                                                             \
-  X(nvrtcDestroyProgram)                                                            \
-  X(nvrtcCompileProgram)                                                            \
-  X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetPTXSize) X(nvrtcGetPTX) \
-      X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
+// clang-format off
+#define NEREID_NVRTC_FUNCTIONS(X) \
+  X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) \
+  X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetPTXSize) \
+  X(nvrtcGetPTX) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
+// clang-format on
 
 struct Library {
 #define NEREID_DECLARE(name) decltype(::name)* name = nullptr;

@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "kernel_templates/catalog.hpp"
 #include "tests/sandbox.hpp"
 #include "tests/support.hpp"
 
@@ -118,8 +119,8 @@ TEST_CASE_FIXTURE(WithoutGpu, "command: info reports what is missing, and create
 TEST_CASE_FIXTURE(WithoutGpu, "command: with no GPU, all that launches names NEREID_INTERPRET") {
   for (const char* command : {"verify", "tune", "bench"})
     check_refused({command}, {"NEREID_INTERPRET=1"});
-  for (const char* operation : {"rope", "flash", "paged", "append"}) {
-    check_refused({"verify", operation}, {"NEREID_INTERPRET=1"});
+  for (const CatalogEntry& entry : catalog()) {
+    check_refused({"verify", entry.operation->name()}, {"NEREID_INTERPRET=1"});
   }
 }
 

@@ -20,9 +20,10 @@ Names all_archs() { return {"sm_80", "sm_89", "sm_90a", "sm_100", "sm_120"}; }
 /// Where each operation must serve the common shapes.
 std::map<std::string, Names> required_archs() {
   return {{"rope", all_archs()},
-          {"flash", {"sm_90a"}},
+          {"flash", all_archs()},
           {"paged", all_archs()},
-          {"append", all_archs()}};
+          {"append", all_archs()},
+          {"merge", all_archs()}};
 }
 
 /// Each kernel of these shapes is compiled.
@@ -34,8 +35,8 @@ std::vector<Workload> common_shapes() {
 /// These are there to reach every default, and are compiled only where they bring a new one.
 std::vector<Workload> rarer_shapes() {
   std::vector<Workload> shapes;
-  for (const Dtype dtype : {Dtype::bf16, Dtype::f32}) {
-    for (const int head_dim : {64, 96, 128, 256})
+  for (const Dtype dtype : {Dtype::bf16, Dtype::f32, Dtype::e4m3}) {
+    for (const int head_dim : {64, 128, 192, 256, 512})
       shapes.push_back({.dtype = dtype, .head_dim = head_dim});
   }
   return shapes;
@@ -48,11 +49,10 @@ class Defaults {
       : entry_(entry), chip_(jit::Chip::named(arch)) {}
 
   /// Gives the reason if the shape is not served.
-  std::optional<std::string> add(Workload shape, bool only_new_configs) {
+  std::optional<std::string> add(const Workload& shape, bool only_new_configs) {
     const autotune::Operation& operation = *entry_.operation;
-    shape.op = operation.name();
     try {
-      for (const autotune::Key& key : entry_.keys(shape, {})) {
+      for (const autotune::Key& key : keys_of(shape)) {
         const Config config = operation.default_config(key, chip_);
         jit::KernelSpec spec = operation.spec(key, config, chip_);
         const bool is_new = used_.emplace(spec.path, to_string(config)).second;
@@ -66,16 +66,33 @@ class Defaults {
     return std::nullopt;
   }
 
+  /// Takes those of the configs that fit the shape, though an earlier rule goes before them.
+  void add_fallbacks(const Workload& shape, std::vector<Config>& configs) {
+    const autotune::Key key = keys_of(shape).back();
+    std::erase_if(configs, [&](const Config& config) {
+      try {
+        specs_.push_back(entry_.operation->spec(key, config, chip_));
+        return true;
+      } catch (const Error&) {
+        return false;
+      }
+    });
+  }
+
   void compile() const {
     const jit::Nvrtc nvrtc(chip_, options().nvrtc, 0);
     parallel_for(specs_.size(), [&](std::size_t index) {
       const jit::KernelSpec& spec = specs_[index];
       INFO(spec.name, " for ", chip_.arch(), ": ", jit::to_string(spec.constants));
       CHECK(spec.shared_bytes <= chip_.shared_bytes);
-      const jit::CacheEntry built = runtime().state().disk().find_or_build(spec, nvrtc).entry;
-      constexpr int registers_per_block = 65536;
-      CHECK(built.registers() > 0);
-      CHECK(built.registers() * spec.threads <= registers_per_block);
+      try {
+        const jit::CacheEntry built = runtime().state().disk().find_or_build(spec, nvrtc).entry;
+        constexpr int registers_per_block = 65536;
+        CHECK(built.registers() > 0);
+        CHECK(built.registers() * spec.threads <= registers_per_block);
+      } catch (const Error& error) {
+        FAIL_CHECK(std::string(error.what()));
+      }
     });
   }
 
@@ -87,14 +104,19 @@ class Defaults {
   }
 
  private:
+  [[nodiscard]] std::vector<autotune::Key> keys_of(Workload shape) const {
+    shape.op = entry_.operation->name();
+    shape.sequences = {{1, 1}};
+    return entry_.keys(shape, {});
+  }
+
   const CatalogEntry& entry_;
   jit::Chip chip_;
   std::set<std::pair<std::string, std::string>> used_;  // Templates, with their configs.
   std::vector<jit::KernelSpec> specs_;
 };
 
-TEST_CASE("default configs: each is used, compiles, and fits its chip" *
-          doctest::test_suite("host")) {
+TEST_CASE("default configs: each compiles, and fits its chip" * doctest::test_suite("host")) {
   for (const CatalogEntry& entry : catalog()) {
     const std::string& name = entry.operation->name();
     REQUIRE_MESSAGE(required_archs().contains(name), name, " is missing from required_archs");
@@ -110,8 +132,11 @@ TEST_CASE("default configs: each is used, compiles, and fits its chip" *
       defaults.compile();
       defaults.erase_used(unused);
     }
+    Defaults fallbacks(entry, "sm_90a");
+    fallbacks.add_fallbacks(common_shapes()[0], unused);
+    fallbacks.compile();
     for (const Config& config : unused) {
-      FAIL_CHECK("no shape of rarer_shapes reaches ", name, "'s default ", to_string(config));
+      FAIL_CHECK("no shape here reaches ", name, "'s default ", to_string(config));
     }
   }
 }

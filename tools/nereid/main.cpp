@@ -102,11 +102,11 @@ class Grammar {
   CLI::Option* add_shape(CLI::App& sub) {
     WorkloadChoice& choice = options_.workloads;
     Workload& shape = choice.shape;
-    CLI::Option* op = sub.add_option("operation", shape.op, "rope, flash, paged or append");
+    CLI::Option* op = sub.add_option("operation", shape.op, "rope, flash, paged, append or merge");
     const auto add = [&](const char* name, auto& value, const char* help) {
       return sub.add_option(name, value, help)->capture_default_str()->needs(op);
     };
-    add("--dtype", choice.dtype, "f16, bf16 or f32");
+    add("--dtype", choice.dtype, "f16, bf16, f32 or e4m3");
     add("--head-dim", shape.head_dim, "")->check(CLI::Range(1, 1 << 16));
     add("--q-heads", shape.q_heads, "")->check(CLI::Range(1, 1 << 20));
     add("--kv-heads", shape.kv_heads, "")->check(CLI::Range(1, 1 << 20));

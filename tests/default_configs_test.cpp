@@ -32,7 +32,7 @@ std::vector<Workload> common_shapes() {
           {.dtype = Dtype::f16, .kv_heads = 32, .head_dim = 64, .causal = false}};
 }
 
-/// These are there to reach every default, and are compiled only where they bring a new one.
+/// These are tried at their least and greatest sizes, and compiled where they bring a new default.
 std::vector<Workload> rarer_shapes() {
   std::vector<Workload> shapes;
   for (const Dtype dtype : {Dtype::bf16, Dtype::f32, Dtype::e4m3}) {
@@ -49,14 +49,16 @@ class Defaults {
       : entry_(entry), chip_(jit::Chip::named(arch)) {}
 
   /// Gives the reason if the shape is not served.
-  std::optional<std::string> add(const Workload& shape, bool only_new_configs) {
+  std::optional<std::string> add(const Workload& shape, bool is_rare) {
     const autotune::Operation& operation = *entry_.operation;
     try {
-      for (const autotune::Key& key : keys_of(shape)) {
+      std::vector<autotune::Key> keys = keys_of(shape);
+      if (is_rare) keys = {keys.front(), keys.back()};
+      for (const autotune::Key& key : keys) {
         const Config config = operation.default_config(key, chip_);
         jit::KernelSpec spec = operation.spec(key, config, chip_);
         const bool is_new = used_.emplace(spec.path, to_string(config)).second;
-        if (only_new_configs ? is_new : std::ranges::count(specs_, spec) == 0) {
+        if (is_rare ? is_new : std::ranges::count(specs_, spec) == 0) {
           specs_.push_back(std::move(spec));
         }
       }

@@ -22,9 +22,9 @@ autotune::Dispatcher& Runtime::State::dispatcher(Stream stream) {
 }
 
 autotune::Dispatcher& Runtime::State::adopt(std::uint64_t context,
-                                            std::shared_ptr<jit::Device> device) {
+                                            const std::shared_ptr<jit::Device>& device) {
   const std::scoped_lock lock(mutex_);
-  return dispatchers_.try_emplace(context, owner_, std::move(device), disk_, log_).first->second;
+  return dispatchers_.try_emplace(context, owner_, device, disk_, log_).first->second;
 }
 
 Runtime::Runtime(RuntimeOptions options)

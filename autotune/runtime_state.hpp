@@ -17,7 +17,7 @@ class Runtime::State {
   /// The dispatcher of the context in which work on this stream runs.
   [[nodiscard]] autotune::Dispatcher& dispatcher(Stream stream);
   /// Gives a context its device, unless it has one.
-  autotune::Dispatcher& adopt(std::uint64_t context, std::shared_ptr<jit::Device> device);
+  autotune::Dispatcher& adopt(std::uint64_t context, const std::shared_ptr<jit::Device>& device);
   [[nodiscard]] jit::DiskCache& disk() { return disk_; }
 
  private:

@@ -20,6 +20,7 @@ namespace {
 // clang-format on
 
 struct Library {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is being declared.
 #define NEREID_DECLARE(name) decltype(::name)* name = nullptr;
   NEREID_NVRTC_FUNCTIONS(NEREID_DECLARE)
 #undef NEREID_DECLARE

@@ -3,7 +3,7 @@
 namespace nereid::test {
 
 /// The values of the constant VARIANT.
-enum AddVariant : int {
+enum AddVariant : unsigned char {
   right = 1,
   wrong_sum,
   leaves_poison,

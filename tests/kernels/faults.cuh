@@ -7,6 +7,7 @@
 
 namespace nereid::test {
 
+// NOLINTBEGIN(misc-unused-parameters,clang-diagnostic-unused-parameter): most have no output.
 using hw::u32;
 using Params = Probe<u32[96]>;
 
@@ -66,5 +67,6 @@ NEREID_KERNEL(wgmma_without_wait, 128, 1, Params) {
   hw::wgmma_fence();
   start_product(d);
 }
+// NOLINTEND(misc-unused-parameters,clang-diagnostic-unused-parameter)
 
 }  // namespace nereid::test

@@ -23,8 +23,10 @@ int main(int count, char** words) {
                                .shared_bytes = 256,
                                .files = &files};
     const Buffer ints(runtime, Dtype::i32, {64});
-    const void* data = ints.view().data();
-    runtime.state().dispatcher(nullptr).kernels().get(spec).kernel->launch(1, &data, nullptr);
+    const struct {
+      void* ints;
+    } params{ints.view().data()};
+    runtime.state().dispatcher(nullptr).kernels().get(spec).kernel->launch(1, &params, nullptr);
     return 0;
   } catch (const std::exception& error) {
     std::fputs(error.what(), stderr);

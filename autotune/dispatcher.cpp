@@ -104,9 +104,8 @@ const Selection* Dispatcher::find(const Operation& operation, const Key& key,
 
 Dispatcher::Resolved Dispatcher::resolve(const Operation& operation, const Key& key,
                                          const Config* requested) {
-  const Config usual = operation.default_config(key, device_->chip());
   const auto with = [&](const Config& changes, ConfigSource source) {
-    const Config config = overlay(usual, changes);
+    const Config config = operation.default_config(key, device_->chip(), changes);
     return Resolved{config, source, operation.spec(key, config, device_->chip())};
   };
   if (requested != nullptr) return with(*requested, ConfigSource::caller);

@@ -12,6 +12,7 @@
 #include "autotune/records.hpp"
 #include "autotune/tuner.hpp"
 #include "jit/kernel_cache.hpp"
+#include "jit/launch_counters.hpp"
 
 namespace nereid::autotune {
 
@@ -42,6 +43,7 @@ class Dispatcher {
 
   [[nodiscard]] const std::shared_ptr<jit::Device>& device() const { return device_; }
   [[nodiscard]] jit::KernelCache& kernels() { return kernels_; }
+  [[nodiscard]] jit::LaunchCounters& counters() { return counters_; }
   [[nodiscard]] const Records& records() const { return records_; }
   /// How many multiprocessors a persistent kernel may fill.
   [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
@@ -73,6 +75,7 @@ class Dispatcher {
   int multiprocessors_;
   bool tunes_at_first_use_;
   jit::KernelCache kernels_;
+  jit::LaunchCounters counters_{*device_};
   Records records_;
 
   mutable std::shared_mutex mutex_;

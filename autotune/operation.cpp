@@ -58,17 +58,31 @@ jit::KernelSpec Operation::spec(const Key& key, const Config& config, const jit:
   return spec;
 }
 
-Config Operation::default_config(const Key& key, const jit::Chip& chip) const {
+Config Operation::default_config(const Key& key, const jit::Chip& chip,
+                                 const Config& changes) const {
   std::string last_refusal = fmt::format("{} has no default config for {}", name_, to_string(key));
+  const Settings wanted = settings_of(changes);
+  std::optional<Config> best;
+  std::ptrdiff_t most_alike = -1;
   for (const Rule& rule : defaults_) {
     if (!rule.holds_for(key)) continue;
+    const std::ptrdiff_t alike = std::ranges::count_if(
+        settings_of(rule.config),
+        [&](const auto& setting) { return std::ranges::count(wanted, setting) != 0; });
+    if (alike <= most_alike) continue;
     try {
-      std::ignore = spec(key, rule.config, chip);
-      return rule.config;
+      const Config changed = overlay(rule.config, changes);
+      std::ignore = spec(key, changed, chip);
+      if (alike == std::ssize(wanted)) return changed;
+      best = changed;
+      most_alike = alike;
     } catch (const Error& error) {
       last_refusal = error.what();
     }
   }
+  if (best) return *best;
+  // `spec` will say what is wrong with the changes.
+  if (!wanted.empty()) return overlay(default_config(key, chip), changes);
   throw Error(ErrorCode::unsupported, last_refusal);
 }
 

@@ -33,7 +33,9 @@ class Operation {
   /// Throws, with the cause, if the config is wrong or does not fit the chip.
   [[nodiscard]] jit::KernelSpec spec(const Key& key, const Config& config,
                                      const jit::Chip& chip) const;
-  [[nodiscard]] Config default_config(const Key& key, const jit::Chip& chip) const;
+  /// With `changes`, it is the default that is most like them, changed.
+  [[nodiscard]] Config default_config(const Key& key, const jit::Chip& chip,
+                                      const Config& changes = {}) const;
   /// That of every rule, whatever the key and the chip.
   [[nodiscard]] std::vector<Config> default_configs() const {
     std::vector<Config> configs;

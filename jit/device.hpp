@@ -53,6 +53,8 @@ class Device {
   virtual void fill(void* to, std::uint8_t value, std::size_t bytes, Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
 
+  /// Launches with the same id run one after another.
+  [[nodiscard]] virtual std::uint64_t stream_id(Stream stream) const = 0;
   [[nodiscard]] virtual bool is_capturing(Stream stream) const = 0;
   /// Throws in the interpreter, whose times would say nothing of a GPU.
   virtual void require_timer() const {}

@@ -24,7 +24,7 @@ namespace nereid::jit {
   X(cuEventSynchronize) X(cuEventElapsedTime) X(cuEventDestroy) X(cuLibraryLoadData) \
   X(cuLibraryUnload) X(cuLibraryGetKernel) X(cuKernelGetFunction) X(cuFuncSetAttribute) \
   X(cuLaunchKernelEx) X(cuTensorMapEncodeTiled) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) \
-  X(cuMemFreeHost) X(cuMemcpyAsync) X(cuMemsetD8Async)
+  X(cuMemFreeHost) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuStreamGetId)
 // clang-format on
 
 struct Driver {

@@ -125,6 +125,13 @@ class Gpu final : public Device {
     check(driver().cuStreamSynchronize(stream), "finish the work on a stream");
   }
 
+  std::uint64_t stream_id(Stream stream) const override {
+    const ContextScope scope(context_);
+    unsigned long long id = 0;
+    check(driver().cuStreamGetId(stream, &id), "identify a stream");
+    return id;
+  }
+
   bool is_capturing(Stream stream) const override {
     const ContextScope scope(context_);
     CUstreamCaptureStatus status{};

@@ -69,6 +69,9 @@ class PretendGpu final : public jit::Device {
     interpreter_->fill(to, value, bytes, stream);
   }
   void synchronize(Stream /*stream*/) override {}
+  [[nodiscard]] std::uint64_t stream_id(Stream stream) const override {
+    return interpreter_->stream_id(stream);
+  }
 
  private:
   std::shared_ptr<jit::Device> interpreter_;

@@ -90,6 +90,8 @@ class Interpreter final : public Device {
 
   void synchronize(Stream /*stream*/) override {}
 
+  [[nodiscard]] std::uint64_t stream_id(Stream /*stream*/) const override { return gettid(); }
+
   bool is_capturing(Stream /*stream*/) const override { return false; }
 
   [[noreturn]] void require_timer() const override {

@@ -19,6 +19,20 @@ constexpr float unit_weight = tiny_weights ? 0x1p-32F : 1;
 /// Putting the unit in the exponent is free, but costs more precision than f32 can spare.
 constexpr float weight_exponent = tiny_weights && !is_f32 ? -32 : 0;
 
+/// 2^x to within 3e-6, on the arithmetic units. They have time to spare where the special-function
+/// unit is what holds a kernel back.
+NEREID_DEVICE float polynomial_exp2(float x) {
+  // Adding this leaves the nearest whole number, as a biased exponent, in the low bits.
+  constexpr float shifter = 0x1.8p23F + 127;
+  x = x < -127 ? -127 : x;
+  const float whole = x + shifter;
+  const float f = x - (whole - shifter);
+  const float power = hw::fma(
+      hw::fma(hw::fma(hw::fma(0.00957010F, f, 0.05591786F), f, 0.24024745F), f, 0.69312181F), f,
+      0.99999926F);
+  return power * hw::float_from_bits(hw::bits_of(whole) << 23);
+}
+
 /// The softmax denominator of some of a row's keys.
 struct Mass {
   float reference;  // A score near the largest, or -inf if no key was visible.
@@ -45,7 +59,8 @@ class Softmax {
     NEREID_UNROLL
     for (int i = 0; i < N; ++i) {
       Row& row = rows_[row_of(i)];
-      scores[i] = hw::exp2(hw::fma(scores[i], scale, row.offset));
+      const float exponent = hw::fma(scores[i], scale, row.offset);
+      scores[i] = i % 16 < POLY ? polynomial_exp2(exponent) : hw::exp2(exponent);
       if constexpr (is_f32) scores[i] *= unit_weight;
       row.mass.sum += scores[i];
     }

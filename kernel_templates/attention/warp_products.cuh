@@ -39,7 +39,7 @@ NEREID_DEVICE void multiply_keys(float (&scores)[M][BLOCK_WIDTH / 2], Query quer
       }
     }
   } else {
-    constexpr int steps = 2 / kv_bytes;  // Of q, in 32 bytes of a key.
+    constexpr int steps = kv_bytes == 1 ? 2 : 1;  // Of q, in 32 bytes of a key.
     NEREID_UNROLL
     for (int step = 0; step < query_word_count / 4; step += steps) {
       QueryWords a[M][steps];
@@ -104,7 +104,7 @@ NEREID_DEVICE void multiply_values(float (&out)[M][out_columns / 2],
   if constexpr (is_f32) {
     multiply_f32_values(out[0], weights[0], values);
   } else {
-    constexpr int fragments = 4 / kv_bytes;  // Of the output, in 32 bytes of a value.
+    constexpr int fragments = kv_bytes == 1 ? 4 : 2;  // Of the output, in 32 bytes of a value.
     const int lane = lane_index();
     u32 a[M][BLOCK_WIDTH / 4];
     NEREID_UNROLL

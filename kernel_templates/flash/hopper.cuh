@@ -76,14 +76,14 @@ class Consumer {
 
   /// The warpgroups take turns on the tensor cores, so each one's softmax hides behind the others.
   NEREID_DEVICE void start_both() {
-    if constexpr (consumers > 1 && PINGPONG) hw::barrier_sync(1 + warp_ / 4, 2 * warpgroup_size);
+    if constexpr (consumers > 1) hw::barrier_sync(1 + warp_ / 4, 2 * warpgroup_size);
     start_scores();
     start_values();
     pass_turn();
   }
 
   NEREID_DEVICE void pass_turn() const {
-    if constexpr (consumers > 1 && PINGPONG)
+    if constexpr (consumers > 1)
       hw::barrier_arrive(1 + (warp_ / 4 + 1) % consumers, 2 * warpgroup_size);
   }
 
@@ -133,7 +133,7 @@ class Consumer {
 
   NEREID_DEVICE void finish_values() {
     // This passes at once. Its branch keeps the assembler from hoisting the wait above the softmax.
-    if (SPLIT) shared_.operand_ring().wait_until_full(values_at_);
+    shared_.operand_ring().wait_until_full(values_at_);
     hw::wgmma_wait<0>();
     hw::pin(out_);
     shared_.operand_ring().release(values_at_);
@@ -144,7 +144,7 @@ class Consumer {
     for (int row = 0; row < 2; ++row)
       tile.store<1>(params_, row_index(row), row, out_, masses[row]);
     NEREID_UNROLL
-    for (float& value : out_) value = 0;
+    for (int i = 0; i < out_columns / 2; ++i) out_[i] = 0;
     hw::sync_warp();  // Unless it sees the warp rejoin, the assembler gives up uniform registers.
   }
 
@@ -187,9 +187,11 @@ NEREID_KERNEL(nereid_flash, threads, 1, FlashParams) {
     Consumer(params, shared, warp).run();
   } else {
     if constexpr (FEEDER_REGISTERS != 0) hw::shrink_registers<FEEDER_REGISTERS>();
-    if (warp < NUM_WARPS + 3) feed(params, shared, static_cast<Feed>(warp - NUM_WARPS));
+    if (warp == NUM_WARPS) feed_keys(params, shared);
+    if (warp == NUM_WARPS + 1) feed_queries(params, shared);
+    if (warp == NUM_WARPS + 2) feed_values(params, shared);
     if constexpr (widens_values) {
-      if (warp >= NUM_WARPS + 4) widen_values(params, shared);
+      if (warp >= NUM_WARPS + 4) widen_values(shared);
     }
   }
 }

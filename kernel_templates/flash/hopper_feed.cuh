@@ -21,7 +21,9 @@ struct Shared {
   u8 queries[QUERY_STAGES][query_bytes];
   u8 keys[NUM_STAGES][key_bytes];
   u8 values[NUM_STAGES][value_bytes + widened_bytes];
-  QueryTile tiles[QUERY_STAGES];  // They travel with the queries, so consumers need no schedule.
+  QueryTile announced[2];         // To the other feeders, by the warp that runs the schedule.
+  QueryTile tiles[QUERY_STAGES];  // To the consumers, with the queries.
+  Ring<2> announcements;
   Ring<QUERY_STAGES> query_ring;
   Ring<NUM_STAGES> key_ring;
   Ring<NUM_STAGES> value_ring;
@@ -36,6 +38,7 @@ struct Shared {
   }
 
   NEREID_DEVICE void init() {
+    announcements.init(1, widens_values ? 6 : 2);
     query_ring.init(1, NUM_WARPS);
     key_ring.init(1, NUM_WARPS);
     value_ring.init(1, widens_values ? 4 : NUM_WARPS);
@@ -75,56 +78,88 @@ struct KeyIndex {
   }
 };
 
-enum class Feed : u8 { queries, keys, values };
-
-/// One warp feeds each ring, so that none waits behind another. Keys go from the last to the first.
-NEREID_DEVICE void feed(const FlashParams& params, Shared& shared, Feed what) {
-  const bool is_keys = what == Feed::keys;
-  hw::prefetch_tensor_map(what == Feed::queries ? params.q_map
-                          : is_keys             ? params.k_map
-                                                : params.v_map);
-  FlashSchedule schedule(params);
-  RingCursor<QUERY_STAGES> query_at;
-  RingCursor<NUM_STAGES> at;
-  if constexpr (FlashSchedule::reads_memory) hw::wait_for_prior_grid();
-  while (true) {
-    const QueryTile tile = schedule.next();
-    hw::wait_for_prior_grid();
-    if (what == Feed::queries) {
-      hw::Mbarrier& full = shared.query_ring.wait_until_empty(query_at);
-      if (hw::elect_one()) {
-        shared.tiles[query_at.stage] = tile;
-        if (tile.key_tiles.count == 0) {
-          full.arrive();
-        } else {
-          load_tile<BLOCK_HEIGHT, query_bytes>(
-              shared.queries[query_at.stage], params.q_map,
-              {tile.batch(), tile.query_start + tile.first_query, tile.first_head, 0}, full,
-              hw::Reuse::none);
-        }
-      }
-      query_at.advance();
-    } else {
-      NEREID_NO_UNROLL
-      for (int index = tile.key_tiles.last(); index >= tile.key_tiles.first;
-           --index, at.advance()) {
-        const auto [outer, inner] = KeyIndex(params, tile, index);
-        hw::Mbarrier& full = (is_keys ? shared.key_ring : shared.value_ring).wait_until_empty(at);
-        if (!hw::elect_one()) continue;
-        if (is_keys) {
-          load_tile<BLOCK_WIDTH, key_bytes>(shared.keys[at.stage], params.k_map,
-                                            {outer, inner, tile.kv_head(), 0}, full,
-                                            hw::Reuse::likely);
-        } else {
-          load_tile<BLOCK_WIDTH, value_bytes>(
-              shared.values[at.stage], params.v_map,
-              {outer, inner, tile.kv_head(), tile.slice * slice_width}, full, hw::Reuse::likely);
-        }
-      }
+/// Keys go from the last to the first.
+template <int Bytes, class Stages>
+NEREID_DEVICE void load_key_tiles(const FlashParams& params, const QueryTile& tile,
+                                  const hw::TensorMap& map, int column, Stages& stages,
+                                  Ring<NUM_STAGES>& ring, RingCursor<NUM_STAGES>& at) {
+  NEREID_NO_UNROLL
+  for (int index = tile.key_tiles.last(); index >= tile.key_tiles.first; --index, at.advance()) {
+    const auto [outer, inner] = KeyIndex(params, tile, index);
+    hw::Mbarrier& full = ring.wait_until_empty(at);
+    if (hw::elect_one()) {
+      load_tile<BLOCK_WIDTH, Bytes>(stages[at.stage], map, {outer, inner, tile.kv_head(), column},
+                                    full, hw::Reuse::likely);
     }
     hw::sync_warp();
+  }
+}
+
+// One warp feeds each ring, so that none waits behind another.
+
+/// It also runs the schedule. It draws a tile when the last one is nearly done, which is early
+/// enough to hide the latency and late enough for the draw to go to a block that is free.
+NEREID_DEVICE void feed_keys(const FlashParams& params, Shared& shared) {
+  hw::prefetch_tensor_map(params.k_map);
+  FlashSchedule schedule(params);
+  RingCursor<2> announcement;
+  RingCursor<NUM_STAGES> at;
+  if constexpr (FlashSchedule::reads_memory) hw::wait_for_prior_grid();
+  for (u32 rank = blockIdx.x;; announcement.advance()) {
+    const QueryTile tile = schedule.tile_at(rank);
+    hw::Mbarrier& full = shared.announcements.wait_until_empty(announcement);
+    if (hw::elect_one()) {
+      shared.announced[announcement.stage] = tile;
+      full.arrive();
+    }
+    if (tile.key_tiles.count == 0) return;
+    hw::wait_for_prior_grid();
+    load_key_tiles<key_bytes>(params, tile, params.k_map, 0, shared.keys, shared.key_ring, at);
+    rank = from_lane(lane_index() == 0 ? schedule.draw_after(rank) : 0, 0);
+  }
+}
+
+/// Calls `work` with each tile that is announced, the empty one at the end too.
+template <class Work>
+NEREID_DEVICE void follow_schedule(Shared& shared, Work work) {
+  for (RingCursor<2> at;;) {
+    shared.announcements.wait_until_full(at);
+    const QueryTile tile = shared.announced[at.stage];
+    hw::sync_warp();
+    shared.announcements.release(at);
+    hw::wait_for_prior_grid();
+    work(tile);
     if (tile.key_tiles.count == 0) return;
   }
+}
+
+NEREID_DEVICE void feed_queries(const FlashParams& params, Shared& shared) {
+  hw::prefetch_tensor_map(params.q_map);
+  RingCursor<QUERY_STAGES> at;
+  follow_schedule(shared, [&](const QueryTile& tile) {
+    hw::Mbarrier& full = shared.query_ring.wait_until_empty(at);
+    if (hw::elect_one()) {
+      shared.tiles[at.stage] = tile;
+      if (tile.key_tiles.count == 0) {
+        full.arrive();
+      } else {
+        load_tile<BLOCK_HEIGHT, query_bytes>(
+            shared.queries[at.stage], params.q_map,
+            {tile.batch(), tile.query_start + tile.first_query, tile.first_head, 0}, full,
+            hw::Reuse::none);
+      }
+    }
+    at.advance();
+  });
+}
+
+NEREID_DEVICE void feed_values(const FlashParams& params, Shared& shared) {
+  hw::prefetch_tensor_map(params.v_map);
+  RingCursor<NUM_STAGES> at;
+  follow_schedule(shared, [&](const QueryTile& tile) {
+    load_key_tiles<value_bytes>(params, tile, params.v_map, tile.slice * slice_width, shared.values,
+                                shared.value_ring, at);
+  });
 }
 
 /// Eight lanes read a line of 8-bit values, and write it as two lines of f16.
@@ -154,20 +189,21 @@ NEREID_DEVICE void widen_tile(const u8* from, u8* to, int thread) {
   }
 }
 
-NEREID_DEVICE void widen_values(const FlashParams& params, Shared& shared) {
-  FlashSchedule schedule(params);
+NEREID_DEVICE void widen_values(Shared& shared) {
   RingCursor<NUM_STAGES> at;
-  hw::wait_for_prior_grid();
-  for (int steps = 0; steps != 0 || (steps = schedule.next().key_tiles.count) != 0; --steps) {
-    shared.value_ring.wait_until_full(at);
-    hw::Mbarrier& full = shared.widened_ring.wait_until_empty(at);
-    widen_tile(shared.values[at.stage], shared.operands(at.stage),
-               static_cast<int>(threadIdx.x % warpgroup_size));
-    hw::fence_async_proxy();
-    hw::sync_warp();
-    if (hw::elect_one()) full.arrive();
-    shared.value_ring.release(at);
-  }
+  follow_schedule(shared, [&](const QueryTile& tile) {
+    NEREID_NO_UNROLL
+    for (int step = 0; step < tile.key_tiles.count; ++step) {
+      shared.value_ring.wait_until_full(at);
+      hw::Mbarrier& full = shared.widened_ring.wait_until_empty(at);
+      widen_tile(shared.values[at.stage], shared.operands(at.stage),
+                 static_cast<int>(threadIdx.x % warpgroup_size));
+      hw::fence_async_proxy();
+      hw::sync_warp();
+      if (hw::elect_one()) full.arrive();
+      shared.value_ring.release(at);
+    }
+  });
 }
 
 }  // namespace nereid::kernel

@@ -55,6 +55,7 @@ class Call {
         .lse = rows_of(by_token(args_.lse)),
         .query_offsets = static_cast<const int*>(args_.query_offsets.data()),
         .key_offsets = static_cast<const int*>(args_.key_offsets.data()),
+        .tickets = nullptr,
         .sequences = static_cast<int>(sequences_),
         .queries = static_cast<int>(q_.size(1)),
         .keys = static_cast<int>(k_.size(1)),
@@ -210,7 +211,9 @@ void flash_attention(Runtime& runtime, const FlashArgs& args, Stream stream) {
   if (constant(selection.config, "USE_WGMMA") != 0)
     call.describe_for_tma(params, *dispatcher.device(), selection.config);
   const int resident = dispatcher.multiprocessors() * selection.loaded->blocks_per_multiprocessor;
-  selection.launch(std::min<std::int64_t>(call.tiles(selection.config), resident), &params, stream);
+  const std::int64_t tiles = call.tiles(selection.config);
+  if (tiles > resident) params.tickets = dispatcher.counters().for_launch(stream);
+  selection.launch(std::min<std::int64_t>(tiles, resident), &params, stream);
 }
 
 Choice choice_for(Runtime& runtime, const FlashArgs& args, Stream stream) {
@@ -222,7 +225,9 @@ Choice choice_for(Runtime& runtime, const FlashArgs& args, Stream stream) {
 
 std::size_t prepare(Runtime& runtime, const FlashShape& shape, const Limits& limits,
                     Stream stream) {
-  runtime.state().dispatcher(stream).prepare(flash_operation(), reachable_keys(shape, limits));
+  autotune::Dispatcher& dispatcher = runtime.state().dispatcher(stream);
+  dispatcher.prepare(flash_operation(), reachable_keys(shape, limits));
+  dispatcher.counters().prepare(stream);
   return 0;
 }
 

@@ -24,7 +24,8 @@ void specialise_hopper(jit::KernelSpec& spec, const Key& key, const Config& conf
   require_supported(
       shape.element_bytes != 4 && key.number("STRIDED") == 0,
       "USE_WGMMA needs 8-bit or 16-bit tensors whose rows are contiguous and 16-byte aligned");
-  require(height == 64 || height == 128 || height == 192, "BLOCK_HEIGHT must be 64, 128 or 192");
+  require(height >= 64 && height <= 256 && height % 64 == 0,
+          "BLOCK_HEIGHT must be 64, 128, 192 or 256");
   require(config.num_warps == height / 16, "num_warps must be BLOCK_HEIGHT / 16");
   require(config.maxnreg == 0,
           "it divides the registers among its warps itself, so maxnreg must be left out");
@@ -33,7 +34,7 @@ void specialise_hopper(jit::KernelSpec& spec, const Key& key, const Config& conf
   const int consumers = 32 * config.num_warps;
   const int feeders = shape.element_bytes == 1 ? 256 : 128;
   const int share = registers_per_multiprocessor / (consumers + feeders) / 8 * 8;
-  const int feeder_registers = height == 192 ? 32 : 40;
+  const int feeder_registers = height >= 192 ? 32 : 40;
   const int spare = share * (consumers + feeders) - feeder_registers * feeders;
   const int consumer_registers = std::min(spare / consumers / 8 * 8, 256);
   const int needed =

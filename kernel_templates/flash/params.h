@@ -16,6 +16,7 @@ struct FlashParams {
   Rows lse;                  // [batch, queries, heads] floats, or null.
   const int* query_offsets;  // [sequences + 1], if PACKED.
   const int* key_offsets;
+  u32* tickets;  // A launch counter, or null.
   int sequences;
   int queries;
   int keys;
@@ -36,8 +37,9 @@ constexpr int hopper_shared_bytes(TileShape shape, int height, int width, int st
 }
 
 constexpr int portable_shared_bytes(TileShape shape, int height, int width, int stages, int warps) {
+  constexpr int bookkeeping = 16;
   return stages * (shape.key_bytes(width) + shape.value_bytes(width)) +
-         warps * shape.parked_query_bytes(height / 16 / warps);
+         warps * shape.parked_query_bytes(height / 16 / warps) + bookkeeping;
 }
 
 }  // namespace nereid::kernel

@@ -14,9 +14,10 @@ using Attention = WarpAttention<row_blocks>;
 
 struct Shared {
   KeyValueTile stages[NUM_STAGES];
+  u32 next_rank;
   ParkedQueries<row_blocks> queries[NUM_WARPS];  // Allocated only if they are used.
 };
-static_assert((Attention::parks_queries ? sizeof(Shared) : sizeof(Shared::stages)) ==
+static_assert(sizeof(Shared) - (Attention::parks_queries ? 0 : sizeof(Shared::queries)) ==
               portable_shared_bytes(tile_shape, BLOCK_HEIGHT, BLOCK_WIDTH, NUM_STAGES, NUM_WARPS));
 
 /// Starts the copy for one step of a tile, if it has that many. Keys go from the last to the first.
@@ -36,7 +37,7 @@ NEREID_DEVICE void fetch(const FlashParams& params, Shared& shared, const QueryT
 }
 
 NEREID_DEVICE void attend(const FlashParams& params, Shared& shared, const QueryTile& tile,
-                          int warp) {
+                          int warp, u32 rank) {
   const auto index = [&](int block, int row) {
     return (warp * row_blocks + block) * 16 + 8 * row + lane_index() / 4;
   };
@@ -59,11 +60,14 @@ NEREID_DEVICE void attend(const FlashParams& params, Shared& shared, const Query
                      (tile.key_tiles.last() - step) * BLOCK_WIDTH);
   }
 
+  // The stores hide the draw's latency.
+  if (threadIdx.x == 0) rank = FlashSchedule(params).draw_after(rank);
   NEREID_UNROLL
   for (int i = 0; i < 2 * row_blocks; ++i) {
     tile.store<value_interleave>(params, index(i / 2, i % 2), i % 2, attention.accumulator(i / 2),
                                  attention.mass(i / 2, i % 2));
   }
+  if (threadIdx.x == 0) shared.next_rank = rank;
 }
 
 NEREID_KERNEL(nereid_flash, threads, RESIDENT_BLOCKS, FlashParams) {
@@ -72,8 +76,10 @@ NEREID_KERNEL(nereid_flash, threads, RESIDENT_BLOCKS, FlashParams) {
   hw::release_next_grid();
   hw::wait_for_prior_grid();
   FlashSchedule schedule(params);
-  for (QueryTile tile = schedule.next(); tile.key_tiles.count != 0; tile = schedule.next()) {
-    attend(params, shared, tile, warp);
+  for (u32 rank = blockIdx.x;; rank = uniform(static_cast<int>(shared.next_rank))) {
+    const QueryTile tile = schedule.tile_at(rank);
+    if (tile.key_tiles.count == 0) return;
+    attend(params, shared, tile, warp, rank);
     hw::sync_block();
   }
 }

@@ -1,13 +1,13 @@
 // Which tiles of queries a block takes, and in what order.
 //
-// It balances without a shared counter, so a launch needs no workspace. Tiles are ranked section
-// by section, a section being the heads whose keys fit in L2 together. Sections run from long
-// tiles to short ones and back by turns, so cost never jumps along the ranking. Dealing the
-// ranking to the blocks back and forth then evens it out.
+// Tiles are ranked section by section, a section being the heads whose keys fit in L2 together,
+// and within one from the longest to the shortest. A block that has finished a tile draws the next
+// rank from a counter. Which block computes a tile does not change its bits.
 #pragma once
 
 #include "kernel_templates/attention/output.cuh"
 #include "kernel_templates/flash/params.h"
+#include "kernel_templates/hw/memory.cuh"
 
 namespace nereid::kernel {
 
@@ -50,24 +50,29 @@ struct QueryTile {
   }
 };
 
-/// A whole warp runs it.
 class FlashSchedule {
  public:
   static constexpr bool reads_memory = PACKED || user::has_range;
 
   NEREID_DEVICE explicit FlashSchedule(const FlashParams& params) : params_(params) {}
 
-  NEREID_DEVICE QueryTile next() {
-    u32 rank = round_ * gridDim.x + (round_ % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
-    ++round_;
+  /// One thread calls it after each tile. A block's first rank is its own index.
+  [[nodiscard]] NEREID_DEVICE u32 draw_after(u32 rank) const {
+    if (params_.tickets != nullptr) return gridDim.x + hw::take_ticket(params_.tickets);
+    return rank + 2 * (gridDim.x - rank % gridDim.x) - 1;  // Dealt back and forth.
+  }
+
+  /// A whole warp calls it, with rising ranks.
+  NEREID_DEVICE QueryTile tile_at(u32 rank) {
     QueryTile tile = {};
     u32 kv_heads = params_.kv_heads;
     if constexpr (PACKED) {
-      if (!find_sequence(rank, tile)) return tile;
+      if (!find_sequence(rank, tile)) return finish(rank, first_rank_);
     } else {
       tile.sequence = {0, params_.queries, params_.keys};
       kv_heads *= params_.sequences;  // Sequences of one length are ranked as more heads.
-      if (rank >= kv_heads * tiles_per_kv_head(params_.queries)) return tile;
+      const u32 tiles = kv_heads * tiles_per_kv_head(params_.queries);
+      if (rank >= tiles) return finish(rank, tiles);
     }
     place(tile, rank, kv_heads);
     tile.key_tiles = TileRange::covering(keys_seen_by(tile));
@@ -79,6 +84,13 @@ class FlashSchedule {
 
   static NEREID_DEVICE u32 tiles_per_kv_head(int queries) {
     return ceil_div<u32>(queries, tile_tokens) * packs_per_kv_head;
+  }
+
+  /// There is one draw for each tile, so whoever made the last can clear the counter.
+  [[nodiscard]] NEREID_DEVICE QueryTile finish(u32 rank, u32 tiles) const {
+    if (params_.tickets != nullptr && rank + 1 == gridDim.x + tiles && lane_index() == 0)
+      *params_.tickets = 0;
+    return {};
   }
 
   /// Offsets are cut to the tensors. A sequence whose key offsets needed that gives NaN.
@@ -115,22 +127,20 @@ class FlashSchedule {
 
   NEREID_DEVICE void place(QueryTile& tile, u32 rank, u32 kv_heads) const {
     constexpr u32 keys_in_l2 = (16 << 20) / ((HEAD_DIM + VALUE_DIM) * kv_bytes);
-    // Tiles of one cost need no mixing, so there each KV head is a section.
     constexpr bool even = !CAUSAL && !WINDOW && !user::has_range;
-    const u32 section_heads =
-        even ? 1 : hw::max<u32>(keys_in_l2 / hw::max(tile.sequence.keys, 1), 1);
     const u32 tiles_per_head = tiles_per_kv_head(tile.sequence.queries);
-    const u32 first_head = rank / tiles_per_head / section_heads * section_heads;
-    const u32 packs = hw::min(section_heads, kv_heads - first_head) * packs_per_kv_head;
+    // Uneven tiles need several rounds of the grid in a section, or its short ones could not fill
+    // in beside its long ones. What is left over makes the first section, not the last.
+    const u32 section_heads = even ? 1
+                                   : hw::max(keys_in_l2 / hw::max(tile.sequence.keys, 1),
+                                             ceil_div(4 * gridDim.x, tiles_per_head));
+    const u32 end_head =
+        kv_heads - (kv_heads - 1 - rank / tiles_per_head) / section_heads * section_heads;
+    const u32 first_head = end_head - hw::min(section_heads, end_head);
+    const u32 packs = (end_head - first_head) * packs_per_kv_head;
     const u32 within = rank - first_head * tiles_per_head;
-
-    // The last section ends on its shortest tiles.
-    const u32 later_sections = (kv_heads - 1 - first_head) / section_heads +
-                               (PACKED ? params_.sequences - 1 - tile.sequence.index : 0);
-    const u32 level = within / packs;
-    const u32 levels = tiles_per_head / packs_per_kv_head;
     tile.first_query =
-        static_cast<int>(later_sections % 2 == 0 ? levels - 1 - level : level) * tile_tokens;
+        static_cast<int>(tiles_per_head / packs_per_kv_head - 1 - within / packs) * tile_tokens;
 
     const u32 pack = first_head * packs_per_kv_head + within % packs;
     const u32 head = pack / slices * pack_heads;
@@ -153,7 +163,7 @@ class FlashSchedule {
   }
 
   const FlashParams& params_;
-  u32 round_ = 0;
+
   int first_sequence_ = 0;
   u32 first_rank_ = 0;  // Of that sequence.
 };

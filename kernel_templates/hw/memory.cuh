@@ -16,6 +16,9 @@ NEREID_DEVICE u32 count_arrival(u32* counter) {
   return before;
 }
 
+/// The same, but it orders nothing.
+NEREID_DEVICE u32 take_ticket(u32* counter) { return atomicAdd(counter, 1); }
+
 /// A hint. It reads no value, so it is safe before `wait_for_prior_grid`.
 NEREID_DEVICE void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

@@ -29,7 +29,7 @@ int compile(const Options& options) {
   const Config changes = options.parsed_config().value_or(Config{});
   const std::vector<jit::KernelSpec> specs =
       entry.operation->distinct_specs(entry.keys(shape, {}), chip, [&](const autotune::Key& key) {
-        return autotune::overlay(entry.operation->default_config(key, chip), changes);
+        return entry.operation->default_config(key, chip, changes);
       });
 
   const jit::Nvrtc nvrtc(chip, runtime.options().nvrtc,

@@ -7,6 +7,8 @@ namespace nereid::hw {
 
 inline u32 count_arrival(u32* counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL); }
 
+inline u32 take_ticket(u32* counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED); }
+
 inline void prefetch_to_l2(const void* /*address*/) {}
 
 inline void copy_async(u32 shared, const void* global, bool valid) {

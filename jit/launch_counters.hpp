@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "jit/device.hpp"
+
+namespace nereid::jit {
+
+/// Words of device memory from which the blocks of a launch can draw their work. A kernel finds its
+/// word at 0, and leaves it so.
+///
+/// Launches that may overlap never share a word: each stream has one, and each captured launch has
+/// one for good, since its graph may be replayed on any stream.
+class LaunchCounters {
+ public:
+  explicit LaunchCounters(Device& device) : device_(device) {}
+
+  /// Allocates the words, unless the stream is being captured.
+  void prepare(Stream stream);
+
+  /// Null if all are taken, or if a capture came before the allocation. The kernel must then divide
+  /// its work without one.
+  [[nodiscard]] std::uint32_t* for_launch(Stream stream);
+
+ private:
+  static constexpr std::size_t capacity = 1 << 18;
+
+  void allocate(Stream stream);
+  [[nodiscard]] std::uint32_t* take();
+
+  Device& device_;
+  std::mutex mutex_;
+  std::shared_ptr<void> words_;
+  std::size_t taken_ = 0;
+  std::unordered_map<std::uint64_t, std::uint32_t*> by_stream_;
+};
+
+}  // namespace nereid::jit

@@ -79,13 +79,13 @@ CUcontext context_of(CUstream stream) {
 // If the push fails, so does the call that needed it, and that one reports the cause.
 ContextScope::ContextScope(CUcontext context) {
   CUcontext current = nullptr;
-  driver().cuCtxGetCurrent(&current);
-  pushed_ = current != context && driver().cuCtxPushCurrent(context) == CUDA_SUCCESS;
+  cuda_.cuCtxGetCurrent(&current);
+  pushed_ = current != context && cuda_.cuCtxPushCurrent(context) == CUDA_SUCCESS;
 }
 
 ContextScope::~ContextScope() {
   CUcontext popped = nullptr;
-  if (pushed_) driver().cuCtxPopCurrent(&popped);
+  if (pushed_) cuda_.cuCtxPopCurrent(&popped);
 }
 
 }  // namespace nereid::jit

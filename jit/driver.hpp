@@ -28,6 +28,7 @@ namespace nereid::jit {
 // clang-format on
 
 struct Driver {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is being declared.
 #define NEREID_DECLARE(name) decltype(::name)* name = nullptr;
   NEREID_DRIVER_FUNCTIONS(NEREID_DECLARE)
 #undef NEREID_DECLARE
@@ -56,6 +57,7 @@ class ContextScope {
   ~ContextScope();
 
  private:
+  const Driver& cuda_ = driver();
   bool pushed_ = false;
 };
 

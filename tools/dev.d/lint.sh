@@ -29,7 +29,7 @@ format() {
   $linters/clang-format -i "${files[@]}"
 }
 
-is_device_code() { [[ $1 == *.cuh || $1 == kernel_templates/*.h ]]; }
+is_device_code() { [[ $1 == *.cuh || $1 =~ ^(kernel_templates|tests/kernels)/.*\.h$ ]]; }
 
 # A template compiles only after its named constants. So that no second list of those is kept,
 # they are taken from the sources that the JIT writes for `nereid verify`.
@@ -47,6 +47,13 @@ collect_kernel_sources() {
   done
 }
 
+# For a template that `nereid verify` does not run, the names come from its "// Constants:" comment.
+made_up_constants() {
+  sed -n '\|^// Constants:|,\|^[^/]|{\|^//|p}' "$1" | tr -d '\n' | sed 's/([^)]*)//g' |
+    grep -oE '\b[A-Z][A-Z0-9_]+\b' | sort -u |
+    sed -E 's/.*DTYPE$/using & = nereid::hw::bf16;/; t; s/.*/constexpr int & = 1;/'
+}
+
 tidy_device_file() {
   local file=$1 source flags=(-std=c++20 -I. -Wall -Wextra -Wno-pragma-once-outside-header)
   if [[ $file == */hw/host/* ]]; then
@@ -56,8 +63,13 @@ tidy_device_file() {
       -Wno-unknown-cuda-version -include tools/dev.d/nvrtc_builtins.h)
   fi
   source=$(grep -lF "#line 1 \"$file\"" build/lint/*.source | head -n 1)
-  if [[ -n $source && $file != */hw/* ]]; then
-    flags+=(-include kernel_templates/hw/types.h -include "${source%.source}.constants")
+  local constants=${source%.source}.constants
+  if [[ -z $source ]]; then
+    constants=build/lint/${file//\//-}.constants
+    made_up_constants "$file" >"$constants"
+  fi
+  if [[ $file != */hw/* ]]; then
+    flags+=(-include kernel_templates/hw/types.h -include "$constants")
   fi
   # Each header is checked as a main file, in which most of what it defines is unused.
   flags+=(-Wno-unused-function -Wno-unused-const-variable)
@@ -75,7 +87,7 @@ tidy_file() {
   fi
   if ((status != 0)); then echo "$output"; fi
   if is_device_code "$1" && [[ $output =~ undeclared\ identifier\ \'[A-Z_]+\' ]]; then
-    echo "$1: a template gets its constants here once a row of tools/nereid/verify.csv runs it"
+    echo "$1: for its constants, add a row that runs it to tools/nereid/verify.csv"
   fi
   return "$status"
 }
@@ -97,7 +109,7 @@ lint() {
   if $has_device_code; then collect_kernel_sources; else configure; fi
 
   export linters
-  export -f tidy_file tidy_device_file is_device_code
+  export -f made_up_constants tidy_file tidy_device_file is_device_code
   printf '%s\n' "${units[@]}" |
     xargs -P "$(nproc)" -I {} bash -c 'tidy_file "$@"' _ {} "${options[@]}" || status=1
   ((status == 0)) || die "lint failed; 'tools/dev format' mends the formatting"

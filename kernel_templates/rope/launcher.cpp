@@ -1,114 +1,69 @@
 #include <algorithm>
-#include <array>
-#include <cmath>
-#include <numbers>
 
 #include "autotune/config.hpp"
 #include "autotune/runtime_state.hpp"
 #include "kernel_templates/arguments.hpp"
+#include "kernel_templates/rope/call.hpp"
 #include "kernel_templates/rope/operation.hpp"
-#include "kernel_templates/rope/params.h"
 
 namespace nereid {
 namespace {
 
 using autotune::constant;
 using autotune::Key;
-using Params = kernel::RopeParams<kernel::max_rope_pairs>;
 
 void specialise(jit::KernelSpec& spec, const Key& key, const Config& config,
                 const jit::Chip& /*chip*/) {
+  const int width = constant(config, "BLOCK_WIDTH");
   require_power_of_two("BLOCK_HEIGHT", constant(config, "BLOCK_HEIGHT"), 1, 1024);
-  require_power_of_two("BLOCK_WIDTH", constant(config, "BLOCK_WIDTH"), 1, 1024);
+  require_power_of_two("BLOCK_WIDTH", width, 1, 1024);
   require_power_of_two("num_warps", config.num_warps, 1, 32);
+  require(constant(config, "PREFETCH_BLOCKS") >= 0, "PREFETCH_BLOCKS cannot be negative");
   require(config.num_stages <= 1, "it has no pipeline, so num_stages can only be 1");
+  require(config.maxnreg == 0, "its launch bounds set its registers, so maxnreg must be left out");
   spec.path = "kernel_templates/rope/rope.cuh";
-  spec.constants["VECTOR"] = std::min(key.constant("VECTOR"), constant(config, "BLOCK_WIDTH"));
+  spec.constants["VECTOR"] = std::min(key.constant("VECTOR"), width);
+  constexpr std::size_t bytes_per_pair = 2 * sizeof(float) + sizeof(hw::u64);
+  spec.shared_bytes = bytes_per_pair * std::min(width, key.constant("ROTARY_DIM") / 2);
   spec.starts_early = true;
 }
 
-void check_shape(const RopeShape& shape) {
-  require(shape.dtype == Dtype::f16 || shape.dtype == Dtype::bf16 || shape.dtype == Dtype::f32,
-          "rotary takes f16, bf16 or f32, not {}", shape.dtype);
-  require(
-      shape.head_dim > 0 && shape.head_dim % 2 == 0 && shape.head_dim <= 2 * kernel::max_rope_pairs,
-      "rotary takes an even head dim up to {}, not {}", 2 * kernel::max_rope_pairs, shape.head_dim);
-  require(shape.q_heads >= 0 && shape.k_heads >= 0 && shape.q_heads <= max_count - shape.k_heads,
-          "rotary cannot take {} and {} heads", shape.q_heads, shape.k_heads);
+/// The elements per access, for rows that allow 16 bytes.
+int widest_vector(const RopeShape& shape) {
+  const int run = shape.pairing == Pairing::interleaved ? shape.rotary_dim : shape.rotary_dim / 2;
+  return std::min(vector_width(shape.dtype, run, {}),
+                  vector_width(shape.dtype, shape.out_of_place ? shape.head_dim : 0, {}));
 }
 
 Key make_key(const RopeShape& shape, int vector, std::int64_t rows) {
   return {{{"DTYPE", shape.dtype},
            {"HEAD_DIM", shape.head_dim},
+           {"ROTARY_DIM", shape.rotary_dim},
            {"Q_HEADS", shape.q_heads},
            {"K_HEADS", shape.k_heads},
+           {"INTERLEAVED", shape.pairing == Pairing::interleaved ? 1 : 0},
+           {"POSITION_AXES", shape.position_axes},
+           {"TABLES", shape.table_dtype ? 1 : 0},
+           {"TABLE_DTYPE", shape.table_dtype.value_or(Dtype::f32)},
+           {"OUT_OF_PLACE", shape.out_of_place ? 1 : 0},
            {"VECTOR", vector}},
           {{"rows", rows}}};
 }
 
-/// A call whose arguments have passed their checks.
-struct Call {
-  Tensor q;
-  Tensor k;
-  Tensor positions;
-  RopeShape shape;
-
-  explicit Call(const RopeArgs& args)
-      : q(batched(args.q, 4)), k(batched(args.k, 4)), positions(batched(args.positions, 2)) {
-    constexpr std::string_view axes = "[batch, tokens, heads, head_dim]";
-    Argument("q", q)
-        .has_shape(axes, {any_size, any_size, any_size, any_size})
-        .has_contiguous_rows()
-        .is_writable();
-    if (k) {
-      Argument("k", k)
-          .has_shape(axes, {q.size(0), q.size(1), any_size, q.size(3)})
-          .has_dtype({q.dtype()})
-          .has_contiguous_rows()
-          .is_writable()
-          .is_apart_from("q", q);
-    }
-    Argument("positions", positions)
-        .has_shape("[batch or 1, tokens]", {positions.size(0) == 1 ? 1 : q.size(0), q.size(1)})
-        .has_dtype({Dtype::i32, Dtype::i64});
-    require(args.base >= 1 && std::isfinite(args.base),
-            "base must be finite and at least 1, but is {}", args.base);
-    shape = {q.dtype(), static_cast<int>(q.size(2)), static_cast<int>(k.size(2)),
-             static_cast<int>(q.size(3))};
-    check_shape(shape);
-  }
-
-  [[nodiscard]] std::int64_t tokens() const { return q.size(0) * q.size(1); }
-  [[nodiscard]] int heads() const { return shape.q_heads + shape.k_heads; }
-  [[nodiscard]] Key key() const {
-    return make_key(shape, vector_width(shape.dtype, shape.head_dim / 2, {&q, &k}),
-                    tokens() * heads());
-  }
-};
-
-/// A model has one base or two, so each thread keeps the last few tables.
-void write_frequencies(Params& params, double base, int pairs) {
-  struct Table {
-    double base;
-    int pairs;
-    std::array<hw::u64, kernel::max_rope_pairs> turns;
+Key key_of(const RopeCall& call) {
+  const auto allows_vectors = [](const Tensor* tensor) {
+    return tensor->elements() == 0 || (tensor->stride(3) == 1 && row_alignment(*tensor) == 16);
   };
-  thread_local std::array<Table, 4> recent{};
-  thread_local std::size_t oldest = 0;
-  auto* table = std::ranges::find_if(
-      recent, [&](const Table& known) { return known.base == base && known.pairs == pairs; });
-  if (table == recent.end()) {
-    table = &recent[oldest++ % recent.size()];
-    *table = {base, pairs, {}};
-    for (int pair = 0; pair < pairs; ++pair) {
-      // Position 2^31 needs the frequency to more bits than a double has.
-      const long double radians =
-          std::pow(static_cast<long double>(base), -static_cast<long double>(pair) / pairs);
-      table->turns[pair] =
-          static_cast<hw::u64>(radians * std::numbers::inv_pi_v<long double> * 0x1p63L);
-    }
-  }
-  std::copy_n(table->turns.begin(), pairs, params.turns_per_position);
+  const std::array<const Tensor*, 4> all = {&call.q, &call.k, &call.q_out, &call.k_out};
+  const bool aligned =
+      std::ranges::all_of(std::span(all).first(call.shape.out_of_place ? 4 : 2), allows_vectors);
+  return make_key(call.shape, aligned ? widest_vector(call.shape) : 1,
+                  call.tokens() * call.heads());
+}
+
+const autotune::Selection& select(Runtime& runtime, const RopeCall& call, const Config* config,
+                                  Stream stream) {
+  return runtime.state().dispatcher(stream).select(rope_operation(), key_of(call), config, stream);
 }
 
 }  // namespace
@@ -119,47 +74,58 @@ const autotune::Operation& rope_operation() {
   return operation;
 }
 
-Key key_of(const RopeArgs& args) { return Call(args).key(); }
+Key key_of(const RopeArgs& args) { return key_of(RopeCall(args)); }
+
+RopeShape rope_shape_of(const Key& key) {
+  return {.dtype = key.dtype("DTYPE"),
+          .q_heads = key.constant("Q_HEADS"),
+          .k_heads = key.constant("K_HEADS"),
+          .head_dim = key.constant("HEAD_DIM"),
+          .rotary_dim = key.constant("ROTARY_DIM"),
+          .pairing = key.number("INTERLEAVED") != 0 ? Pairing::interleaved : Pairing::half_split,
+          .position_axes = key.constant("POSITION_AXES"),
+          .table_dtype =
+              key.number("TABLES") != 0 ? std::optional(key.dtype("TABLE_DTYPE")) : std::nullopt,
+          .out_of_place = key.number("OUT_OF_PLACE") != 0};
+}
 
 std::vector<Key> reachable_keys(const RopeShape& shape, const Limits& limits) {
-  check_shape(shape);
+  const RopeShape whole = checked(shape);
   check_limits(limits);
+  const int heads = whole.q_heads + whole.k_heads;
   std::vector<Key> keys;
-  for (const auto rows :
-       buckets_up_to({limits.max_batch, limits.max_length, shape.q_heads + shape.k_heads})) {
-    for (const int vector : {vector_width(shape.dtype, shape.head_dim / 2, {}), 1}) {
-      keys.push_back(make_key(shape, vector, rows));
-    }
+  for (const auto rows : buckets_up_to({limits.max_batch, limits.max_length, heads})) {
+    if (heads == 0 || rows < heads) continue;
+    for (const int vector : {widest_vector(whole), 1})
+      keys.push_back(make_key(whole, vector, rows));
   }
   return keys;
 }
 
 void rope(Runtime& runtime, const RopeArgs& args, Stream stream) {
-  const Call call(args);
-  if (call.tokens() * call.heads() == 0) return;
-  const autotune::Selection& selection =
-      runtime.state().dispatcher(stream).select(rope_operation(), call.key(), args.config, stream);
-
-  const int pairs = call.shape.head_dim / 2;
-  const std::int64_t blocks =
-      call.tokens() * hw::ceil_div(call.heads(), constant(selection.config, "BLOCK_HEIGHT")) *
-      hw::ceil_div(pairs, constant(selection.config, "BLOCK_WIDTH"));
-  require_supported(blocks <= max_count, "{} tokens need too many blocks; split the call",
-                    call.tokens());
-  Params params;
+  const RopeCall call(args);
+  if (call.tokens() == 0 || call.heads() == 0) return;
+  kernel::RopeParams<kernel::max_rope_pairs> params;
   params.q = rows_of(call.q);
   params.k = rows_of(call.k);
-  params.positions = indices_of(call.positions);
+  params.q_out = rows_of(call.q_out);
+  params.k_out = rows_of(call.k_out);
   params.tokens = call.q.size(1);
-  write_frequencies(params, args.base, pairs);
+  describe_angles(params.angles, args, call);  // Before `select`, whose tuning makes other calls.
+
+  const autotune::Selection& selection = select(runtime, call, args.config, stream);
+  const std::int64_t blocks =
+      call.tokens() * hw::ceil_div(call.heads(), constant(selection.config, "BLOCK_HEIGHT")) *
+      hw::ceil_div(call.shape.rotary_dim / 2, constant(selection.config, "BLOCK_WIDTH"));
+  require_supported(blocks <= max_count, "{} tokens need too many blocks; split the call",
+                    call.tokens());
   selection.launch(blocks, &params, stream);
 }
 
 Choice choice_for(Runtime& runtime, const RopeArgs& args, Stream stream) {
-  return runtime.state()
-      .dispatcher(stream)
-      .select(rope_operation(), key_of(args), args.config, stream)
-      .choice();
+  const RopeCall call(args);
+  require(call.heads() != 0, "q and k have no heads, so no kernel runs");
+  return select(runtime, call, args.config, stream).choice();
 }
 
 std::size_t prepare(Runtime& runtime, const RopeShape& shape, const Limits& limits, Stream stream) {

@@ -7,6 +7,7 @@ namespace nereid {
 
 [[nodiscard]] const autotune::Operation& rope_operation();
 [[nodiscard]] autotune::Key key_of(const RopeArgs& args);
+[[nodiscard]] RopeShape rope_shape_of(const autotune::Key& key);
 [[nodiscard]] std::vector<autotune::Key> reachable_keys(const RopeShape& shape,
                                                         const Limits& limits);
 

@@ -1,88 +1,213 @@
-// Rotary embedding, in place. A block turns BLOCK_WIDTH pairs in BLOCK_HEIGHT heads of one token,
-// counting the heads of K after those of Q.
+// Rotary embedding. A block turns a tile of BLOCK_WIDTH pairs in BLOCK_HEIGHT heads of one token,
+// counting the heads of K after those of Q. It works out each angle once, for all its heads.
 //
-// Constants: DTYPE, HEAD_DIM, Q_HEADS, K_HEADS, VECTOR (elements per access), BLOCK_HEIGHT,
-// BLOCK_WIDTH, NUM_WARPS.
-#include "kernel_templates/hw/math.cuh"
-#include "kernel_templates/rope/params.h"
+// Constants: DTYPE, HEAD_DIM, ROTARY_DIM, Q_HEADS, K_HEADS, INTERLEAVED, POSITION_AXES, TABLES,
+// TABLE_DTYPE, OUT_OF_PLACE, VECTOR (elements per access), BLOCK_HEIGHT, BLOCK_WIDTH, NUM_WARPS,
+// PREFETCH_BLOCKS (how many of the first blocks ask L2 for their tile before they may read it).
+#include "kernel_templates/hw/memory.cuh"
+#include "kernel_templates/rope/angle.cuh"
+#include "kernel_templates/rope/rotation.cuh"
 
 namespace nereid::kernel {
 
-constexpr u32 pairs = HEAD_DIM / 2;
+constexpr u32 pairs = ROTARY_DIM / 2;
 constexpr u32 heads = Q_HEADS + K_HEADS;
 constexpr u32 threads = 32 * NUM_WARPS;
-constexpr u32 blocks_across = ceil_div<u32>(pairs, BLOCK_WIDTH);
-constexpr u32 blocks_per_token = blocks_across * ceil_div<u32>(heads, BLOCK_HEIGHT);
+constexpr u32 width = hw::min<u32>(BLOCK_WIDTH, pairs);
+constexpr u32 height = hw::min<u32>(BLOCK_HEIGHT, heads);
+constexpr u32 tiles_across = ceil_div(pairs, width);
+constexpr u32 tiles_per_token = tiles_across * ceil_div(heads, height);
 
-// A thread keeps to one column of vectors, so that its angles serve all its heads.
-constexpr u32 threads_across = hw::min<u32>(BLOCK_WIDTH / VECTOR, threads);
-constexpr u32 threads_down = threads / threads_across;
-constexpr u32 heads_in_flight = hw::min<u32>(ceil_div<u32>(BLOCK_HEIGHT, threads_down), 8);
+using Params = RopeParams<TABLES ? 1 : pairs>;
+using Piece = RotaryPiece<DTYPE, VECTOR, pairs, INTERLEAVED != 0>;
 
-using Params = RopeParams<pairs>;
-using Elements = hw::Vector<DTYPE, VECTOR>;
+constexpr u32 pieces_across = width / Piece::pairs;
+constexpr u32 pieces = height * pieces_across;
+constexpr u32 angles_per_thread = ceil_div(width, threads);
+// Eight loads in flight keep memory busy, and leave registers for many blocks.
+constexpr u32 pieces_in_flight = hw::min(ceil_div(pieces, threads), 8 / Piece::parts);
 
-/// The product wraps at whole turns, so the angle is exact at any position.
-NEREID_DEVICE float angle(i64 position, u64 turns_per_position) {
-  constexpr float radians_per_unit = 6.283185307179586F / 0x1p32F;
-  const auto units = static_cast<i32>(static_cast<u64>(position) * turns_per_position >> 32);
-  return static_cast<float>(units) * radians_per_unit;
-}
+struct Shared {
+  Piece::Factors cos[pieces_across];
+  Piece::Factors sin[pieces_across];
+  u64 turns_per_position[width];
+};
 
-/// Turns VECTOR pairs from `pair` on, in every `threads_down`th head from `head` to `end`.
-NEREID_DEVICE void turn(const Params& params, u32 batch, u32 token, u32 pair, u32 head, u32 end) {
-  const auto half = [&](u32 step, u32 which) {
-    const u32 index = head + step * threads_down;
-    DTYPE* row = index < Q_HEADS ? params.q.row<DTYPE>(batch, token, index)
-                                 : params.k.row<DTYPE>(batch, token, index - Q_HEADS);
-    return reinterpret_cast<Elements*>(row + pair + which * pairs);
-  };
-  const i64 position = params.positions.at(batch, token);
-  Elements xs[heads_in_flight] = {};
-  Elements ys[heads_in_flight] = {};
-  NEREID_UNROLL
-  for (u32 step = 0; step < heads_in_flight; ++step) {
-    if (head + step * threads_down >= end) break;
-    xs[step] = *half(step, 0);
-    ys[step] = *half(step, 1);
+struct Tile {
+  u32 batch;
+  u32 token;
+  u32 top;
+  u32 left;
+};
+
+NEREID_DEVICE bool has_head(u32 head) { return heads % height == 0 || head < heads; }
+NEREID_DEVICE bool has_pair(u32 pair) { return pairs % width == 0 || pair < pairs; }
+
+/// The remainder tells the compiler the index's range, which settles most tests of bounds.
+NEREID_DEVICE u32 thread_index() { return threadIdx.x % threads; }
+
+/// An element of a head. Only the kernel that moves single elements allows them a stride.
+struct Place {
+  Piece::Part* address;  // With offsets in elements, the compiler splits some of the stores.
+  i64 stride;
+
+  NEREID_DEVICE void locate(const Rows& q, const Rows& k, const Tile& tile, u32 head, u32 element) {
+    const bool in_q = K_HEADS == 0 || static_cast<int>(head) < Q_HEADS;
+    const Rows& rows = in_q ? q : k;
+    stride = VECTOR == 1 ? rows.element_stride : 1;
+    auto* row = rows.row<DTYPE>(tile.batch, tile.token, in_q ? head : head - Q_HEADS);
+    address = reinterpret_cast<Piece::Part*>(row) + element / VECTOR * stride;
   }
-  NEREID_UNROLL
-  for (u32 i = 0; i < VECTOR; ++i) {
-    const float radians = angle(position, params.turns_per_position[pair + i]);
-    const float cos = hw::cos(radians);
-    const float sin = hw::sin(radians);
+  [[nodiscard]] NEREID_DEVICE Piece::Part& part(u32 index) const {
+    return address[index * Piece::gap / VECTOR * stride];
+  }
+};
+
+/// The angles that this thread works out for its block.
+class Angles {
+ public:
+  /// Reads no global memory. Lanes read the parameters one after another when their addresses
+  /// differ, so the frequencies go to shared memory now, while the grid before may still be
+  /// running.
+  NEREID_DEVICE Angles(const Params& params, const Tile& tile)
+      : params_(params.angles), tile_(tile) {
     NEREID_UNROLL
-    for (u32 step = 0; step < heads_in_flight; ++step) {
-      const float x = hw::widen(xs[step].at[i]);
-      const float y = hw::widen(ys[step].at[i]);
-      xs[step].at[i] = hw::narrow<DTYPE>(hw::fma(x, cos, -y * sin));
-      ys[step].at[i] = hw::narrow<DTYPE>(hw::fma(y, cos, x * sin));
+    for (u32 step = 0; step < angles_per_thread; ++step) {
+      const u32 pair = tile.left + column(step);
+      const u32 axis = axis_of<POSITION_AXES>(params_.positions, pair);
+      positions_[step].locate(params_.positions, axis, tile.batch, tile.token);
+      if (!TABLES && has_column(step)) {
+        hw::shared_memory<Shared>().turns_per_position[column(step)] =
+            params_.turns_per_position[pair];
+      }
     }
   }
-  NEREID_UNROLL
-  for (u32 step = 0; step < heads_in_flight; ++step) {
-    if (head + step * threads_down >= end) break;
-    *half(step, 0) = xs[step];
-    *half(step, 1) = ys[step];
+
+  /// Threads with no angle load too: behind a branch, the compiler would put these loads last.
+  NEREID_DEVICE void load_positions() {
+    if (!has_positions()) return;
+    NEREID_UNROLL
+    for (Position& position : positions_) position.load(params_.positions);
+  }
+
+  NEREID_DEVICE void share() const {
+    auto& shared = hw::shared_memory<Shared>();
+    NEREID_UNROLL
+    for (u32 step = 0; step < angles_per_thread; ++step) {
+      if (!has_column(step)) continue;
+      const u32 at = column(step);
+      const u64 position = has_positions() ? positions_[step].value() : tile_.token;
+      Turn turn;
+      if constexpr (TABLES) {
+        turn =
+            turn_from_tables<TABLE_DTYPE>(params_.tables, tile_.batch, position, tile_.left + at);
+      } else {
+        turn = turn_by_frequency(position, shared.turns_per_position[at]);
+      }
+      shared.cos[at / Piece::pairs].at[at % Piece::pairs] = turn.cos * params_.cos_scale;
+      shared.sin[at / Piece::pairs].at[at % Piece::pairs] = turn.sin * params_.sin_scale;
+    }
+    hw::sync_block();
+  }
+
+ private:
+  static NEREID_DEVICE u32 column(u32 step) { return step * threads + thread_index(); }
+  [[nodiscard]] NEREID_DEVICE bool has_column(u32 step) const {
+    return column(step) < width && has_pair(tile_.left + column(step));
+  }
+  [[nodiscard]] NEREID_DEVICE bool has_positions() const {
+    return !TABLES || params_.positions.words != nullptr;
+  }
+
+  const AngleParams<TABLES ? 1 : pairs>& params_;
+  Tile tile_;
+  Position positions_[angles_per_thread];
+};
+
+/// One piece of a tile, on its way through a thread.
+class HeldPiece {
+ public:
+  NEREID_DEVICE void locate(const Params& params, const Tile& tile, u32 index) {
+    column_ = index % pieces_across;
+    const u32 head = tile.top + index / pieces_across;
+    const u32 pair = tile.left + column_ * Piece::pairs;
+    exists_ = index < pieces && has_head(head) && has_pair(pair);
+    from_.locate(params.q, params.k, tile, head, Piece::start(pair));
+    to_ = from_;
+    if constexpr (OUT_OF_PLACE)
+      to_.locate(params.q_out, params.k_out, tile, head, Piece::start(pair));
+  }
+
+  NEREID_DEVICE void prefetch() const {
+    NEREID_UNROLL
+    for (u32 i = 0; i < Piece::parts; ++i) {
+      if (exists_) hw::prefetch_to_l2(&from_.part(i));
+    }
+  }
+
+  NEREID_DEVICE void load() {
+    if (!exists_) return;
+    NEREID_UNROLL
+    for (u32 i = 0; i < Piece::parts; ++i) piece_.part[i] = from_.part(i);
+  }
+
+  NEREID_DEVICE void rotate_and_store() {
+    if (!exists_) return;
+    const auto& shared = hw::shared_memory<Shared>();
+    piece_.rotate(shared.cos[column_], shared.sin[column_]);
+    NEREID_UNROLL
+    for (u32 i = 0; i < Piece::parts; ++i) to_.part(i) = piece_.part[i];
+  }
+
+ private:
+  Piece piece_;
+  Place from_;
+  Place to_;
+  u32 column_;
+  bool exists_;
+};
+
+NEREID_DEVICE void copy_unturned_elements(const Params& params, const Tile& tile) {
+  constexpr u32 across = hw::max((HEAD_DIM - ROTARY_DIM) / VECTOR, 1);
+  for (u32 index = thread_index(); index < height * across; index += threads) {
+    const u32 head = tile.top + index / across;
+    Place from;
+    Place to;
+    from.locate(params.q, params.k, tile, head, ROTARY_DIM + index % across * VECTOR);
+    to.locate(params.q_out, params.k_out, tile, head, ROTARY_DIM + index % across * VECTOR);
+    if (has_head(head)) to.part(0) = from.part(0);
   }
 }
 
 NEREID_KERNEL(nereid_rope, threads, 1, Params) {
   hw::release_next_grid();
-  const u32 flat_token = blockIdx.x / blocks_per_token;
-  const u32 batch = flat_token / params.tokens;
-  const u32 token = flat_token % params.tokens;
-  const u32 top = blockIdx.x % blocks_per_token / blocks_across * BLOCK_HEIGHT;
-  const u32 left = blockIdx.x % blocks_across * BLOCK_WIDTH;
-  const u32 bottom = hw::min<u32>(top + BLOCK_HEIGHT, heads);
-  hw::wait_for_prior_grid();
+  const u32 flat_token = blockIdx.x / tiles_per_token;
+  const Tile tile{flat_token / params.tokens, flat_token % params.tokens,
+                  blockIdx.x % tiles_per_token / tiles_across * height,
+                  blockIdx.x % tiles_across * width};
+  Angles angles(params, tile);
 
-  for (u32 across = 0; across < BLOCK_WIDTH; across += threads_across * VECTOR) {
-    for (u32 down = 0; down < BLOCK_HEIGHT; down += threads_down * heads_in_flight) {
-      const u32 pair = left + across + threadIdx.x % threads_across * VECTOR;
-      const u32 head = top + down + threadIdx.x / threads_across;
-      if (pair < pairs) turn(params, batch, token, pair, head, bottom);
+  NEREID_NO_UNROLL
+  for (u32 first = 0; first < pieces; first += pieces_in_flight * threads) {
+    HeldPiece held[pieces_in_flight];
+    NEREID_UNROLL
+    for (u32 step = 0; step < pieces_in_flight; ++step) {
+      held[step].locate(params, tile, first + step * threads + thread_index());
+      if (first == 0 && static_cast<int>(blockIdx.x) < PREFETCH_BLOCKS) held[step].prefetch();
     }
+    // The positions are asked for first, so that the angles are ready when the pieces arrive.
+    if (first == 0) {
+      hw::wait_for_prior_grid();
+      angles.load_positions();
+    }
+    NEREID_UNROLL
+    for (HeldPiece& piece : held) piece.load();
+    if (first == 0) angles.share();
+    NEREID_UNROLL
+    for (HeldPiece& piece : held) piece.rotate_and_store();
+  }
+  if constexpr (OUT_OF_PLACE && ROTARY_DIM < HEAD_DIM) {
+    if (tile.left == 0) copy_unturned_elements(params, tile);
   }
 }
 

@@ -2,6 +2,7 @@
 #include <memory>
 #include <numeric>
 
+#include "kernel_templates/rope/call.hpp"
 #include "kernel_templates/rope/operation.hpp"
 #include "kernel_templates/rope/reference.hpp"
 #include "support/dtype.hpp"
@@ -10,25 +11,33 @@
 namespace nereid {
 namespace {
 
+constexpr std::int64_t context_length = 4096;
+
 RopeShape shape_of(const Workload& workload) {
   require(workload.kv_dtype == workload.dtype, "rotary takes q and k in one dtype, not {} and {}",
           workload.dtype, workload.kv_dtype);
-  return {workload.dtype, workload.q_heads, workload.kv_heads, workload.head_dim};
+  return checked({workload.dtype, workload.q_heads, workload.kv_heads, workload.head_dim});
 }
 
-/// Turns Q and K in place inside a fused QKV tensor.
+/// Turns Q and K inside a fused QKV tensor: in place, or into another like it.
 class RopeTrial final : public autotune::Trial {
  public:
-  RopeTrial(Runtime& runtime, const Workload& workload, Stream stream, bool misaligned = false)
-      : workspace_(runtime, stream), shape_(shape_of(workload)) {
+  RopeTrial(Runtime& runtime, const Workload& workload, Stream stream)
+      : RopeTrial(runtime, workload, shape_of(workload), false, stream) {}
+
+  RopeTrial(Runtime& runtime, const Workload& workload, const RopeShape& shape, bool misaligned,
+            Stream stream)
+      : workspace_(runtime, stream), shape_(shape) {
     const std::int64_t tokens = workload.query_tokens();
-    const std::int64_t heads = shape_.q_heads + 2 * std::int64_t{shape_.k_heads};
-    const int width = shape_.head_dim + (misaligned ? 1 : 0);
-    qkv_ = workspace_.normal(shape_.dtype, {workload.copies(), tokens, heads, width});
-    original_ = workspace_.normal(shape_.dtype, {tokens, heads, width});
-    std::vector<double> positions(4096);
-    std::iota(positions.begin(), positions.end(), tokens < 4096 ? 4096 - tokens : 0);
-    positions_ = workspace_.filled(Dtype::i64, {tokens}, positions);
+    const std::int64_t heads = shape.q_heads + 2 * std::int64_t{shape.k_heads};
+    // Rows start on 16-byte boundaries, even if a head's length is odd.
+    const int width = 8 * hw::ceil_div(shape.head_dim + (misaligned ? 1 : 0), 8);
+    first_element_ = misaligned ? 1 : 0;
+    const Workspace::Shape all_copies = {workload.copies(), tokens, heads, width};
+    qkv_ = workspace_.normal(shape.dtype, all_copies);
+    original_ = workspace_.normal(shape.dtype, {tokens, heads, width});
+    if (shape.out_of_place) out_ = workspace_.poisoned(shape.dtype, all_copies);
+    choose_angles(tokens);
   }
 
   [[nodiscard]] autotune::Key key() const override { return key_of(args(nullptr, 0)); }
@@ -40,26 +49,50 @@ class RopeTrial final : public autotune::Trial {
 
   autotune::Accuracy check(const Config* config) override {
     workspace_.copy(qkv_, original_);
+    if (out_) workspace_.poison(out_.select(0, 0));
     if (!reference_) reference_ = std::make_unique<RopeReference>(workspace_, args(config, 0));
     launch(config, 0, workspace_.stream());
     return reference_->compare(workspace_, args(config, 0));
   }
 
  private:
+  void choose_angles(std::int64_t tokens) {
+    const int axes = shape_.position_axes;
+    const int pairs = shape_.rotary_dim / 2;
+    std::vector<double> positions(std::min(axes * tokens, context_length));
+    std::iota(positions.begin(), positions.end(), context_length - std::ssize(positions));
+    common_.positions = workspace_.filled(Dtype::i64, {axes, tokens}, positions);
+    common_.rotary_dim = shape_.rotary_dim;
+    common_.pairing = shape_.pairing;
+    for (int pair = 0; pair < pairs && axes > 1; ++pair) ++common_.sections.pairs[pair % axes];
+    if (shape_.table_dtype) {
+      common_.cos = workspace_.normal(*shape_.table_dtype, {context_length, pairs}, 0.5);
+      common_.sin = workspace_.normal(*shape_.table_dtype, {context_length, pairs}, 0.5);
+    }
+  }
+
+  [[nodiscard]] std::pair<Tensor, Tensor> q_and_k(const Tensor& copies, std::size_t copy) const {
+    const Tensor fused = copies.select(0, static_cast<std::int64_t>(copy))
+                             .slice(2, first_element_, first_element_ + shape_.head_dim);
+    return {fused.slice(1, 0, shape_.q_heads),
+            fused.slice(1, shape_.q_heads, shape_.q_heads + shape_.k_heads)};
+  }
+
   [[nodiscard]] RopeArgs args(const Config* config, std::size_t copy) const {
-    const Tensor fused =
-        qkv_.select(0, static_cast<std::int64_t>(copy)).slice(2, 0, shape_.head_dim);
-    return {.q = fused.slice(1, 0, shape_.q_heads),
-            .k = fused.slice(1, shape_.q_heads, shape_.q_heads + shape_.k_heads),
-            .positions = positions_,
-            .config = config};
+    RopeArgs args = common_;
+    std::tie(args.q, args.k) = q_and_k(qkv_, copy);
+    if (out_) std::tie(args.q_out, args.k_out) = q_and_k(out_, copy);
+    args.config = config;
+    return args;
   }
 
   Workspace workspace_;
   RopeShape shape_;
+  int first_element_ = 0;
   Tensor qkv_;
   Tensor original_;
-  Tensor positions_;
+  Tensor out_;
+  RopeArgs common_;  // All but the heads and the config.
   std::unique_ptr<RopeReference> reference_;
 };
 
@@ -68,16 +101,16 @@ class RopeTrial final : public autotune::Trial {
 std::unique_ptr<autotune::Trial> rope_trial(Runtime& runtime, const autotune::Key& key,
                                             Stream stream) {
   constexpr std::int64_t rows_that_fill_any_gpu = 1 << 18;
-  Workload workload{.op = "rope",
-                    .dtype = key.dtype("DTYPE"),
-                    .q_heads = key.constant("Q_HEADS"),
-                    .kv_heads = key.constant("K_HEADS"),
-                    .head_dim = key.constant("HEAD_DIM")};
+  const RopeShape shape = rope_shape_of(key);
   const std::int64_t rows = std::min(key.number("rows"), rows_that_fill_any_gpu);
-  const std::int64_t tokens =
-      std::max<std::int64_t>(rows / (workload.q_heads + workload.kv_heads), 1);
-  workload.sequences = {{tokens, tokens}};
-  return std::make_unique<RopeTrial>(runtime, workload, stream, key.number("VECTOR") == 1);
+  const std::int64_t tokens = std::max<std::int64_t>(rows / (shape.q_heads + shape.k_heads), 1);
+  const Workload workload{.op = "rope",
+                          .dtype = shape.dtype,
+                          .q_heads = shape.q_heads,
+                          .kv_heads = shape.k_heads,
+                          .head_dim = shape.head_dim,
+                          .sequences = {{tokens, tokens}}};
+  return std::make_unique<RopeTrial>(runtime, workload, shape, key.number("VECTOR") == 1, stream);
 }
 
 CatalogEntry rope_entry() {

@@ -1,0 +1,61 @@
+// The cosine and sine by which one pair of one token turns.
+#pragma once
+
+#include "kernel_templates/hw/math.cuh"
+#include "kernel_templates/rope/params.h"
+
+namespace nereid::kernel {
+
+struct Turn {
+  float cos;
+  float sin;
+};
+
+/// Which of a token's positions a pair follows.
+template <u32 Axes>
+NEREID_DEVICE u32 axis_of(const Positions& positions, u32 pair) {
+  u32 axis = 0;
+  u32 first = 0;
+  NEREID_UNROLL
+  for (u32 next = 1; next < Axes; ++next) {
+    first += positions.section_pairs[next - 1];
+    const bool has_turn = pair % Axes == next && pair / Axes < positions.section_pairs[next];
+    if (positions.sections_interleaved ? has_turn : pair >= first) axis = next;
+  }
+  return axis;
+}
+
+/// An i32 is widened only in `value`. Doing so at once would hold up the loads behind it.
+struct Position {
+  const u32* address = nullptr;
+  i64 wide = 0;
+  i32 narrow = 0;
+
+  NEREID_DEVICE void locate(const Positions& positions, u32 axis, u32 batch, u32 token) {
+    address = positions.words + axis * positions.axis_stride + batch * positions.batch_stride +
+              token * positions.token_stride;
+  }
+  NEREID_DEVICE void load(const Positions& positions) {
+    if (positions.wide) wide = *reinterpret_cast<const i64*>(address);
+    if (!positions.wide) narrow = static_cast<i32>(*address);
+  }
+  [[nodiscard]] NEREID_DEVICE u64 value() const { return wide + narrow; }
+};
+
+/// The product wraps at whole turns, so the angle is exact at any position.
+NEREID_DEVICE Turn turn_by_frequency(u64 position, u64 turns_per_position) {
+  constexpr float radians_per_unit = 6.283185307179586F / 0x1p32F;
+  const auto units = static_cast<i32>(position * turns_per_position >> 32);
+  const float radians = static_cast<float>(units) * radians_per_unit;
+  return {hw::cos(radians), hw::sin(radians)};
+}
+
+/// NaN for a row that the tables do not have.
+template <class T>
+NEREID_DEVICE Turn turn_from_tables(const AngleTables& tables, u32 batch, u64 row, u32 pair) {
+  if (row >= tables.rows) return {not_a_number, not_a_number};
+  return {hw::widen(tables.cos.row<T>(batch, row, 0)[pair * tables.cos.element_stride]),
+          hw::widen(tables.sin.row<T>(batch, row, 0)[pair * tables.sin.element_stride])};
+}
+
+}  // namespace nereid::kernel

@@ -1,5 +1,6 @@
 // Random shapes, strides, configs and mixes of features, against float64.
 #include <rapidcheck.h>
+#include <rapidcheck/detail/TestListenerAdapter.h>
 
 #include <algorithm>
 #include <sstream>
@@ -149,8 +150,9 @@ TEST_CASE("rope: random calls agree with float64, and write nowhere else") {
   // Each call needs a kernel of its own, and so would each step of shrinking.
   params.maxSuccess = 60;
   params.disableShrinking = true;
-  const auto result =
-      rc::detail::checkTestable([] { RandomCall().check(); }, rc::detail::TestMetadata{}, params);
+  rc::detail::TestListenerAdapter silent;
+  const auto result = rc::detail::checkProperty(
+      rc::detail::toProperty([] { RandomCall().check(); }), {}, params, silent, {});
   std::ostringstream report;
   rc::detail::printResultMessage(result, report);
   CHECK_MESSAGE(result.is<rc::detail::SuccessResult>(), report.str());

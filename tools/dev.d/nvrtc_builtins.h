@@ -27,6 +27,12 @@ __device__ unsigned __ballot_sync(unsigned lanes, int vote);
 __device__ int __any_sync(unsigned lanes, int vote);
 __device__ int __all_sync(unsigned lanes, int vote);
 template <class T>
+__device__ T __reduce_min_sync(unsigned lanes, T value);
+template <class T>
+__device__ T __reduce_max_sync(unsigned lanes, T value);
+template <class T>
+__device__ T __reduce_add_sync(unsigned lanes, T value);
+template <class T>
 __device__ T __shfl_sync(unsigned lanes, T value, int lane);
 template <class T>
 __device__ T __shfl_xor_sync(unsigned lanes, T value, int mask);

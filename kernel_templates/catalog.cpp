@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "kernel_templates/append/operation.hpp"
 #include "kernel_templates/flash/operation.hpp"
 #include "kernel_templates/merge/operation.hpp"
 #include "kernel_templates/paged/operation.hpp"

@@ -13,8 +13,8 @@
 namespace nereid {
 namespace {
 
-constexpr std::array<std::string_view, 7> names = {"f16", "bf16", "f32",    "i32",
-                                                   "i64", "e4m3", "boolean"};
+constexpr std::array<std::string_view, 8> names = {"f16", "bf16", "f32", "i32",
+                                                   "i64", "e4m3", "i8",  "boolean"};
 
 /// Calls `visit` with a value of the type that stores `dtype`.
 template <class Visit>
@@ -23,6 +23,7 @@ auto with_type(Dtype dtype, Visit visit) {
   if (dtype == Dtype::bf16) return visit(hw::bf16{});
   if (dtype == Dtype::f32) return visit(float{});
   if (dtype == Dtype::e4m3) return visit(hw::e4m3{});
+  if (dtype == Dtype::i8) return visit(hw::i8{});
   if (dtype == Dtype::boolean) return visit(hw::boolean{});
   return dtype == Dtype::i32 ? visit(std::int32_t{}) : visit(std::int64_t{});
 }

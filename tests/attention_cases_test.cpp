@@ -58,9 +58,9 @@ TEST_CASE("the largest score may come in any tile") {
 
 TEST_CASE("values near the dtype's limit do not overflow") {
   for (const auto& [dtype, value] : {std::pair(Dtype::f16, 65504.0),
-                                    {Dtype::bf16, 3e38},
-                                    {Dtype::f32, 3e38},
-                                    {Dtype::e4m3, 448.0}}) {
+                                     {Dtype::bf16, 3e38},
+                                     {Dtype::f32, 3e38},
+                                     {Dtype::e4m3, 448.0}}) {
     check_everywhere({.dtype = dtype, .keys = 1000, .v = [&](int) { return value; }},
                      {round_to(dtype, value)});
   }

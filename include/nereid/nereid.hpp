@@ -1,6 +1,7 @@
 // The whole C++ API.
 #pragma once
 
+#include "nereid/append.hpp"
 #include "nereid/buffer.hpp"
 #include "nereid/config.hpp"
 #include "nereid/error.hpp"

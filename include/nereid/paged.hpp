@@ -16,10 +16,15 @@ struct PagedShape {
   int kv_heads = 0;
   int head_dim = 0;
   int page_size = 16;
-  Dtype kv_dtype = dtype;  ///< It may be e4m3 under 16-bit queries.
-  int value_dim = 0;       ///< head_dim if 0.
+  Dtype kv_dtype = dtype;        ///< It may be e4m3 or i8 under 16-bit queries.
+  int value_dim = 0;             ///< head_dim if 0.
+  bool shared_prefixes = false;  ///< Gives the plan room for `find_shared_prefixes`.
   // The rest matters only to `prepare`: one plan serves calls that differ in it.
   std::optional<double> scale{};
+  bool ragged = false;  ///< Also for calls with `query_offsets`.
+  bool causal = true;
+  bool tree_mask = false;  ///< Also for calls with one.
+  bool batch_invariant = false;
   Scoring scoring{};     ///< Only which features are on matters, and the bias's dtype.
   bool strided = false;  ///< Also for tensors whose rows are not contiguous and 16-byte aligned.
 };
@@ -59,38 +64,43 @@ struct PagedCache {
   Tensor v{};
 };
 
+/// Any mix of decode steps, speculative verification and chunks of prefill. A sequence's queries
+/// are its newest tokens, which must already be in the cache.
 struct PagedArgs {
-  Tensor q{};  ///< [sequences, q_heads, head_dim]: the newest token of each sequence.
+  Tensor q{};  ///< [queries, q_heads, head_dim], sequence after sequence.
   PagedCache cache{};
-  Tensor block_table{};  ///< [sequences, max_pages], i32: each sequence's page ids, in order.
-  Tensor lengths{};      ///< [sequences], i32: tokens in the cache, the newest included.
-  Tensor out{};          ///< [sequences, q_heads, value_dim], in q's dtype; f16 or bf16 for e4m3.
-  Tensor lse{};          ///< [sequences, q_heads], f32: the natural log-sum-exp. Optional.
+  /// Each sequence's page ids in order, i32: [sequences, max_pages], or [pages] with
+  /// `page_offsets`.
+  Tensor block_table{};
+  Tensor lengths{};  ///< [sequences], i32: tokens in the cache, the newest included.
+  Tensor out{};      ///< [queries, q_heads, value_dim], in q's dtype; f16 or bf16 for e4m3.
+  Tensor lse{};      ///< [queries, q_heads], f32: the natural log-sum-exp. Optional.
   std::optional<double> scale{};  ///< 1/sqrt(head_dim) unless given.
   Scoring scoring{};
   Scales scales{};
+  /// [sequences + 1], i32: where each sequence starts in q, then the end. Without it, each has one.
+  Tensor query_offsets{};
+  Tensor page_offsets{};  ///< [sequences + 1], i32: the same for a block table in CSR form.
+  bool causal = true;
+  /// [queries], i64. Bit j says whether the query sees its sequence's query j. It narrows the
+  /// causal mask, in sequences of up to 64 queries.
+  Tensor tree_mask{};
+  /// Reads once the pages that the plan's last `find_shared_prefixes` found in common.
+  bool shared_prefixes = false;
+  /// A sequence's output has the same bits whatever else is in the batch.
+  bool batch_invariant = false;
   const Config* config = nullptr;
 };
 
-/// One decode step. A sequence whose length or page id is out of range gives NaN, and makes
-/// `PagedPlan::check` throw.
+/// A sequence whose length or page id is out of range gives NaN, and makes `PagedPlan::check`
+/// throw.
 void paged_attention(PagedPlan& plan, const PagedArgs& args, Stream stream = nullptr);
 
+/// Finds the sequences that begin with the same pages, on the device and without waiting for it.
+/// It reads only the block table, the lengths and the offsets. Call it once for all layers,
+/// whenever those have changed. The plan's shape must have `shared_prefixes`.
+void find_shared_prefixes(PagedPlan& plan, const PagedArgs& args, Stream stream = nullptr);
+
 [[nodiscard]] Choice choice_for(PagedPlan& plan, const PagedArgs& args, Stream stream = nullptr);
-
-/// The batch axis may be left out of k, v and slots.
-struct AppendArgs {
-  Tensor k{};  ///< [batch, tokens, kv_heads, head_dim]
-  Tensor v{};  ///< [batch, tokens, kv_heads, value_dim]
-  PagedCache cache{};
-  Tensor slots{};  ///< [batch, tokens], i32 or i64: `page id * page_size + place in the page`.
-  const Config* config = nullptr;
-};
-
-/// Copies tokens into the cache. A negative slot is padding, and is skipped. One past the end of
-/// the pool is skipped too, and makes `PagedPlan::check` throw.
-void append(PagedPlan& plan, const AppendArgs& args, Stream stream = nullptr);
-
-[[nodiscard]] Choice choice_for(PagedPlan& plan, const AppendArgs& args, Stream stream = nullptr);
 
 }  // namespace nereid

@@ -8,12 +8,12 @@
 
 namespace nereid {
 
-enum class Dtype : std::uint8_t { f16, bf16, f32, i32, i64, e4m3, boolean };
+enum class Dtype : std::uint8_t { f16, bf16, f32, i32, i64, e4m3, i8, boolean };
 
 [[nodiscard]] std::string_view name_of(Dtype dtype);
 
 [[nodiscard]] constexpr int size_of(Dtype dtype) {
-  if (dtype == Dtype::e4m3 || dtype == Dtype::boolean) return 1;
+  if (dtype == Dtype::e4m3 || dtype == Dtype::i8 || dtype == Dtype::boolean) return 1;
   if (dtype == Dtype::f16 || dtype == Dtype::bf16) return 2;
   return dtype == Dtype::i64 ? 8 : 4;
 }

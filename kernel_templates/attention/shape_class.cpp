@@ -58,10 +58,11 @@ void AttentionClass::check() const {
   const bool is_16_bit = dtype == Dtype::f16 || dtype == Dtype::bf16;
   require(is_16_bit || dtype == Dtype::f32 || dtype == Dtype::e4m3,
           "attention takes f16, bf16, f32 or e4m3, not {}", dtype);
-  require(kv_dtype == dtype || (is_16_bit && kv_dtype == Dtype::e4m3),
-          "keys and values must have q's dtype, or be e4m3 under 16-bit queries, but q is {} and "
-          "they are {}",
-          dtype, kv_dtype);
+  require(
+      kv_dtype == dtype || (is_16_bit && (kv_dtype == Dtype::e4m3 || kv_dtype == Dtype::i8)),
+      "keys and values must have q's dtype, or be e4m3 or i8 under 16-bit queries, but q is {} and "
+      "they are {}",
+      dtype, kv_dtype);
   require(
       dtype == Dtype::e4m3 ? out_dtype == Dtype::f16 || out_dtype == Dtype::bf16
                            : out_dtype == dtype,

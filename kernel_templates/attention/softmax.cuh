@@ -16,22 +16,9 @@ constexpr int column_of(int element) { return element / 4 * 8 + element % 2; }
 /// for tiny weights, and with them a sum of values near the type's limit cannot overflow.
 constexpr bool tiny_weights = !hw::is_same<Weight, hw::f16>;
 constexpr float unit_weight = tiny_weights ? 0x1p-32F : 1;
-/// Putting the unit in the exponent is free, but costs more precision than f32 can spare.
-constexpr float weight_exponent = tiny_weights && !is_f32 ? -32 : 0;
-
-/// 2^x to within 3e-6, on the arithmetic units. They have time to spare where the special-function
-/// unit is what holds a kernel back.
-NEREID_DEVICE float polynomial_exp2(float x) {
-  // Adding this leaves the nearest whole number, as a biased exponent, in the low bits.
-  constexpr float shifter = 0x1.8p23F + 127;
-  x = x < -127 ? -127 : x;
-  const float whole = x + shifter;
-  const float f = x - (whole - shifter);
-  const float power = hw::fma(
-      hw::fma(hw::fma(hw::fma(0.00957010F, f, 0.05591786F), f, 0.24024745F), f, 0.69312181F), f,
-      0.99999926F);
-  return power * hw::float_from_bits(hw::bits_of(whole) << 23);
-}
+/// Folding it, and the reference, into one offset is free, but costs more precision than f32 can
+/// spare.
+constexpr float weight_exponent = tiny_weights ? -32 : 0;
 
 /// The softmax denominator of some of a row's keys.
 struct Mass {
@@ -51,20 +38,32 @@ class Softmax {
   /// Turns scores into weights. `scale` includes log2(e).
   template <int N>
   NEREID_DEVICE void weigh(float (&scores)[N], float scale) {
-    float tops[2] = {scores[0], scores[2]};
+    // Each row has several chains of maxima, since one would stall on its own results.
+    float chains[8];
     NEREID_UNROLL
-    for (int i = 1; i < N; ++i) tops[row_of(i)] = hw::fmax(tops[row_of(i)], scores[i]);
+    for (int i = 0; i < N; ++i)
+      chains[i % 8] = i < 8 ? scores[i] : hw::fmax(chains[i % 8], scores[i]);
+    const auto top_of = [&](int at) {
+      return hw::fmax(hw::fmax(chains[at], chains[at + 1]),
+                      hw::fmax(chains[at + 4], chains[at + 5]));
+    };
+    const float tops[2] = {top_of(0), top_of(2)};
     moved_ = hw::any(tops[0] > rows_[0].limit || tops[1] > rows_[1].limit);
     if (moved_) move_references(scores, tops, scale);
     NEREID_UNROLL
     for (int i = 0; i < N; ++i) {
       Row& row = rows_[row_of(i)];
-      const float exponent = hw::fma(scores[i], scale, row.offset);
-      scores[i] = i % 16 < POLY ? polynomial_exp2(exponent) : hw::exp2(exponent);
-      if constexpr (is_f32) scores[i] *= unit_weight;
+      if constexpr (is_f32) {
+        scores[i] = hw::exp2((scores[i] + row.offset) * scale) * unit_weight;
+      } else {
+        scores[i] = hw::exp2(hw::fma(scores[i], scale, row.offset));
+      }
       row.mass.sum += scores[i];
     }
   }
+
+  /// What `rescale` multiplies a row by.
+  [[nodiscard]] NEREID_DEVICE float factor(int row) const { return moved_ ? rows_[row].factor : 1; }
 
   /// Brings what was accumulated before the last `weigh` to that call's reference.
   template <int N>
@@ -99,12 +98,12 @@ class Softmax {
       const float reference = top == minus_infinity ? 0 : top;
       // Folding a large reference into the offset would round away the differences that matter.
       // Such a row comes here for every tile, and has the reference subtracted exactly.
-      const bool large = is_f32 || hw::fabs(reference * scale) > 256;
+      const bool large = !is_f32 && hw::fabs(reference * scale) > 256;
       shifts[index] = large ? reference : 0;
-      row.offset = large ? weight_exponent : hw::fma(-reference, scale, weight_exponent);
+      row.offset = is_f32 ? -reference : hw::fma(shifts[index] - reference, scale, weight_exponent);
       row.limit = large ? minus_infinity : hw::fma(8, hw::reciprocal(scale), top);
     }
-    if (hw::any(shifts[0] != 0 || shifts[1] != 0)) {
+    if (!is_f32 && hw::any(shifts[0] != 0 || shifts[1] != 0)) {
       NEREID_UNROLL
       for (int i = 0; i < N; ++i) scores[i] -= shifts[row_of(i)];
     }

@@ -27,9 +27,10 @@ constexpr int accumulator_columns(int value_dim, int element_bytes) {
   return hw::round_up(slice_columns(value_dim), element_bytes == 2 ? 16 : 32);
 }
 
-/// A thread's share of 16 rows of queries, as operands of mma.sync.
+/// A thread's share of 16 rows of queries, as operands of mma.sync. Of f32 it also keeps the low
+/// bits.
 constexpr int query_words(int head_dim, int element_bytes) {
-  return hw::round_up(head_dim, element_bytes == 1 ? 32 : 16) / (element_bytes == 4 ? 2 : 4);
+  return hw::round_up(head_dim, element_bytes == 1 ? 32 : 16) / 4 * (element_bytes == 4 ? 3 : 1);
 }
 
 /// Whether a warp with this many blocks of 16 rows keeps its queries in shared memory.

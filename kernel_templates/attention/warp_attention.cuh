@@ -28,9 +28,7 @@ class WarpAttention {
     NEREID_UNROLL
     for (int m = 0; m < M; ++m) {
       const DTYPE* const rows[2] = {source(m, 0), source(m, 1)};
-      NEREID_UNROLL
-      for (int step = 0; step < query_word_count / 4; ++step)
-        query(m, step) = load_query(rows, q.element_stride, step);
+      load_queries(rows, q.element_stride, [&](int step) -> QueryWords& { return query(m, step); });
       scorers_[m] = Scorer(params, sequence, id(m, 0), id(m, 1));
     }
   }
@@ -42,9 +40,14 @@ class WarpAttention {
     for (int m = 0; m < M; ++m) {
       scorers_[m].apply(params_, scores[m], first_key);
       softmaxes_[m].weigh(scores[m], scorers_[m].softmax_scale());
-      softmaxes_[m].rescale(out_[m]);
+      if constexpr (!is_f32) softmaxes_[m].rescale(out_[m]);
     }
-    multiply_values(out_, scores, tile.values);
+    if constexpr (is_f32) {
+      multiply_f32_values(out_[0], {softmaxes_[0].factor(0), softmaxes_[0].factor(1)}, scores[0],
+                          tile.values);
+    } else {
+      multiply_values(out_, scores, tile.values);
+    }
   }
 
   [[nodiscard]] NEREID_DEVICE Mass mass(int m, int row) const { return softmaxes_[m].mass(row); }

@@ -16,7 +16,8 @@ using Operand = hw::If<sizeof(DTYPE) == 2, DTYPE, hw::f16>;
 /// Two 8-bit values, from the low half of `bytes`, as a pair of T. It is exact.
 template <class T>
 NEREID_DEVICE u32 widen_pair(u32 bytes) {
-  const u32 halves = hw::e4m3_pair_to_f16(bytes);
+  const u32 halves =
+      hw::is_same<KV_DTYPE, hw::i8> ? hw::i8_pair_to_f16(bytes) : hw::e4m3_pair_to_f16(bytes);
   if constexpr (hw::is_same<T, hw::f16>) return halves;
   return hw::pack<T>(hw::widen(hw::f16{static_cast<hw::u16>(halves)}),
                      hw::widen(hw::f16{static_cast<hw::u16>(halves >> 16)}));
@@ -32,12 +33,12 @@ struct SplitOperand {
   u32 whole[N / 2];
   u32 low[N / 2];
 
-  NEREID_DEVICE explicit SplitOperand(const u32* bits) {
+  NEREID_DEVICE explicit SplitOperand(const u32* bits, u32 high_mask = 0xffffe000) {
     const auto value = [&](int i) { return hw::float_from_bits(bits[i]); };
-    const auto rest = [&](int i) { return value(i) - hw::float_from_bits(bits[i] & 0xffffe000); };
+    const auto rest = [&](int i) { return value(i) - hw::float_from_bits(high[i]); };
     constexpr int rows = N / 4;
     NEREID_UNROLL
-    for (int i = 0; i < N; ++i) high[i] = bits[i];
+    for (int i = 0; i < N; ++i) high[i] = bits[i] & high_mask;
     NEREID_UNROLL
     for (int i = 0; i < N / 2; ++i) {
       const int first = i / rows * 2 * rows + i % rows;
@@ -79,6 +80,26 @@ NEREID_DEVICE QueryWords load_query(const DTYPE* const (&rows)[2], i64 element_s
     }
   }
   return words;
+}
+
+/// All of a lane's operands for two rows of q, into `slot(step)`. In f32, every 16 columns take
+/// three steps: two of values, and one of their low bits, which would be costly to find for each
+/// tile.
+template <class Slot>
+NEREID_DEVICE void load_queries(const DTYPE* const (&rows)[2], i64 element_stride, Slot slot) {
+  NEREID_UNROLL
+  for (int step = 0; step < query_word_count / 4; step += is_f32 ? 3 : 1) {
+    if constexpr (is_f32) {
+      const QueryWords words[2] = {load_query(rows, element_stride, step / 3 * 2),
+                                   load_query(rows, element_stride, step / 3 * 2 + 1)};
+      const SplitOperand<8> split(reinterpret_cast<const u32*>(words));
+      slot(step) = words[0];
+      slot(step + 1) = words[1];
+      slot(step + 2) = {split.low[0], split.low[1], split.low[2], split.low[3]};
+    } else {
+      slot(step) = load_query(rows, element_stride, step);
+    }
+  }
 }
 
 }  // namespace nereid::kernel

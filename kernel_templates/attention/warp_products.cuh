@@ -18,7 +18,7 @@ NEREID_DEVICE u32 matrix_row(const u8* tile, int row, int byte, int lane_row, in
          tile_offset(BLOCK_WIDTH, row, byte / line_bytes * line_bytes);
 }
 
-/// scores = q keys^T, where `query(m, step)` gives what `load_query` gave.
+/// scores = q keys^T, where `query(m, step)` gives what `load_queries` put there.
 template <int M, class Query>
 NEREID_DEVICE void multiply_keys(float (&scores)[M][BLOCK_WIDTH / 2], Query query, const u8* keys) {
   const int lane = lane_index();
@@ -28,13 +28,18 @@ NEREID_DEVICE void multiply_keys(float (&scores)[M][BLOCK_WIDTH / 2], Query quer
   if constexpr (is_f32) {
     static_assert(M == 1);
     NEREID_UNROLL
-    for (int step = 0; step < query_word_count / 4; step += 2) {
-      const QueryWords words[2] = {query(0, step), query(0, step + 1)};
-      const SplitOperand<8> a(reinterpret_cast<const u32*>(words));
+    for (int step = 0; step < query_word_count / 4; step += 3) {
+      const QueryWords words[3] = {query(0, step), query(0, step + 1), query(0, step + 2)};
+      SplitOperand<8> a(reinterpret_cast<const u32*>(words));
+      NEREID_UNROLL
+      for (int i = 0; i < 8; ++i) a.high[i] = words[i / 4].at[i % 4];
+      NEREID_UNROLL
+      for (int i = 0; i < 4; ++i) a.low[i] = words[2].at[i];
       NEREID_UNROLL
       for (int key = 0; key < BLOCK_WIDTH; key += 8) {
         u32 b[4];
-        hw::load_matrices(b, matrix_row(keys, key, step * step_bytes, lane % 8, lane / 8 * 16));
+        hw::load_matrices(
+            b, matrix_row(keys, key, step / 3 * 2 * step_bytes, lane % 8, lane / 8 * 16));
         split_mma(&scores[0][key / 2], a, SplitOperand<4>(b));
       }
     }
@@ -65,9 +70,11 @@ NEREID_DEVICE void multiply_keys(float (&scores)[M][BLOCK_WIDTH / 2], Query quer
   }
 }
 
+/// out = out * factors + weights values
+///
 /// Each tile's sum starts from zero and joins the total by a rounded addition. The tensor cores
 /// truncate, which over thousands of keys would add up to more than f32's error.
-NEREID_DEVICE void multiply_f32_values(float (&out)[out_columns / 2],
+NEREID_DEVICE void multiply_f32_values(float (&out)[out_columns / 2], const float (&factors)[2],
                                        const float (&weights)[BLOCK_WIDTH / 2], const u8* values) {
   const int lane = lane_index();
   NEREID_UNROLL
@@ -89,11 +96,13 @@ NEREID_DEVICE void multiply_f32_values(float (&out)[out_columns / 2],
       NEREID_UNROLL
       for (int i = 0; i < 4; ++i) {
         const u32 b[4] = {rows[0].at[i], rows[1].at[i], rows[2].at[i], rows[3].at[i]};
-        split_mma(&sums[4 * i], SplitOperand<8>(a), SplitOperand<4>(b));
+        // The assembler drops a mask of just TF32's bits, and then needs moves to pair the words.
+        split_mma(&sums[4 * i], SplitOperand<8>(a), SplitOperand<4>(b, 0xffffc000));
       }
     }
     NEREID_UNROLL
-    for (int i = 0; i < 16; ++i) out[column / 2 + i] += sums[i];
+    for (int i = 0; i < 16; ++i)
+      out[column / 2 + i] = hw::fma(out[column / 2 + i], factors[row_of(i)], sums[i]);
   }
 }
 
@@ -101,36 +110,31 @@ NEREID_DEVICE void multiply_f32_values(float (&out)[out_columns / 2],
 template <int M>
 NEREID_DEVICE void multiply_values(float (&out)[M][out_columns / 2],
                                    const float (&weights)[M][BLOCK_WIDTH / 2], const u8* values) {
-  if constexpr (is_f32) {
-    multiply_f32_values(out[0], weights[0], values);
-  } else {
-    constexpr int fragments = kv_bytes == 1 ? 4 : 2;  // Of the output, in 32 bytes of a value.
-    const int lane = lane_index();
-    u32 a[M][BLOCK_WIDTH / 4];
+  constexpr int fragments = kv_bytes == 1 ? 4 : 2;  // Of the output, in 32 bytes of a value.
+  const int lane = lane_index();
+  u32 a[M][BLOCK_WIDTH / 4];
+  NEREID_UNROLL
+  for (int m = 0; m < M; ++m) pack_weights(a[m], weights[m]);
+  NEREID_UNROLL
+  for (int key = 0; key < BLOCK_WIDTH; key += 16) {
     NEREID_UNROLL
-    for (int m = 0; m < M; ++m) pack_weights(a[m], weights[m]);
-    NEREID_UNROLL
-    for (int key = 0; key < BLOCK_WIDTH; key += 16) {
+    for (int column = 0; column < out_columns; column += 8 * fragments) {
+      u32 loaded[4];
+      hw::load_matrices_transposed(
+          loaded, matrix_row(values, key, column * kv_bytes, lane % 16, lane / 16 * 16));
       NEREID_UNROLL
-      for (int column = 0; column < out_columns; column += 8 * fragments) {
-        u32 loaded[4];
-        hw::load_matrices_transposed(
-            loaded, matrix_row(values, key, column * kv_bytes, lane % 16, lane / 16 * 16));
+      for (int i = 0; i < fragments; ++i) {
+        u32 b[2];
         NEREID_UNROLL
-        for (int i = 0; i < fragments; ++i) {
-          u32 b[2];
-          NEREID_UNROLL
-          for (int half = 0; half < 2; ++half) {
-            // Of 8-bit values, a word holds two columns of two keys: one for each fragment.
-            const u32 word = loaded[i / value_interleave * 2 + half];
-            b[half] = kv_bytes == 1
-                          ? widen_pair<Weight>(hw::permute_bytes(word, 0, 0x3120) >> i % 2 * 16)
-                          : word;
-          }
-          NEREID_UNROLL
-          for (int m = 0; m < M; ++m)
-            hw::mma<Weight>(&out[m][column / 2 + 4 * i], &a[m][key / 4], b);
+        for (int half = 0; half < 2; ++half) {
+          // Of 8-bit values, a word holds two columns of two keys: one for each fragment.
+          const u32 word = loaded[i / value_interleave * 2 + half];
+          b[half] = kv_bytes == 1
+                        ? widen_pair<Weight>(hw::permute_bytes(word, 0, 0x3120) >> i % 2 * 16)
+                        : word;
         }
+        NEREID_UNROLL
+        for (int m = 0; m < M; ++m) hw::mma<Weight>(&out[m][column / 2 + 4 * i], &a[m][key / 4], b);
       }
     }
   }

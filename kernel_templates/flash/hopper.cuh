@@ -5,7 +5,7 @@
 // consumers), NUM_STAGES, QUERY_STAGES, and the register counts CONSUMER_REGISTERS and
 // FEEDER_REGISTERS.
 #include "kernel_templates/flash/hopper_feed.cuh"
-#include "kernel_templates/hw/mma.cuh"
+
 #include "kernel_templates/hw/wgmma.cuh"
 
 namespace nereid::kernel {
@@ -62,15 +62,6 @@ class Consumer {
     scorer_ =
         Scorer(params_.score, tile_.sequence, tile_.row(row_index(0)), tile_.row(row_index(1)));
     softmax_ = {};
-    if constexpr (QUERY_IN_REGISTERS) {
-      const u32 queries = hw::shared_address(shared_.queries[queries_at_.stage]);
-      NEREID_UNROLL
-      for (int step = 0; step < key_steps; ++step) {
-        const u32 offset = tile_offset(BLOCK_HEIGHT, 16 * warp_ + lane_index() % 16,
-                                       step * step_bytes + lane_index() / 16 * 16);
-        hw::load_matrices(&query_[4 * step], queries + hw::swizzled(offset));
-      }
-    }
     return true;
   }
 
@@ -95,14 +86,9 @@ class Consumer {
     hw::wgmma_fence();
     NEREID_UNROLL
     for (int step = 0; step < key_steps; ++step) {
-      const auto key_step = keys + tile_offset(BLOCK_WIDTH, 0, step * step_bytes);
-      if constexpr (QUERY_IN_REGISTERS) {
-        hw::wgmma<DTYPE, hw::Major::k>(scores_, &query_[4 * step], key_step, step != 0);
-      } else {
-        hw::wgmma<DTYPE, hw::Major::k>(scores_,
-                                       queries + tile_offset(BLOCK_HEIGHT, 0, step * step_bytes),
-                                       key_step, step != 0);
-      }
+      hw::wgmma<DTYPE, hw::Major::k>(
+          scores_, queries + tile_offset(BLOCK_HEIGHT, 0, step * step_bytes),
+          keys + tile_offset(BLOCK_WIDTH, 0, step * step_bytes), step != 0);
     }
     hw::wgmma_commit();
   }
@@ -168,7 +154,7 @@ class Consumer {
 
   Scorer scorer_;
   Softmax softmax_;
-  u32 query_[4 * key_steps];
+
   float scores_[BLOCK_WIDTH / 2];
   u32 weights_[BLOCK_WIDTH / 4];
   float out_[out_columns / 2] = {};

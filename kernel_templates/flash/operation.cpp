@@ -37,9 +37,7 @@ void specialise_hopper(jit::KernelSpec& spec, const Key& key, const Config& conf
   const int feeder_registers = height >= 192 ? 32 : 40;
   const int spare = share * (consumers + feeders) - feeder_registers * feeders;
   const int consumer_registers = std::min(spare / consumers / 8 * 8, 256);
-  const int needed =
-      shape.out_columns() / 2 + width / 2 + width / 4 +
-      constant(config, "QUERY_IN_REGISTERS") * shape.head_dim * shape.element_bytes / 8;
+  const int needed = shape.out_columns() / 2 + width / 2 + width / 4;
   require(needed + 24 <= consumer_registers,
           "its tiles take {} of a thread's {} registers; use smaller ones", needed,
           consumer_registers);

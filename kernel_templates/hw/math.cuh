@@ -57,6 +57,16 @@ NEREID_DEVICE u32 e4m3_pair_to_f16(u32 bytes) {
   return pair;
 }
 
+/// The same for two i8 values.
+NEREID_DEVICE u32 i8_pair_to_f16(u32 bytes) {
+  // From 1024 on, halves are 1 apart, so a byte under 1024's exponent adds its unsigned value.
+  u32 pair;
+  asm("sub.rn.f16x2 %0, %1, %2;"
+      : "=r"(pair)
+      : "r"(__byte_perm(bytes, 0x64646464, 0x4140) ^ 0x00800080), "r"(0x64806480));
+  return pair;
+}
+
 NEREID_DEVICE float widen(e4m3 value) {
   return widen(f16{static_cast<u16>(e4m3_pair_to_f16(value.bits))});
 }

@@ -13,12 +13,4 @@ namespace nereid {
                                                             Stream stream);
 [[nodiscard]] CatalogEntry decode_entry();
 
-[[nodiscard]] const autotune::Operation& append_operation();
-[[nodiscard]] autotune::Key key_of(const PagedShape& shape, const AppendArgs& args);
-[[nodiscard]] std::vector<autotune::Key> append_keys(const PagedShape& shape, const Limits& limits);
-[[nodiscard]] std::unique_ptr<autotune::Trial> append_trial(Runtime& runtime,
-                                                            const autotune::Key& key,
-                                                            Stream stream);
-[[nodiscard]] CatalogEntry append_entry();
-
 }  // namespace nereid

@@ -1,21 +1,9 @@
 #pragma once
 
 #include "kernel_templates/attention/params.h"
+#include "kernel_templates/paged/pool.h"
 
 namespace nereid::kernel {
-
-/// What kernels report to the host. Each has a word of its own, so that none needs an atomic.
-struct PagedFaults {
-  u32 length;
-  u32 page;
-  u32 slot;
-};
-
-struct Pool {
-  Rows k;  // [pages, PAGE_SIZE, kv_heads, HEAD_DIM]
-  Rows v;
-  int pages;
-};
 
 struct DecodeParams {
   hw::TensorMap k_map;  // [pages, PAGE_SIZE, kv_heads, HEAD_DIM], if USE_TMA.
@@ -34,15 +22,6 @@ struct DecodeParams {
 
   void* partials;  // [blocks, 2] partial tiles.
   u32* arrivals;   // [blocks], all 0 between launches.
-  PagedFaults* faults;
-};
-
-struct AppendParams {
-  Rows k;  // [batch, tokens, kv_heads, HEAD_DIM]
-  Rows v;
-  Pool pool;
-  Indices slots;  // [batch, tokens]
-  u32 tokens;
   PagedFaults* faults;
 };
 

@@ -4,6 +4,7 @@
 
 #include "autotune/runtime_state.hpp"
 
+#include "kernel_templates/append/operation.hpp"
 #include "kernel_templates/paged/operation.hpp"
 
 namespace nereid {

@@ -14,7 +14,4 @@ namespace nereid {
 [[nodiscard]] autotune::Accuracy compare(const Workspace& workspace, const PagedArgs& args,
                                          const AttentionReference& reference);
 
-/// Counts, as faults, the elements of the new tokens that are not in their slots.
-[[nodiscard]] autotune::Accuracy compare(const Workspace& workspace, const AppendArgs& args);
-
 }  // namespace nereid

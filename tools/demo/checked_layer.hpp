@@ -2,6 +2,7 @@
 #pragma once
 
 #include "examples/toy_engine.hpp"
+#include "kernel_templates/append/reference.hpp"
 #include "kernel_templates/flash/reference.hpp"
 #include "kernel_templates/paged/reference.hpp"
 #include "kernel_templates/rope/reference.hpp"

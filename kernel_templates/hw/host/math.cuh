@@ -33,6 +33,10 @@ inline u32 e4m3_pair_to_f16(u32 bytes) {
   return pack<f16>(widen(e4m3{static_cast<u8>(bytes)}), widen(e4m3{static_cast<u8>(bytes >> 8)}));
 }
 
+inline u32 i8_pair_to_f16(u32 bytes) {
+  return pack<f16>(static_cast<i8>(bytes), static_cast<i8>(bytes >> 8));
+}
+
 inline u32 permute_bytes(u32 low, u32 high, u32 selector) {
   const u64 bytes = u64{high} << 32 | low;
   u32 result = 0;

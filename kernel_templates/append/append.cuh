@@ -2,8 +2,8 @@
 //
 // Constants: KV_DTYPE, HEAD_DIM, VALUE_DIM, KV_HEADS, PAGE_SIZE, VECTOR (elements per access) and
 // NUM_WARPS.
+#include "kernel_templates/append/params.h"
 #include "kernel_templates/hw/thread.cuh"
-#include "kernel_templates/paged/params.h"
 
 namespace nereid::kernel {
 

@@ -85,7 +85,8 @@ AttentionClass checked_class(const PagedShape& shape, const PagedArgs& args) {
 
 const autotune::Operation& decode_operation() {
   static const autotune::Operation operation(
-      "paged", embedded_files().at("kernel_templates/paged/decode.yaml"), specialise, decode_trial);
+      "paged", embedded_files().at("kernel_templates/paged/configs.yaml"), specialise,
+      decode_trial);
   return operation;
 }
 

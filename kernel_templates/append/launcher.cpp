@@ -1,7 +1,8 @@
 #include <numeric>
 
+#include "kernel_templates/append/operation.hpp"
+#include "kernel_templates/append/params.h"
 #include "kernel_templates/arguments.hpp"
-#include "kernel_templates/paged/operation.hpp"
 #include "kernel_templates/paged/plan.hpp"
 
 namespace nereid {
@@ -12,7 +13,7 @@ using autotune::Key;
 void specialise(jit::KernelSpec& spec, const Key& /*key*/, const Config& config,
                 const jit::Chip& /*chip*/) {
   require(config.num_stages <= 1, "it has no pipeline, so num_stages can only be 1");
-  spec.path = "kernel_templates/paged/append.cuh";
+  spec.path = "kernel_templates/append/append.cuh";
   spec.starts_early = true;
 }
 
@@ -69,7 +70,7 @@ struct Call {
 
 const autotune::Operation& append_operation() {
   static const autotune::Operation operation(
-      "append", embedded_files().at("kernel_templates/paged/append.yaml"), specialise,
+      "append", embedded_files().at("kernel_templates/append/configs.yaml"), specialise,
       append_trial);
   return operation;
 }

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "kernel_templates/rows.h"
+
+namespace nereid::kernel {
+
+/// What kernels report to the host. Each has a word of its own, so that none needs an atomic.
+struct PagedFaults {
+  u32 length;
+  u32 page;
+  u32 slot;
+};
+
+struct Pool {
+  Rows k;  // [pages, PAGE_SIZE, kv_heads, HEAD_DIM]
+  Rows v;
+  int pages;
+};
+
+}  // namespace nereid::kernel

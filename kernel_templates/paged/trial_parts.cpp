@@ -1,0 +1,29 @@
+#include "kernel_templates/paged/trial_parts.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+namespace nereid {
+
+PagedShape paged_shape_of(const Workload& workload) {
+  return {.dtype = workload.dtype,
+          .q_heads = workload.q_heads,
+          .kv_heads = workload.kv_heads,
+          .head_dim = workload.head_dim,
+          .page_size = workload.page_size,
+          .kv_dtype = workload.kv_dtype,
+          .value_dim = workload.value_width(),
+          .scale = workload.features.scale,
+          .scoring = scoring_shape(workload.features),
+          .strided = workload.features.strided};
+}
+
+std::vector<double> shuffled_pages(std::int64_t count) {
+  std::vector<double> pages(count);
+  std::iota(pages.begin(), pages.end(), 0);
+  std::ranges::shuffle(pages, std::mt19937_64(count));
+  return pages;
+}
+
+}  // namespace nereid

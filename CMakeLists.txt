@@ -38,7 +38,8 @@ add_library(nereid::nereid ALIAS nereid)
 set_target_properties(nereid PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_features(nereid PUBLIC cxx_std_20)
 target_include_directories(nereid PUBLIC include)
-target_include_directories(nereid SYSTEM PRIVATE "${NEREID_XXHASH_INCLUDE_DIR}")
+target_include_directories(nereid SYSTEM PRIVATE "${NEREID_XXHASH_INCLUDE_DIR}"
+                           "${NEREID_NVTX_INCLUDE_DIR}")
 target_link_libraries(nereid PRIVATE nereid_internals "${NEREID_XXHASH_LIBRARY}"
                       $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 target_compile_definitions(nereid PRIVATE NEREID_VERSION="${PROJECT_VERSION}"

@@ -1,6 +1,9 @@
 #include "jit/gpu.hpp"
 
+#include <nvtx3/nvToolsExt.h>
+
 #include <array>
+#include <string>
 
 #include "jit/driver.hpp"
 #include "jit/gpu_graph.hpp"
@@ -12,10 +15,20 @@ namespace {
 
 CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 
+/// Names a scope on a profiler's timeline. With no profiler, each end tests one null pointer.
+class ProfilerRange {
+ public:
+  explicit ProfilerRange(const std::string& name) { nvtxRangePushA(name.c_str()); }
+  ProfilerRange(const ProfilerRange&) = delete;
+  ProfilerRange& operator=(const ProfilerRange&) = delete;
+  ~ProfilerRange() { nvtxRangePop(); }
+};
+
 class GpuKernel final : public Kernel {
  public:
   GpuKernel(CUcontext context, const Chip& chip, const KernelSpec& spec, std::string_view cubin)
-      : context_(context),
+      : name_(spec.name),
+        context_(context),
         threads_(spec.threads),
         shared_bytes_(spec.shared_bytes),
         starts_early_(spec.starts_early && chip.capability >= 90) {
@@ -35,6 +48,7 @@ class GpuKernel final : public Kernel {
   }
 
   void launch(unsigned blocks, const void* params, Stream stream) const override {
+    const ProfilerRange range(name_);
     CUlaunchAttribute early{};
     early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     early.value.programmaticStreamSerializationAllowed = 1;
@@ -46,6 +60,7 @@ class GpuKernel final : public Kernel {
   }
 
  private:
+  std::string name_;
   CUcontext context_;
   std::shared_ptr<CUlib_st> library_;
   CUfunction function_ = nullptr;

@@ -44,7 +44,7 @@ END
 
 # is_toolkit FOLDER MAJOR: whether it holds CUDA 12 or later, up to that major version.
 is_toolkit() {
-  [[ -f $1/include/nvrtc.h && -f $1/include/cuda.h ]] || return 1
+  [[ -f $1/include/nvrtc.h && -f $1/include/cuda.h && -d $1/include/nvtx3 ]] || return 1
   local version
   version=$(awk '$1 == "#define" && $2 == "CUDA_VERSION" { print $3 }' "$1/include/cuda.h")
   ((version >= 12000 && version / 1000 <= $2))
@@ -52,15 +52,16 @@ is_toolkit() {
 
 # fetch_cuda FOLDER MAJOR: lays NVIDIA's wheels out as a toolkit. The runtime's is for cuda.h.
 fetch_cuda() {
-  local wheels=(nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96)
+  local wheels=(nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96 nvidia-nvtx==13.0.85)
   if (($2 == 12)); then
-    wheels=(nvidia-cuda-nvrtc-cu12==12.9.86 nvidia-cuda-runtime-cu12==12.9.79)
+    wheels=(nvidia-cuda-nvrtc-cu12==12.9.86 nvidia-cuda-runtime-cu12==12.9.79
+      nvidia-nvtx-cu12==12.9.79)
   fi
   say "there is no CUDA toolkit that this machine can use; fetching ${wheels[*]}"
   rm -rf "$1" "$1.partial"
   pip_install --target "$1.partial/wheels" "${wheels[@]}"
   mkdir "$1.partial/include" "$1.partial/lib"
-  mv "$1.partial"/wheels/nvidia/*/include/{cuda,nvrtc}.h "$1.partial/include"
+  mv "$1.partial"/wheels/nvidia/*/include/{cuda.h,nvrtc.h,nvtx3} "$1.partial/include"
   mv "$1.partial"/wheels/nvidia/*/lib/libnvrtc{,-builtins}.so.* "$1.partial/lib"
   rm -r "$1.partial/wheels"
   mv "$1.partial" "$1"
@@ -75,7 +76,7 @@ cuda_root() {
   fi
   if [[ -n ${NEREID_CUDA_ROOT:-} ]]; then
     is_toolkit "$NEREID_CUDA_ROOT" "$major" ||
-      die "NEREID_CUDA_ROOT needs include/cuda.h and include/nvrtc.h of CUDA 12 to $major"
+      die "NEREID_CUDA_ROOT needs include/cuda.h, nvrtc.h and nvtx3/ of CUDA 12 to $major"
   fi
   local fetched=$PWD/.tools/cuda-$major
   for root in ${NEREID_CUDA_ROOT:+"$NEREID_CUDA_ROOT"} ${CUDA_HOME:+"$CUDA_HOME"} \

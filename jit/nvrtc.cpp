@@ -2,10 +2,12 @@
 
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <clocale>
 #include <memory>
 #include <utility>
 
+#include "kernel_templates/hw/types.h"
 #include "support/fail.hpp"
 #include "support/shared_library.hpp"
 
@@ -83,6 +85,13 @@ Library open_library(const std::string& chosen, int driver_version) {
        reasons);
 }
 
+/// The most that a thread can have, if the spec's blocks are to share one multiprocessor. Each of
+/// its four schedulers has 512 registers for each lane, and hands them out in eights.
+int registers_that_fit(const KernelSpec& spec) {
+  const int warps = hw::ceil_div(spec.threads, 32) * spec.blocks_per_multiprocessor;
+  return 512 / std::max(hw::ceil_div(warps, 4), 1) / 8 * 8;
+}
+
 }  // namespace
 
 Nvrtc::Nvrtc(const Chip& chip, std::string path, int driver_version)
@@ -96,7 +105,9 @@ Recipe Nvrtc::recipe(const KernelSpec& spec) const {
                  "--device-as-default-execution-space"},
                 specialised_source(spec, Hardware::gpu)};
   if (spec.max_registers != 0) {
-    recipe.flags.push_back(fmt::format("--maxrregcount={}", spec.max_registers));
+    recipe.flags.emplace_back("--define-macro=NEREID_HAS_REGISTER_LIMIT");
+    recipe.flags.push_back(
+        fmt::format("--maxrregcount={}", std::min(spec.max_registers, registers_that_fit(spec))));
   }
   return recipe;
 }

@@ -1,5 +1,6 @@
 // Without a GPU the probes run only against the host twin, so this holds them against hw/ itself.
 #include "jit/nvrtc.hpp"
+#include "kernel_templates/rope/operation.hpp"
 #include "tests/probe.hpp"
 
 namespace nereid::test {
@@ -24,6 +25,24 @@ TEST_CASE("hw: every probe compiles for the oldest chip that has its operations"
   // A block that started with fewer registers than it hands out would wait for them for ever.
   const std::size_t report = log.find("Used ", log.find("'register_hand_over' for 'sm_90a'"));
   CHECK_MESSAGE(log.substr(report).starts_with("Used 168 registers"), log);
+}
+
+TEST_CASE("maxnreg limits a kernel's registers, and never lets a block outgrow a multiprocessor" *
+          doctest::test_suite("host")) {
+  const jit::Chip chip = jit::Chip::named("sm_90a");
+  const autotune::Operation& operation = rope_operation();
+  const autotune::Key key = reachable_keys({Dtype::f32, 512, 512, 256}, {}).front();
+  const auto registers = [&](int num_warps, int maxnreg) {
+    const Config changes{{{"BLOCK_HEIGHT", 1024}, {"BLOCK_WIDTH", 128}}, num_warps, 0, maxnreg};
+    const jit::KernelSpec spec =
+        operation.spec(key, operation.default_config(key, chip, changes), chip);
+    const jit::Nvrtc nvrtc(chip, options().nvrtc, 0);
+    return runtime().state().disk().find_or_build(spec, nvrtc).entry.registers();
+  };
+  CHECK(registers(1, 0) > 40);
+  CHECK(registers(1, 40) <= 40);
+  CHECK(registers(1, 24) <= 24);
+  CHECK(registers(32, 255) <= 64);
 }
 
 }  // namespace

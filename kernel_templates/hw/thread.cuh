@@ -7,10 +7,17 @@
 #define NEREID_UNROLL _Pragma("unroll")
 #define NEREID_NO_UNROLL _Pragma("unroll 1")
 
+// Launch bounds would override a config's maxnreg, so the JIT then folds them into that limit.
+#ifdef NEREID_HAS_REGISTER_LIMIT
+#define NEREID_BOUNDS(threads, blocks)
+#else
+#define NEREID_BOUNDS(threads, blocks) __launch_bounds__(threads, blocks)
+#endif
+
 /// Begins a kernel, which takes one struct named `params`. The second argument is the block size,
 /// and the third how many blocks must fit one multiprocessor.
-#define NEREID_KERNEL(name, threads, blocks, Params)            \
-  extern "C" __global__ void __launch_bounds__(threads, blocks) \
+#define NEREID_KERNEL(name, threads, blocks, Params)        \
+  extern "C" __global__ void NEREID_BOUNDS(threads, blocks) \
       name(const __grid_constant__ Params params)
 
 namespace nereid::hw {

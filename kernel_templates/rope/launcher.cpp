@@ -20,7 +20,6 @@ void specialise(jit::KernelSpec& spec, const Key& key, const Config& config,
   require_power_of_two("num_warps", config.num_warps, 1, 32);
   require(constant(config, "PREFETCH_BLOCKS") >= 0, "PREFETCH_BLOCKS cannot be negative");
   require(config.num_stages <= 1, "it has no pipeline, so num_stages can only be 1");
-  require(config.maxnreg == 0, "its launch bounds set its registers, so maxnreg must be left out");
   spec.path = "kernel_templates/rope/rope.cuh";
   spec.constants["VECTOR"] = std::min(key.constant("VECTOR"), width);
   constexpr std::size_t bytes_per_pair = 2 * sizeof(float) + sizeof(hw::u64);

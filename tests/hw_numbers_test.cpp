@@ -1,4 +1,5 @@
 // Conversions and special functions, against IEEE 754's definitions and PTX's error bounds.
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -100,7 +101,7 @@ float e4m3_value(u32 bits) {
   return std::ldexp(bits < 128 ? significand : -significand, std::max(exponent, 1) - 10);
 }
 
-TEST_CASE("hw: every e4m3 value widens exactly, and bytes go where a selector says") {
+TEST_CASE("hw: every e4m3 and i8 value widens exactly, and bytes go where a selector says") {
   ByteData data{};
   for (u32 i = 0; i < 256; ++i) data.of[i].selector = (i * 0x9e37) & 0x7777;
   run_probe({"numbers.cuh", "bytes", 256}, data);
@@ -111,9 +112,57 @@ TEST_CASE("hw: every e4m3 value widens exactly, and bytes go where a selector sa
     CHECK(same(got.widened, e4m3_value(i)));
     CHECK(same(got.pair[0], e4m3_value(i)));
     CHECK(same(got.pair[1], e4m3_value(255 - i)));
+    CHECK(got.integers[0] == static_cast<hw::i8>(i));
+    CHECK(got.integers[1] == static_cast<hw::i8>(255 - i));
     for (u32 byte = 0; byte < 4; ++byte) {
       CHECK((got.permuted >> (8 * byte)) % 256 == 0xa0 + (got.selector >> (4 * byte)) % 16);
     }
+  }
+}
+
+QuantisingData quantise(const std::vector<Rounding>& cases) {
+  QuantisingData data{};
+  REQUIRE(cases.size() <= QuantisingData::count);
+  std::ranges::transform(cases, data.wide, &Rounding::wide);
+  run_probe({"numbers.cuh", "quantising", 256}, data);
+  return data;
+}
+
+TEST_CASE("hw: rounding to e4m3 takes ties to even and saturates, in hardware and in software") {
+  std::vector<Rounding> cases = {{448, 0x7e},        {-448, 0xfe},        {465, 0x7e},
+                                 {-1e30F, 0xfe},     {infinity, 0x7e},    {-infinity, 0xfe},
+                                 {-0x1p-140F, 0x80}, {not_a_number, 0x7f}};
+  for (u32 bits = 0; bits < 256; ++bits) {
+    if (bits % 128 >= 0x7e) continue;
+    const float tie = (e4m3_value(bits) + e4m3_value(bits + 1)) / 2;
+    cases.insert(cases.end(), {{e4m3_value(bits), bits},
+                               {std::nextafter(tie, 0.0F), bits},
+                               {tie, bits + bits % 2},
+                               {std::nextafter(tie, 2 * tie), bits + 1}});
+  }
+  const QuantisingData data = quantise(cases);
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    CAPTURE(cases[i].wide);
+    CHECK(data.e4m3[i] == cases[i].narrow);
+    CHECK(data.e4m3_in_software[i] == cases[i].narrow);
+  }
+}
+
+TEST_CASE("hw: rounding to i8 takes ties to even and saturates") {
+  std::vector<Rounding> cases = {{127.5F, 0x7f},   {-128.75F, 0x80},  {1e30F, 0x7f},
+                                 {infinity, 0x7f}, {-infinity, 0x80}, {not_a_number, 0}};
+  for (int value = -128; value < 127; ++value) {
+    const float tie = static_cast<float>(value) + 0.5F;
+    const auto bits = static_cast<u32>(value);
+    cases.insert(cases.end(), {{static_cast<float>(value), bits},
+                               {std::nextafter(tie, -infinity), bits},
+                               {tie, bits + bits % 2},
+                               {std::nextafter(tie, infinity), bits + 1}});
+  }
+  const QuantisingData data = quantise(cases);
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    CAPTURE(cases[i].wide);
+    CHECK(data.i8[i] == static_cast<hw::i8>(cases[i].narrow));
   }
 }
 

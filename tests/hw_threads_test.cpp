@@ -76,6 +76,16 @@ TEST_CASE("hw: the last block to arrive sees the writes of all") {
   }
 }
 
+TEST_CASE("hw: every thread of a grid takes a ticket of its own") {
+  constexpr u32 first = 7;
+  constexpr u32 count = TicketData::blocks * TicketData::threads;
+  TicketData data{first, {}};
+  run_probe({"threads.cuh", "tickets", TicketData::threads, TicketData::blocks}, data);
+  CHECK(data.counter == first + count);
+  std::ranges::sort(data.tickets);
+  for (u32 i = 0; i < count; ++i) CHECK(data.tickets[i] == first + i);
+}
+
 TEST_CASE("hw: a grid that starts early waits for the writes of the one before") {
   ChainData data{};
   run_probe({.file = "threads.cuh", .kernel = "chain", .launches = 20}, data);

@@ -1,6 +1,7 @@
 // Conversions and the special-function unit.
 #pragma once
 
+#include "kernel_templates/hw/rounding.h"
 #include "kernel_templates/hw/thread.cuh"
 
 namespace nereid::hw {
@@ -27,6 +28,27 @@ NEREID_DEVICE T narrow(float value) {
     return value;
   } else {
     return {static_cast<u16>(pack<T>(value, 0))};
+  }
+}
+
+/// Rounds two values to e4m3 or i8, to nearest even and saturating. `first` takes the low byte.
+/// NaN stays NaN in e4m3, and becomes 0 in i8.
+template <class T>
+NEREID_DEVICE u16 pack_bytes(float first, float second) {
+  if constexpr (is_same<T, i8>) {
+    u32 low;
+    u32 high;
+    asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(low) : "f"(first));
+    asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(high) : "f"(second));
+    return static_cast<u16>(__byte_perm(low, high, 0x40));
+  } else {
+#if __CUDA_ARCH__ >= 890
+    u16 pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(first), "f"(second));
+    return pair;
+#else
+    return static_cast<u16>(e4m3_bits(second) << 8 | e4m3_bits(first));
+#endif
   }
 }
 

@@ -55,7 +55,7 @@ struct Either<false, IfTrue, IfFalse> {
   using Type = IfFalse;
 };
 template <bool Which, class IfTrue, class IfFalse>
-using If = typename Either<Which, IfTrue, IfFalse>::Type;
+using If = Either<Which, IfTrue, IfFalse>::Type;
 
 template <class T>
 constexpr T min(T a, T b) {

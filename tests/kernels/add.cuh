@@ -2,11 +2,6 @@
 #include "kernel_templates/hw/thread.cuh"
 #include "tests/kernels/add.h"
 
-#ifdef __clang_analyzer__  // The linter sees the template without its constants.
-constexpr int AMOUNT = 1;
-constexpr int VARIANT = 1;
-#endif
-
 namespace nereid::test {
 
 static_assert(VARIANT != does_not_compile, "this variant does not compile");

@@ -29,6 +29,19 @@ NEREID_KERNEL(bytes, 256, 1, Probe<ByteData>) {
   const hw::u32 pair = hw::e4m3_pair_to_f16(0xabcd0000 | (255 - i) << 8 | i);
   out.pair[0] = hw::widen(hw::f16{static_cast<hw::u16>(pair)});
   out.pair[1] = hw::widen(hw::f16{static_cast<hw::u16>(pair >> 16)});
+  const hw::u32 integers = hw::i8_pair_to_f16(0xabcd0000 | (255 - i) << 8 | i);
+  out.integers[0] = hw::widen(hw::f16{static_cast<hw::u16>(integers)});
+  out.integers[1] = hw::widen(hw::f16{static_cast<hw::u16>(integers >> 16)});
+}
+
+NEREID_KERNEL(quantising, 256, 1, Probe<QuantisingData>) {
+  QuantisingData& data = *params.data;
+  for (hw::u32 i = threadIdx.x; i < QuantisingData::count; i += blockDim.x) {
+    const float* pair = &data.wide[i - i % 2];
+    data.e4m3[i] = hw::pack_bytes<hw::e4m3>(pair[0], pair[1]) >> (i % 2 * 8);
+    data.e4m3_in_software[i] = hw::e4m3_bits(data.wide[i]);
+    data.i8[i] = static_cast<hw::i8>(hw::pack_bytes<hw::i8>(pair[0], pair[1]) >> (i % 2 * 8));
+  }
 }
 
 NEREID_KERNEL(functions, 32, 1, Probe<FunctionData>) {

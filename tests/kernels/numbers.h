@@ -15,12 +15,20 @@ struct ConversionData {
   hw::u32 packed[inputs / 2];
 };
 
-/// Thread i takes the e4m3 values i and 255 - i, and a byte selector.
+/// Thread i takes the bytes i and 255 - i, and a byte selector.
 struct ByteData {
   struct Thread {
     hw::u32 selector, permuted;
-    float widened, pair[2];
+    float widened, pair[2], integers[2];
   } of[256];
+};
+
+struct QuantisingData {
+  static constexpr int count = 2048;
+  float wide[count];
+  hw::u8 e4m3[count];
+  hw::u8 e4m3_in_software[count];  ///< As on chips before sm_89.
+  hw::i8 i8[count];
 };
 
 struct FunctionData {

@@ -57,6 +57,11 @@ NEREID_KERNEL(arrivals, ArrivalData::threads, 1, Probe<ArrivalData>) {
   for (const auto& part : data.parts) data.sums[threadIdx.x] += part[threadIdx.x];
 }
 
+NEREID_KERNEL(tickets, TicketData::threads, 1, Probe<TicketData>) {
+  TicketData& data = *params.data;
+  data.tickets[blockIdx.x * blockDim.x + threadIdx.x] = hw::take_ticket(&data.counter);
+}
+
 /// The long stretch between its read and its write is where an early start would lose a step.
 NEREID_KERNEL(chain, 32, 1, Probe<ChainData>) {
   hw::release_next_grid();

@@ -31,6 +31,13 @@ struct ArrivalData {
   hw::u32 sums[threads];
 };
 
+struct TicketData {
+  static constexpr int blocks = 10;
+  static constexpr int threads = 64;
+  hw::u32 counter;
+  hw::u32 tickets[blocks * threads];
+};
+
 struct ChainData {
   hw::u32 value;
 };

@@ -1,7 +1,7 @@
 // The 16-bit and 8-bit float formats on a CPU, rounding to nearest even as the GPU does.
 #pragma once
 
-#include "kernel_templates/hw/types.h"
+#include "kernel_templates/hw/rounding.h"
 
 namespace nereid::hw::host {
 
@@ -26,10 +26,6 @@ constexpr float widen(e4m3 value) {
   return 256 * widen(f16{static_cast<u16>((value.bits & 0x80) << 8 | (value.bits & 0x7f) << 7)});
 }
 
-constexpr u32 shift_right_rounding(u32 bits, int count) {
-  return (bits + (1U << (count - 1)) - 1 + ((bits >> count) & 1)) >> count;
-}
-
 constexpr u32 f16_magnitude(float magnitude) {
   if (magnitude >= 65520.0F) return 0x7c00;
   // Floats near 0.5 are 2^-24 apart, as subnormal halves are, so the addition does the rounding.
@@ -37,21 +33,12 @@ constexpr u32 f16_magnitude(float magnitude) {
   return shift_right_rounding(bits_of(magnitude) - ((127U - 15) << 23), 13);
 }
 
-/// e4m3 has no infinity, so it saturates.
-constexpr u32 e4m3_magnitude(float magnitude) {
-  if (magnitude >= 448.0F) return 0x7e;
-  if (magnitude < 0x1p-6F) return bits_of(magnitude + 0x1p14F) - bits_of(0x1p14F);
-  return shift_right_rounding(bits_of(magnitude) - ((127U - 7) << 23), 20);
-}
-
 template <class T>
 constexpr T narrow(float value) {
   if constexpr (is_same<T, f32>) {
     return value;
   } else if constexpr (is_same<T, e4m3>) {
-    if (__builtin_isnan(value)) return {0x7f};
-    return {
-        static_cast<u8>((bits_of(value) >> 24 & 0x80) | e4m3_magnitude(__builtin_fabsf(value)))};
+    return {static_cast<u8>(e4m3_bits(value))};
   } else {
     if (__builtin_isnan(value)) return {0x7fff};
     const u32 magnitude = bits_of(value) & 0x7fffffff;

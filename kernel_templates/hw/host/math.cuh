@@ -29,6 +29,16 @@ u32 pack(float first, float second) {
   return u32{narrow<T>(second).bits} << 16 | narrow<T>(first).bits;
 }
 
+template <class T>
+u16 pack_bytes(float first, float second) {
+  const auto byte = [](float value) -> u32 {
+    if (is_same<T, e4m3>) return e4m3_bits(value);
+    if (__builtin_isnan(value)) return 0;
+    return static_cast<int>(__builtin_rintf(min(max(value, -128.0F), 127.0F))) & 0xff;
+  };
+  return static_cast<u16>(byte(second) << 8 | byte(first));
+}
+
 inline u32 e4m3_pair_to_f16(u32 bytes) {
   return pack<f16>(widen(e4m3{static_cast<u8>(bytes)}), widen(e4m3{static_cast<u8>(bytes >> 8)}));
 }

@@ -1,4 +1,6 @@
 defaults:
-  - config: {num_warps: 4}
+  - up_to: {Q_HEADS: 16}
+    config: {num_warps: 4}
+  - config: {num_warps: 8}
 search:
-  num_warps: [1, 2, 4, 8]
+  num_warps: [1, 2, 4, 8, 16]

@@ -1,5 +1,8 @@
+#include <algorithm>
 #include <numeric>
 
+#include "autotune/runtime_state.hpp"
+#include "kernel_templates/append/call.hpp"
 #include "kernel_templates/append/operation.hpp"
 #include "kernel_templates/append/params.h"
 #include "kernel_templates/arguments.hpp"
@@ -10,61 +13,57 @@ namespace {
 
 using autotune::Key;
 
-void specialise(jit::KernelSpec& spec, const Key& /*key*/, const Config& config,
+void specialise(jit::KernelSpec& spec, const Key& key, const Config& config,
                 const jit::Chip& /*chip*/) {
   require(config.num_stages <= 1, "it has no pipeline, so num_stages can only be 1");
   spec.path = "kernel_templates/append/append.cuh";
+  spec.shared_bytes = kernel::shared_bytes_per_pair * key.constant("ROTARY_DIM") / 2;
   spec.starts_early = true;
 }
 
-Key make_key(const PagedShape& shape, int vector, std::int64_t tokens) {
-  return {{{"KV_DTYPE", shape.kv_dtype},
+/// Tokens that are not turned have a shape with a `rotary_dim` of 0.
+Key make_key(const PagedShape& shape, const RopeShape& tokens, int vector, std::int64_t count) {
+  return {{{"DTYPE", tokens.dtype},
+           {"KV_DTYPE", shape.kv_dtype},
            {"HEAD_DIM", shape.head_dim},
            {"VALUE_DIM", value_dim_of(shape)},
-           {"KV_HEADS", shape.kv_heads},
+           {"K_HEADS", shape.kv_heads},
            {"PAGE_SIZE", shape.page_size},
+           {"ROTARY_DIM", tokens.rotary_dim},
+           {"Q_HEADS", tokens.q_heads},
+           {"INTERLEAVED", tokens.pairing == Pairing::interleaved ? 1 : 0},
+           {"POSITION_AXES", tokens.position_axes},
+           {"TABLES", tokens.table_dtype ? 1 : 0},
+           {"TABLE_DTYPE", tokens.table_dtype.value_or(Dtype::f32)},
+           {"OUT_OF_PLACE", tokens.out_of_place ? 1 : 0},
            {"VECTOR", vector}},
-          {{"tokens", tokens}}};
+          {{"tokens", count}}};
 }
 
-int vector_for(const PagedShape& shape, std::initializer_list<const Tensor*> tensors) {
-  return vector_width(shape.kv_dtype, std::gcd(shape.head_dim, value_dim_of(shape)), tensors);
+int widest_vector(const PagedShape& shape, const RopeShape& tokens) {
+  return std::min(widest_vector(tokens),
+                  vector_width(tokens.dtype, std::gcd(shape.head_dim, value_dim_of(shape)), {}));
 }
 
-/// A call whose arguments have passed their checks.
-struct Call {
-  Tensor k;
-  Tensor v;
-  Tensor slots;
-  const PagedCache& cache;
+Key key_of(const PagedShape& shape, const AppendCall& call) {
+  const RopeShape tokens = call.rotary ? call.rotary->shape : RopeShape{call.k.dtype()};
+  const int widest = widest_vector(shape, tokens);
+  const bool aligned =
+      allow_vectors(widest, {&call.k, &call.v, &call.cache.k, &call.cache.v}) &&
+      (!call.rotary || allow_vectors(widest, {&call.rotary->q, &call.rotary->q_out}));
+  return make_key(shape, tokens, aligned ? widest : 1, call.slots.elements());
+}
 
-  Call(const PagedShape& shape, const AppendArgs& args)
-      : k(batched(args.k, 4)),
-        v(batched(args.v, 4)),
-        slots(batched(args.slots, 2)),
-        cache(args.cache) {
-    Argument("k", k)
-        .has_shape("[batch, tokens, kv_heads, head_dim] as in the plan",
-                   {any_size, any_size, shape.kv_heads, shape.head_dim})
-        .has_dtype({shape.kv_dtype});
-    Argument("v", v)
-        .has_shape("[batch, tokens, kv_heads, value_dim] as in the plan",
-                   {k.size(0), k.size(1), shape.kv_heads, value_dim_of(shape)})
-        .has_dtype({shape.kv_dtype});
-    Argument("slots", slots)
-        .has_shape("[batch, tokens]", {k.size(0), k.size(1)})
-        .has_dtype({Dtype::i32, Dtype::i64});
-    check_cache(shape, args.cache);
-    Argument("cache.k", args.cache.k).is_writable();
-    Argument("cache.v", args.cache.v).is_writable().is_apart_from("cache.k", args.cache.k);
-    require_supported(slots.elements() <= max_count, "{} tokens are too many; split the call",
-                      slots.elements());
+std::vector<Key> keys_for(const PagedShape& shape, const RopeShape& tokens, const Limits& limits) {
+  std::ignore = class_of(shape);
+  check_limits(limits);
+  std::vector<Key> keys;
+  for (const auto count : buckets_up_to({limits.max_batch, limits.max_length})) {
+    for (const int vector : {widest_vector(shape, tokens), 1})
+      keys.push_back(make_key(shape, tokens, vector, count));
   }
-
-  [[nodiscard]] Key key(const PagedShape& shape) const {
-    return make_key(shape, vector_for(shape, {&k, &v, &cache.k, &cache.v}), slots.elements());
-  }
-};
+  return keys;
+}
 
 }  // namespace
 
@@ -75,36 +74,58 @@ const autotune::Operation& append_operation() {
   return operation;
 }
 
-Key key_of(const PagedShape& shape, const AppendArgs& args) { return Call(shape, args).key(shape); }
+Key key_of(const PagedShape& shape, const AppendArgs& args) {
+  return key_of(shape, AppendCall(shape, args));
+}
 
 std::vector<Key> append_keys(const PagedShape& shape, const Limits& limits) {
-  std::ignore = class_of(shape);
-  check_limits(limits);
-  std::vector<Key> keys;
-  for (const auto tokens : buckets_up_to({limits.max_batch, limits.max_length})) {
-    for (const int vector : {vector_for(shape, {}), 1})
-      keys.push_back(make_key(shape, vector, tokens));
+  std::vector<Key> keys = keys_for(shape, {shape.kv_dtype}, limits);
+  for (const Dtype wide : {Dtype::f16, Dtype::bf16}) {
+    if (wide == shape.kv_dtype || !takes_tokens(shape, wide)) continue;
+    std::ranges::copy(keys_for(shape, {wide}, limits), std::back_inserter(keys));
   }
   return keys;
 }
 
+std::vector<Key> append_keys(const RotaryAppendShape& shape, const Limits& limits) {
+  return keys_for(shape.paged, checked(shape), limits);
+}
+
 void append(PagedPlan& plan, const AppendArgs& args, Stream stream) {
   const PagedPlan::State& state = plan.state();
-  const Call call(state.shape, args);
+  const AppendCall call(state.shape, args);
+  kernel::AppendParams<kernel::max_rope_pairs> params;
+  params.k = rows_of(call.k);
+  params.v = rows_of(call.v);
+  params.pool = pool_of(args.cache);
+  params.slots = indices_of(call.slots);
+  params.tokens = call.slots.size(1);
+  params.faults = state.faults.get();
+  if (call.k.dtype() != state.shape.kv_dtype) {
+    const kernel::ScoreParams as_in_attention =
+        class_of(state.shape).score_params(args.scales, call.k.size(0), 0, 0);
+    params.k_scales = as_in_attention.k_scales;
+    params.v_scales = as_in_attention.v_scales;
+  }
+  if (call.rotary && args.rotary) {
+    params.q = rows_of(call.rotary->q);
+    params.q_out = rows_of(call.rotary->q_out);
+    describe_angles(params.angles, *args.rotary, *call.rotary);
+  }
   if (call.slots.elements() == 0) return;
-  const kernel::AppendParams params{.k = rows_of(call.k),
-                                    .v = rows_of(call.v),
-                                    .pool = pool_of(args.cache),
-                                    .slots = indices_of(call.slots),
-                                    .tokens = static_cast<hw::u32>(call.slots.size(1)),
-                                    .faults = state.faults.get()};
-  state.select(append_operation(), call.key(state.shape), args.config, stream)
+  state.select(append_operation(), key_of(state.shape, call), args.config, stream)
       .launch(call.slots.elements(), &params, stream);
 }
 
 Choice choice_for(PagedPlan& plan, const AppendArgs& args, Stream stream) {
   const PagedPlan::State& state = plan.state();
   return state.select(append_operation(), key_of(state.shape, args), args.config, stream).choice();
+}
+
+std::size_t prepare(Runtime& runtime, const RotaryAppendShape& shape, const Limits& limits,
+                    Stream stream) {
+  runtime.state().dispatcher(stream).prepare(append_operation(), append_keys(shape, limits));
+  return 0;
 }
 
 }  // namespace nereid

@@ -8,6 +8,8 @@ namespace nereid {
 [[nodiscard]] const autotune::Operation& append_operation();
 [[nodiscard]] autotune::Key key_of(const PagedShape& shape, const AppendArgs& args);
 [[nodiscard]] std::vector<autotune::Key> append_keys(const PagedShape& shape, const Limits& limits);
+[[nodiscard]] std::vector<autotune::Key> append_keys(const RotaryAppendShape& shape,
+                                                     const Limits& limits);
 [[nodiscard]] std::unique_ptr<autotune::Trial> append_trial(Runtime& runtime,
                                                             const autotune::Key& key,
                                                             Stream stream);

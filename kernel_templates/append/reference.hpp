@@ -6,7 +6,9 @@
 
 namespace nereid {
 
-/// Counts, as faults, the elements of the new tokens that are not in their slots.
+/// Counts, as faults, the elements in the new tokens' slots that differ from float64. A turned
+/// element has the room that `RopeReference` gives it, before it is quantised; the others have
+/// none. q is `RopeReference`'s to check.
 [[nodiscard]] autotune::Accuracy compare(const Workspace& workspace, const AppendArgs& args);
 
 }  // namespace nereid

@@ -3,6 +3,9 @@
 #include "kernel_templates/append/operation.hpp"
 #include "kernel_templates/append/reference.hpp"
 #include "kernel_templates/paged/trial_parts.hpp"
+#include "kernel_templates/rope/operation.hpp"
+#include "kernel_templates/rope/reference.hpp"
+#include "kernel_templates/rope/trial_parts.hpp"
 
 namespace nereid {
 
@@ -11,6 +14,10 @@ namespace {
 class AppendTrial final : public autotune::Trial {
  public:
   AppendTrial(Runtime& runtime, const Workload& workload, Stream stream)
+      : AppendTrial(runtime, workload, {workload.dtype}, stream) {}
+
+  /// `given` is the shape of the tokens, whose `rotary_dim` is 0 if they are not turned.
+  AppendTrial(Runtime& runtime, const Workload& workload, const RopeShape& given, Stream stream)
       : workspace_(runtime, stream),
         shape_(paged_shape_of(workload)),
         plan_(runtime, shape_, stream) {
@@ -18,16 +25,26 @@ class AppendTrial final : public autotune::Trial {
     const std::int64_t copies = workload.copies();
     const std::int64_t tokens = workload.query_tokens();
     const auto pages = hw::ceil_div<std::int64_t>(tokens, page_size);
-    const auto rows = [&](int dim) {
-      return random_rows(workspace_, workload, shape_.kv_dtype,
-                         {copies, tokens, shape_.kv_heads, dim});
+    const auto rows = [&](int heads, int dim) {
+      return random_rows(workspace_, workload, given.dtype, {copies, tokens, heads, dim});
     };
     const auto pool = [&](int dim) {
       return workspace_.poisoned(shape_.kv_dtype, {copies, pages, shape_.kv_heads, page_size, dim});
     };
-    all_.k = rows(shape_.head_dim);
-    all_.v = rows(shape_.value_dim);
+    all_.k = rows(shape_.kv_heads, shape_.head_dim);
+    all_.v = rows(shape_.kv_heads, shape_.value_dim);
     all_.cache = {pool(shape_.head_dim), pool(shape_.value_dim)};
+    if (given.dtype != shape_.kv_dtype) {
+      all_.scales = make_scales(workspace_, workload);
+      all_.scales.q = {};
+    }
+    if (given.rotary_dim != 0) all_.rotary = make_angles(workspace_, given, tokens);
+    if (given.q_heads != 0) {
+      const Workspace::Shape queries = {copies, tokens, given.q_heads, shape_.head_dim};
+      q_ = workspace_.normal(given.dtype, queries);
+      fresh_q_ = workspace_.normal(given.dtype, {tokens, given.q_heads, shape_.head_dim});
+      if (given.out_of_place) q_out_ = workspace_.poisoned(given.dtype, queries);
+    }
 
     const std::vector<double> order = shuffled_pages(pages);
     std::vector<double> slots(tokens);
@@ -48,14 +65,26 @@ class AppendTrial final : public autotune::Trial {
     const AppendArgs first = args(config, 0);
     workspace_.poison(first.cache.k);
     workspace_.poison(first.cache.v);
+    if (!first.rotary || !q_) {
+      launch(config, 0, workspace_.stream());
+      return compare(workspace_, first);
+    }
+    // Timing turns q again and again, which the tables' magnitudes could take to infinity.
+    workspace_.copy(q_.select(0, 0), fresh_q_);
+    if (q_out_) workspace_.poison(q_out_.select(0, 0));
+    const RopeReference queries(workspace_, *first.rotary);
     launch(config, 0, workspace_.stream());
-    return compare(workspace_, first);
+    autotune::Accuracy accuracy = queries.compare(workspace_, *first.rotary);
+    accuracy.faults += compare(workspace_, first).faults;
+    return accuracy;
   }
 
  private:
   [[nodiscard]] AppendArgs args(const Config* config, std::size_t copy) const {
     AppendArgs one = all_;
     select_copy(copy, {&one.k, &one.v, &one.cache.k, &one.cache.v, &one.slots});
+    if (one.rotary && q_) one.rotary->q = q_.select(0, static_cast<std::int64_t>(copy));
+    if (one.rotary && q_out_) one.rotary->q_out = q_out_.select(0, static_cast<std::int64_t>(copy));
     one.config = config;
     return one;
   }
@@ -64,6 +93,9 @@ class AppendTrial final : public autotune::Trial {
   PagedShape shape_;
   PagedPlan plan_;
   AppendArgs all_;
+  Tensor q_;
+  Tensor q_out_;
+  Tensor fresh_q_;
 };
 
 }  // namespace
@@ -72,16 +104,18 @@ std::unique_ptr<autotune::Trial> append_trial(Runtime& runtime, const autotune::
                                               Stream stream) {
   constexpr std::int64_t tokens_that_fill_any_gpu = 1 << 14;
   const std::int64_t tokens = std::min(key.number("tokens"), tokens_that_fill_any_gpu);
+  const RopeShape given = rope_shape_of(key);
   const Workload workload{.op = "append",
-                          .dtype = key.dtype("KV_DTYPE"),
-                          .q_heads = key.constant("KV_HEADS"),
-                          .kv_heads = key.constant("KV_HEADS"),
+                          .dtype = given.dtype == Dtype::i8 ? Dtype::bf16 : given.dtype,
+                          .kv_dtype = key.dtype("KV_DTYPE"),
+                          .q_heads = given.q_heads != 0 ? given.q_heads : given.k_heads,
+                          .kv_heads = given.k_heads,
                           .head_dim = key.constant("HEAD_DIM"),
                           .page_size = key.constant("PAGE_SIZE"),
                           .sequences = {{tokens, tokens}},
                           .value_dim = key.constant("VALUE_DIM"),
                           .features = {.strided = key.number("VECTOR") == 1}};
-  return make_trial<AppendTrial>(runtime, workload, stream);
+  return std::make_unique<AppendTrial>(runtime, workload, given, stream);
 }
 
 CatalogEntry append_entry() {

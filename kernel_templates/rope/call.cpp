@@ -167,6 +167,19 @@ RopeShape checked(RopeShape shape) {
   return shape;
 }
 
+int widest_vector(const RopeShape& shape) {
+  const int run = shape.pairing == Pairing::interleaved ? shape.rotary_dim : shape.rotary_dim / 2;
+  return std::min(vector_width(shape.dtype, run, {}),
+                  vector_width(shape.dtype, shape.out_of_place ? shape.head_dim : 0, {}));
+}
+
+bool allow_vectors(int width, std::initializer_list<const Tensor*> tensors) {
+  return std::ranges::all_of(tensors, [&](const Tensor* tensor) {
+    return tensor->elements() == 0 ||
+           (tensor->stride(3) == 1 && row_alignment(*tensor) >= width * size_of(tensor->dtype()));
+  });
+}
+
 RopeCall::RopeCall(const RopeArgs& args)
     : q(batched(args.q, 4)),
       k(batched(args.k, 4)),

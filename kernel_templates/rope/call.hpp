@@ -10,6 +10,11 @@ constexpr double default_rope_base = 10000;
 /// Fills in `rotary_dim`. Throws if no kernel can have this shape.
 [[nodiscard]] RopeShape checked(RopeShape shape);
 
+/// The elements per access, for rows that allow 16 bytes.
+[[nodiscard]] int widest_vector(const RopeShape& shape);
+/// Whether the rows of these tensors, which have four axes, can move `width` elements at a time.
+[[nodiscard]] bool allow_vectors(int width, std::initializer_list<const Tensor*> tensors);
+
 /// A call whose arguments have passed their checks, with the axes that were left out put in.
 struct RopeCall {
   explicit RopeCall(const RopeArgs& args);

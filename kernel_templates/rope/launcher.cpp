@@ -22,16 +22,9 @@ void specialise(jit::KernelSpec& spec, const Key& key, const Config& config,
   require(config.num_stages <= 1, "it has no pipeline, so num_stages can only be 1");
   spec.path = "kernel_templates/rope/rope.cuh";
   spec.constants["VECTOR"] = std::min(key.constant("VECTOR"), width);
-  constexpr std::size_t bytes_per_pair = 2 * sizeof(float) + sizeof(hw::u64);
-  spec.shared_bytes = bytes_per_pair * std::min(width, key.constant("ROTARY_DIM") / 2);
+  spec.shared_bytes =
+      kernel::shared_bytes_per_pair * std::min(width, key.constant("ROTARY_DIM") / 2);
   spec.starts_early = true;
-}
-
-/// The elements per access, for rows that allow 16 bytes.
-int widest_vector(const RopeShape& shape) {
-  const int run = shape.pairing == Pairing::interleaved ? shape.rotary_dim : shape.rotary_dim / 2;
-  return std::min(vector_width(shape.dtype, run, {}),
-                  vector_width(shape.dtype, shape.out_of_place ? shape.head_dim : 0, {}));
 }
 
 Key make_key(const RopeShape& shape, int vector, std::int64_t rows) {
@@ -50,14 +43,11 @@ Key make_key(const RopeShape& shape, int vector, std::int64_t rows) {
 }
 
 Key key_of(const RopeCall& call) {
-  const auto allows_vectors = [](const Tensor* tensor) {
-    return tensor->elements() == 0 || (tensor->stride(3) == 1 && row_alignment(*tensor) == 16);
-  };
-  const std::array<const Tensor*, 4> all = {&call.q, &call.k, &call.q_out, &call.k_out};
+  const int widest = widest_vector(call.shape);
   const bool aligned =
-      std::ranges::all_of(std::span(all).first(call.shape.out_of_place ? 4 : 2), allows_vectors);
-  return make_key(call.shape, aligned ? widest_vector(call.shape) : 1,
-                  call.tokens() * call.heads());
+      allow_vectors(widest, {&call.q, &call.k}) &&
+      (!call.shape.out_of_place || allow_vectors(widest, {&call.q_out, &call.k_out}));
+  return make_key(call.shape, aligned ? widest : 1, call.tokens() * call.heads());
 }
 
 const autotune::Selection& select(Runtime& runtime, const RopeCall& call, const Config* config,

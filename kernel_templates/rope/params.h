@@ -6,6 +6,8 @@ namespace nereid::kernel {
 
 constexpr int max_rope_pairs = 256;
 constexpr int max_position_axes = 4;
+/// A cosine, a sine and a frequency.
+constexpr int shared_bytes_per_pair = 2 * sizeof(float) + sizeof(u64);
 
 /// [axes, batch, tokens] of i32 or i64. Strides count 32-bit words.
 struct Positions {

@@ -1,10 +1,50 @@
 #pragma once
 
+#include <complex>
+#include <span>
+#include <vector>
+
 #include "autotune/trial.hpp"
+#include "kernel_templates/rope/call.hpp"
 #include "kernel_templates/trial/workspace.hpp"
-#include "nereid/rope.hpp"
 
 namespace nereid {
+
+struct ExactElement {
+  double value = 0;
+  double limit = 0;  ///< How far a kernel's result may be from it.
+};
+
+/// What each pair of one token is multiplied by, as a complex number.
+struct ExactTurns {
+  std::vector<std::complex<double>> of_pair{};
+  RopeShape shape{};
+
+  void apply(std::span<const double> head, std::span<ExactElement> turned) const;
+};
+
+class ExactAngles {
+ public:
+  ExactAngles(const Workspace& workspace, const RopeArgs& args);
+
+  [[nodiscard]] ExactTurns of_token(std::int64_t batch, std::int64_t token) const;
+
+ private:
+  ExactAngles(const Workspace& workspace, const RopeArgs& args, const RopeCall& call);
+
+  [[nodiscard]] std::complex<double> computed(std::int64_t position, std::int64_t pair) const;
+  [[nodiscard]] std::complex<double> looked_up(std::int64_t batch, std::int64_t row,
+                                               std::int64_t pair) const;
+
+  RopeShape shape_;
+  HostTensor positions_;
+  HostTensor cos_;
+  HostTensor sin_;
+  std::vector<int> axes_;
+  std::vector<long double> radians_;
+  double magnitude_ = 1;
+  bool inverse_;
+};
 
 /// Rotary embedding in float64. Make it before the call, which may overwrite its inputs.
 class RopeReference {

@@ -5,7 +5,7 @@
 // TABLE_DTYPE, OUT_OF_PLACE, VECTOR (elements per access), BLOCK_HEIGHT, BLOCK_WIDTH, NUM_WARPS,
 // PREFETCH_BLOCKS (how many of the first blocks ask L2 for their tile before they may read it).
 #include "kernel_templates/hw/memory.cuh"
-#include "kernel_templates/rope/angle.cuh"
+#include "kernel_templates/rope/block_angles.cuh"
 #include "kernel_templates/rope/rotation.cuh"
 
 namespace nereid::kernel {
@@ -20,18 +20,12 @@ constexpr u32 tiles_per_token = tiles_across * ceil_div(heads, height);
 
 using Params = RopeParams<TABLES ? 1 : pairs>;
 using Piece = RotaryPiece<DTYPE, VECTOR, pairs, INTERLEAVED != 0>;
+using Angles = BlockAngles<Piece, pairs, width, threads>;
 
 constexpr u32 pieces_across = width / Piece::pairs;
 constexpr u32 pieces = height * pieces_across;
-constexpr u32 angles_per_thread = ceil_div(width, threads);
 // Eight loads in flight keep memory busy, and leave registers for many blocks.
 constexpr u32 pieces_in_flight = hw::min(ceil_div(pieces, threads), 8 / Piece::parts);
-
-struct Shared {
-  Piece::Factors cos[pieces_across];
-  Piece::Factors sin[pieces_across];
-  u64 turns_per_position[width];
-};
 
 struct Tile {
   u32 batch;
@@ -63,67 +57,6 @@ struct Place {
   }
 };
 
-/// The angles that this thread works out for its block.
-class Angles {
- public:
-  /// Reads no global memory. Lanes read the parameters one after another when their addresses
-  /// differ, so the frequencies go to shared memory now, while the grid before may still be
-  /// running.
-  NEREID_DEVICE Angles(const Params& params, const Tile& tile)
-      : params_(params.angles), tile_(tile) {
-    NEREID_UNROLL
-    for (u32 step = 0; step < angles_per_thread; ++step) {
-      const u32 pair = tile.left + column(step);
-      const u32 axis = axis_of<POSITION_AXES>(params_.positions, pair);
-      positions_[step].locate(params_.positions, axis, tile.batch, tile.token);
-      if (!TABLES && has_column(step)) {
-        hw::shared_memory<Shared>().turns_per_position[column(step)] =
-            params_.turns_per_position[pair];
-      }
-    }
-  }
-
-  /// Threads with no angle load too: behind a branch, the compiler would put these loads last.
-  NEREID_DEVICE void load_positions() {
-    if (!has_positions()) return;
-    NEREID_UNROLL
-    for (Position& position : positions_) position.load(params_.positions);
-  }
-
-  NEREID_DEVICE void share() const {
-    auto& shared = hw::shared_memory<Shared>();
-    NEREID_UNROLL
-    for (u32 step = 0; step < angles_per_thread; ++step) {
-      if (!has_column(step)) continue;
-      const u32 at = column(step);
-      const u64 position = has_positions() ? positions_[step].value() : tile_.token;
-      Turn turn;
-      if constexpr (TABLES) {
-        turn =
-            turn_from_tables<TABLE_DTYPE>(params_.tables, tile_.batch, position, tile_.left + at);
-      } else {
-        turn = turn_by_frequency(position, shared.turns_per_position[at]);
-      }
-      shared.cos[at / Piece::pairs].at[at % Piece::pairs] = turn.cos * params_.cos_scale;
-      shared.sin[at / Piece::pairs].at[at % Piece::pairs] = turn.sin * params_.sin_scale;
-    }
-    hw::sync_block();
-  }
-
- private:
-  static NEREID_DEVICE u32 column(u32 step) { return step * threads + thread_index(); }
-  [[nodiscard]] NEREID_DEVICE bool has_column(u32 step) const {
-    return column(step) < width && has_pair(tile_.left + column(step));
-  }
-  [[nodiscard]] NEREID_DEVICE bool has_positions() const {
-    return !TABLES || params_.positions.words != nullptr;
-  }
-
-  const AngleParams<TABLES ? 1 : pairs>& params_;
-  Tile tile_;
-  Position positions_[angles_per_thread];
-};
-
 /// One piece of a tile, on its way through a thread.
 class HeldPiece {
  public:
@@ -153,8 +86,7 @@ class HeldPiece {
 
   NEREID_DEVICE void rotate_and_store() {
     if (!exists_) return;
-    const auto& shared = hw::shared_memory<Shared>();
-    piece_.rotate(shared.cos[column_], shared.sin[column_]);
+    Angles::rotate(piece_, column_);
     NEREID_UNROLL
     for (u32 i = 0; i < Piece::parts; ++i) to_.part(i) = piece_.part[i];
   }
@@ -185,7 +117,8 @@ NEREID_KERNEL(nereid_rope, threads, 1, Params) {
   const Tile tile{flat_token / params.tokens, flat_token % params.tokens,
                   blockIdx.x % tiles_per_token / tiles_across * height,
                   blockIdx.x % tiles_across * width};
-  Angles angles(params, tile);
+  Angles angles(params.angles, tile.batch, tile.token, tile.left);
+  angles.locate();
 
   NEREID_NO_UNROLL
   for (u32 first = 0; first < pieces; first += pieces_in_flight * threads) {

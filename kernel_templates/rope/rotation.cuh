@@ -7,7 +7,7 @@
 namespace nereid::kernel {
 
 /// `Width` neighbouring elements, which move as one access.
-template <class T, int Width, bool Packed = (Width > 1 && sizeof(T) == 2)>
+template <class T, int Width, bool Packed = (Width > 1 && sizeof(T) < 4)>
 struct Elements {
   hw::Vector<T, Width> values;
 
@@ -18,10 +18,11 @@ struct Elements {
   }
 };
 
-/// Held as 16-bit values, they would be rounded one by one, and their stores would be split.
+/// Held as narrow values, they would be rounded one by one, and their stores would be split.
+/// `get` and `set` are for 16-bit types.
 template <class T, int Width>
 struct Elements<T, Width, true> {
-  hw::Vector<u32, Width / 2> words;
+  hw::Vector<u32, Width * sizeof(T) / 4> words;
 
   [[nodiscard]] NEREID_DEVICE float get(u32 index) const {
     return hw::widen(T{static_cast<hw::u16>(words.at[index / 2] >> (index % 2 * 16))});

@@ -1,17 +1,15 @@
 #include <algorithm>
 #include <memory>
-#include <numeric>
 
 #include "kernel_templates/rope/call.hpp"
 #include "kernel_templates/rope/operation.hpp"
 #include "kernel_templates/rope/reference.hpp"
+#include "kernel_templates/rope/trial_parts.hpp"
 #include "support/dtype.hpp"
 #include "support/fail.hpp"
 
 namespace nereid {
 namespace {
-
-constexpr std::int64_t context_length = 4096;
 
 RopeShape shape_of(const Workload& workload) {
   require(workload.kv_dtype == workload.dtype, "rotary takes q and k in one dtype, not {} and {}",
@@ -37,7 +35,7 @@ class RopeTrial final : public autotune::Trial {
     qkv_ = workspace_.normal(shape.dtype, all_copies);
     original_ = workspace_.normal(shape.dtype, {tokens, heads, width});
     if (shape.out_of_place) out_ = workspace_.poisoned(shape.dtype, all_copies);
-    choose_angles(tokens);
+    common_ = make_angles(workspace_, shape, tokens);
   }
 
   [[nodiscard]] autotune::Key key() const override { return key_of(args(nullptr, 0)); }
@@ -56,21 +54,6 @@ class RopeTrial final : public autotune::Trial {
   }
 
  private:
-  void choose_angles(std::int64_t tokens) {
-    const int axes = shape_.position_axes;
-    const int pairs = shape_.rotary_dim / 2;
-    std::vector<double> positions(std::min(axes * tokens, context_length));
-    std::iota(positions.begin(), positions.end(), context_length - std::ssize(positions));
-    common_.positions = workspace_.filled(Dtype::i64, {axes, tokens}, positions);
-    common_.rotary_dim = shape_.rotary_dim;
-    common_.pairing = shape_.pairing;
-    for (int pair = 0; pair < pairs && axes > 1; ++pair) ++common_.sections.pairs[pair % axes];
-    if (shape_.table_dtype) {
-      common_.cos = workspace_.normal(*shape_.table_dtype, {context_length, pairs}, 0.5);
-      common_.sin = workspace_.normal(*shape_.table_dtype, {context_length, pairs}, 0.5);
-    }
-  }
-
   [[nodiscard]] std::pair<Tensor, Tensor> q_and_k(const Tensor& copies, std::size_t copy) const {
     const Tensor fused = copies.select(0, static_cast<std::int64_t>(copy))
                              .slice(2, first_element_, first_element_ + shape_.head_dim);

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+
+#include "kernel_templates/rope/call.hpp"
+#include "nereid/append.hpp"
+
+namespace nereid {
+
+/// Whether a plan's appends take k and v in this dtype.
+[[nodiscard]] bool takes_tokens(const PagedShape& shape, Dtype dtype);
+
+/// Gives the rotary part with `rotary_dim` filled in. Throws unless the two parts agree.
+[[nodiscard]] RopeShape checked(const RotaryAppendShape& shape);
+
+/// The call's rotary as a call to `rope` on q. A view of k with no heads stands in for a missing q.
+[[nodiscard]] RopeArgs query_rotation(RopeArgs rotary, const Tensor& k);
+
+/// A call whose tensors have passed their checks, with the axes that were left out put in.
+struct AppendCall {
+  AppendCall(const PagedShape& shape, const AppendArgs& args);
+
+  Tensor k;
+  Tensor v;
+  Tensor slots;
+  const PagedCache& cache;
+  std::optional<RopeCall> rotary;
+};
+
+}  // namespace nereid

@@ -1,0 +1,91 @@
+// Carries a part of one token's heads through the registers of a block.
+#pragma once
+
+#include "kernel_templates/append/params.h"
+#include "kernel_templates/append/quantise.cuh"
+#include "kernel_templates/rope/block_angles.cuh"
+
+namespace nereid::kernel {
+
+constexpr u32 threads = 32 * NUM_WARPS;
+constexpr bool turns = ROTARY_DIM != 0;
+constexpr u32 pairs = turns ? ROTARY_DIM / 2 : 1;
+
+using TurnedPiece = RotaryPiece<DTYPE, turns ? VECTOR : 1, pairs, INTERLEAVED != 0>;
+using Angles = BlockAngles<TurnedPiece, pairs, pairs, threads>;
+
+struct PlainPiece {
+  static constexpr u32 parts = 1;
+  static constexpr u32 gap = 0;
+  Elements<DTYPE, VECTOR> part[1];
+};
+
+/// Takes elements `Begin` to `End` - 1 of each head to the dtype `Target`, in `rounds` rounds.
+template <class Target, u32 Heads, u32 Begin, u32 End, bool Turns>
+class HeadMover {
+  using Piece = hw::If<Turns, TurnedPiece, PlainPiece>;
+  static constexpr bool quantises = !hw::is_same<Target, DTYPE>;
+  static constexpr u32 pieces = Heads * (End - Begin) / (Piece::parts * VECTOR);
+  static constexpr u32 pieces_across = hw::max((End - Begin) / (Piece::parts * VECTOR), 1U);
+  static constexpr u32 in_flight = pieces > threads ? 2 : 1;
+  static constexpr u32 per_round = in_flight * threads;
+
+ public:
+  static constexpr u32 rounds = ceil_div(pieces, per_round);
+
+  /// Loads this thread's pieces of a round.
+  NEREID_DEVICE HeadMover(u32 round, const Rows& from, const PerHead& scales, u32 batch, u32 token)
+      : first_(round * per_round + threadIdx.x % threads) {
+    NEREID_UNROLL
+    for (u32 step = 0; step < in_flight; ++step) {
+      if (!exists(step)) continue;
+      NEREID_UNROLL
+      for (u32 i = 0; i < Piece::parts; ++i) {
+        held_[step].part[i] = part<DTYPE>(from, batch, token, step, i);
+      }
+      if constexpr (quantises) {
+        scales_[step] = scales.data == nullptr ? 1 : scales.at(batch, head(step));
+      }
+    }
+  }
+
+  /// `outer` and `inner` are a batch and a token, or a page and a place in it.
+  NEREID_DEVICE void store(const Rows& to, i64 outer, i64 inner) const {
+    NEREID_UNROLL
+    for (u32 step = 0; step < in_flight; ++step) {
+      if (!exists(step)) continue;
+      Piece piece = held_[step];
+      if constexpr (Turns) Angles::rotate(piece, column(step));
+      NEREID_UNROLL
+      for (u32 i = 0; i < Piece::parts; ++i) {
+        if constexpr (quantises) {
+          part<Target>(to, outer, inner, step, i) = quantise<Target>(piece.part[i], scales_[step]);
+        } else {
+          part<Target>(to, outer, inner, step, i) = piece.part[i];
+        }
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] NEREID_DEVICE u32 index(u32 step) const { return first_ + step * threads; }
+  [[nodiscard]] NEREID_DEVICE bool exists(u32 step) const { return i64{index(step)} < pieces; }
+  [[nodiscard]] NEREID_DEVICE u32 head(u32 step) const { return index(step) / pieces_across; }
+  [[nodiscard]] NEREID_DEVICE u32 column(u32 step) const { return index(step) % pieces_across; }
+
+  /// Only the kernel that moves single elements allows them a stride.
+  template <class T>
+  [[nodiscard]] NEREID_DEVICE Elements<T, VECTOR>& part(const Rows& rows, i64 outer, i64 inner,
+                                                        u32 step, u32 which) const {
+    const u32 start = Turns ? TurnedPiece::start(column(step) * TurnedPiece::pairs)
+                            : Begin + column(step) * VECTOR;
+    auto* row = reinterpret_cast<Elements<T, VECTOR>*>(rows.row<T>(outer, inner, head(step)));
+    return row[(start + which * Piece::gap) / VECTOR * (VECTOR == 1 ? rows.element_stride : 1)];
+  }
+
+  u32 first_;
+  Piece held_[in_flight];
+  float scales_[in_flight];
+};
+
+}  // namespace nereid::kernel

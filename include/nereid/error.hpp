@@ -15,6 +15,7 @@ enum class ErrorCode : std::uint8_t {
   not_prepared,      ///< A call missed under `RuntimeOptions::require_prepared`.
   device_failed,     ///< The driver or the interpreter reported a failure.
   bad_file,          ///< A file cannot be read, parsed or written.
+  pool_full,         ///< A `PagePool` has too few free pages, and has changed nothing.
 };
 
 /// Every failure of the library. A call that rejects its arguments has launched nothing.

@@ -7,10 +7,11 @@
 
 namespace nereid::autotune {
 
-Key::Key(std::initializer_list<Field> shape, std::initializer_list<Field> sizes)
-    : shape_count_(shape.size()), count_(shape.size() + sizes.size()) {
+Key::Key(std::initializer_list<Field> shape, std::initializer_list<Field> more,
+         std::initializer_list<Field> sizes)
+    : shape_count_(shape.size() + more.size()), count_(shape_count_ + sizes.size()) {
   require(count_ <= fields_.size(), "a tuning key has {} fields at most", fields_.size());
-  auto* next = std::ranges::copy(shape, fields_.begin()).out;
+  auto* next = std::ranges::copy(more, std::ranges::copy(shape, fields_.begin()).out).out;
   for (const Field& size : sizes) *next++ = {size.name, bucket(std::get<std::int64_t>(size.value))};
 }
 

@@ -28,7 +28,11 @@ class Key {
 
   /// `shape` is the shape class, which the template gets as constants. `sizes` are run-time values,
   /// which are kept as buckets. An operation always gives the same names, in the same order.
-  Key(std::initializer_list<Field> shape, std::initializer_list<Field> sizes);
+  Key(std::initializer_list<Field> shape, std::initializer_list<Field> sizes)
+      : Key(shape, {}, sizes) {}
+  /// With the shape in two parts.
+  Key(std::initializer_list<Field> shape, std::initializer_list<Field> more,
+      std::initializer_list<Field> sizes);
 
   /// Sources that the kernel takes besides the embedded ones. A field of the shape must stand for
   /// their text, since keys are compared by their fields alone.
@@ -49,7 +53,7 @@ class Key {
   bool operator==(const Key& other) const;
 
  private:
-  std::array<Field, 24> fields_;
+  std::array<Field, 28> fields_;
   std::size_t shape_count_;
   std::size_t count_;
 };

@@ -38,6 +38,10 @@ class Trial {
   /// Timing rotates over copies of the tensors, so that it measures memory rather than L2.
   [[nodiscard]] virtual std::size_t copies() const = 0;
   virtual void launch(const Config* config, std::size_t copy, Stream stream) = 0;
+
+  /// Some calls rest on work that is done once for all layers, and so is timed apart.
+  [[nodiscard]] virtual bool has_plan() const { return false; }
+  virtual void plan(Stream /*stream*/) {}
 };
 
 }  // namespace nereid::autotune

@@ -12,7 +12,7 @@
 namespace nereid {
 
 std::span<const CatalogEntry> catalog() {
-  static const std::array entries = {rope_entry(), flash_entry(), decode_entry(), append_entry(),
+  static const std::array entries = {rope_entry(), flash_entry(), paged_entry(), append_entry(),
                                      merge_entry()};
   return entries;
 }

@@ -16,22 +16,18 @@ NEREID_DEVICE int from_lane(int value, int lane) {
 
 NEREID_DEVICE u32 from_lane(u32 value, int lane) { return hw::shuffle_bits(value, lane); }
 
-NEREID_DEVICE i64 from_lane(i64 value, int lane) {
-  const u64 high = hw::shuffle_bits(static_cast<u32>(value >> 32), lane);
-  return static_cast<i64>(high << 32 | hw::shuffle_bits(static_cast<u32>(value), lane));
-}
-
 /// Tells the compiler that all lanes hold the same value, so that it can use uniform registers.
 NEREID_DEVICE int uniform(int value) { return from_lane(value, 0); }
 
 NEREID_DEVICE int warp_index() { return uniform(static_cast<int>(threadIdx.x / warp_size)); }
 
+NEREID_DEVICE int lowest_bit(u32 bits) { return hw::count_bits((bits - 1) & ~bits); }
+
 /// The sum over this lane and all below it.
-template <class T>
-NEREID_DEVICE T running_sum(T value) {
+NEREID_DEVICE u32 running_sum(u32 value) {
   NEREID_UNROLL
   for (int distance = 1; distance < warp_size; distance *= 2) {
-    const T below = from_lane(value, lane_index() - distance);
+    const u32 below = from_lane(value, lane_index() - distance);
     if (lane_index() >= distance) value += below;
   }
   return value;
@@ -51,6 +47,12 @@ NEREID_DEVICE float quad_max(float value) {
 NEREID_DEVICE float quad_sum(float value) {
   value += from_neighbour(value, 1);
   return value + from_neighbour(value, 2);
+}
+
+NEREID_DEVICE float warp_sum(float value) {
+  NEREID_UNROLL
+  for (int mask = 1; mask < warp_size; mask *= 2) value += from_neighbour(value, mask);
+  return value;
 }
 
 /// Word j of lane i becomes word i of lane j.

@@ -1,12 +1,13 @@
 // Random shapes, views and features against float64. `--rand-seed=N` draws other ones.
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <random>
 
 #include "kernel_templates/attention/shape_class.hpp"
 #include "kernel_templates/flash/reference.hpp"
 #include "kernel_templates/paged/reference.hpp"
-#include "tests/attention_support.hpp"
+#include "tests/paged_support.hpp"
 
 namespace nereid::test {
 namespace {
@@ -18,7 +19,9 @@ class RandomCalls {
       : random_(doctest::getContextOptions()->rand_seed * 1000 + number * 2 + (paged ? 1 : 0)) {
     dtype_ =
         std::array{Dtype::bf16, Dtype::f16, Dtype::e4m3, Dtype::f32, Dtype::bf16}.at(number % 5);
-    kv_dtype_ = paged && size_of(dtype_) == 2 && one_in(3) ? Dtype::e4m3 : dtype_;
+    kv_dtype_ = paged && size_of(dtype_) == 2 && one_in(2)
+                    ? std::array{Dtype::e4m3, Dtype::i8}.at(number % 2)
+                    : dtype_;
     head_dim_ = one_in(2) ? 8 * between(1, 32)
                           : among({64, 128, 192, 256, size_of(dtype_) == 2 ? 512 : 96});
     value_dim_ = one_in(4) ? 8 * between(1, size_of(dtype_) == 2 ? 48 : 32) : head_dim_;
@@ -79,7 +82,8 @@ class RandomCalls {
     check_outputs(workspace, args);
   }
 
-  void check_paged(Runtime& runtime, const Config* config, int page_size) {
+  void check_paged(Runtime& runtime, const Config* config, int page_size, bool ragged,
+                   bool causal) {
     Workspace workspace(runtime);
     const int batch = between(1, 5);
     const int kv_heads = between(1, 2);
@@ -91,19 +95,38 @@ class RandomCalls {
     std::vector<double> table(static_cast<std::size_t>(batch) * width);
     std::iota(table.begin(), table.end(), 0);
     std::ranges::shuffle(table, random_);
-    const PagedArgs args = {
-        .q = input(workspace, dtype_, {batch, heads, head_dim_}),
+    std::vector<double> starts = {0};
+    int most_queries = 1;
+    for (int sequence = 0; sequence < batch; ++sequence) {
+      const int queries =
+          ragged ? among({1, sequence == 0 ? 2 : 0, between(1, 8), between(1, 10 + 300 / heads)})
+                 : 1;
+      most_queries = std::max(most_queries, queries);
+      starts.push_back(starts.back() + queries);
+    }
+    const auto queries = static_cast<int>(starts.back());
+    PagedArgs args = {
+        .q = input(workspace, dtype_, {queries, heads, head_dim_}),
         .cache = {input(workspace, kv_dtype_, {std::ssize(table), kv_heads, page_size, head_dim_}),
                   input(workspace, kv_dtype_,
                         {std::ssize(table), kv_heads, page_size, value_dim_})},
         .block_table = workspace.filled(Dtype::i32, {batch, width}, table),
         .lengths = workspace.filled(Dtype::i32, {batch}, lengths),
-        .out = output(workspace, {batch, heads, value_dim_}),
-        .lse = workspace.poisoned(Dtype::f32, {batch, heads}),
-        .scoring = scoring(workspace, {batch, heads, 1, longest}),
+        .out = output(workspace, {queries, heads, value_dim_}),
+        .lse = workspace.poisoned(Dtype::f32, {queries, heads}),
+        .scoring = scoring(workspace, {batch, heads, most_queries, longest}),
         .scales = scales(workspace, batch, kv_heads),
+        .causal = causal,
         .config = config};
-    INFO(fmt::format("lengths {} pool {} {}", lengths, args.cache.k.shape(),
+    if (ragged) args.query_offsets = workspace.filled(Dtype::i32, {batch + 1}, starts);
+    if (one_in(2)) {
+      std::vector<double> offsets = {0};
+      for (const double length : lengths)
+        offsets.push_back(offsets.back() + std::ceil(length / page_size));
+      args.block_table = workspace.filled(Dtype::i32, {std::ssize(table)}, table);
+      args.page_offsets = workspace.filled(Dtype::i32, {batch + 1}, offsets);
+    }
+    INFO(fmt::format("queries {} lengths {} pool {} {}", starts, lengths, args.cache.k.shape(),
                      args.cache.k.strides()));
     PagedPlan plan(runtime, {dtype_, heads, kv_heads, head_dim_, page_size, kv_dtype_, value_dim_});
     paged_attention(plan, args);
@@ -135,7 +158,7 @@ class RandomCalls {
   }
 
   Tensor input(Workspace& workspace, Dtype dtype, const Workspace::Shape& shape) {
-    const double deviation = among({1, 1, 2});
+    const double deviation = dtype == Dtype::i8 ? 4 : among({1, 1, 2});
     return view(shape, [&](const Workspace::Shape& whole) {
       return workspace.normal(dtype, whole, deviation);
     });
@@ -196,15 +219,7 @@ class RandomCalls {
   Tensor around_output_;
 };
 
-/// With few multiprocessors, small inputs already give each block many tiles.
-RuntimeOptions with_few_multiprocessors() {
-  RuntimeOptions few = options();
-  few.max_multiprocessors = 3;
-  return few;
-}
-
 void check_flash_classes(int first, int end) {
-  Runtime narrow(with_few_multiprocessors());
   for (int number = first; number < end; ++number) {
     RandomCalls calls(number, false);
     const bool causal = calls.one_in(2);
@@ -213,7 +228,7 @@ void check_flash_classes(int first, int end) {
       if (path == Path::hopper && !calls.suits_tma()) continue;
       INFO(fmt::format("class {} on {}: {} causal {} packed {}", number, name_of(path),
                        calls.describe(), causal, packed));
-      for (Runtime* each : {&narrow, &narrow, &runtime()})
+      for (Runtime* each : {&narrow_runtime(), &narrow_runtime(), &runtime()})
         calls.check_flash(*each, config_of(path), causal, packed);
     }
   }
@@ -223,19 +238,31 @@ TEST_CASE("flash attention matches float64 on random calls") { check_flash_class
 
 TEST_CASE("flash attention matches float64 on more random calls") { check_flash_classes(10, 20); }
 
-TEST_CASE("paged attention matches float64 on random calls") {
-  Runtime narrow(with_few_multiprocessors());
-  for (int number = 0; number < 12; ++number) {
+void check_paged_classes(int first, int end, bool ragged) {
+  for (int number = first; number < end; ++number) {
     RandomCalls calls(number, true);
     const int page_size = calls.among({1, 3, 8, 16, 16, 24, 64, 256});
+    const bool causal = !calls.one_in(4);
     for (const Path path : paged_paths()) {
       if (path == Path::paged_tma && !calls.suits_tma()) continue;
-      INFO(fmt::format("class {} on {}: {} page size {}", number, name_of(path), calls.describe(),
-                       page_size));
-      for (Runtime* each : {&narrow, &narrow, &runtime()})
-        calls.check_paged(*each, config_of(path), page_size);
+      INFO(fmt::format("class {} on {}: {} page size {} causal {}", number, name_of(path),
+                       calls.describe(), page_size, causal));
+      for (Runtime* each : {&narrow_runtime(), &narrow_runtime(), &runtime()})
+        calls.check_paged(*each, config_of(path), page_size, ragged, causal);
     }
   }
+}
+
+TEST_CASE("paged attention matches float64 on random decode steps") {
+  check_paged_classes(0, 10, false);
+}
+
+TEST_CASE("paged attention matches float64 on random ragged batches") {
+  check_paged_classes(10, 18, true);
+}
+
+TEST_CASE("paged attention matches float64 on more random ragged batches") {
+  check_paged_classes(18, 25, true);
 }
 
 }  // namespace

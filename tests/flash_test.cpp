@@ -128,7 +128,7 @@ TEST_CASE("wild key offsets give NaN for their sequence alone") {
 TEST_CASE("flash attention reaches rows more than 2^31 elements apart") {
   constexpr std::int64_t apart = (std::int64_t{1} << 31) + 4096;
   Workspace workspace(runtime());
-  FlashArgs near = random_call(workspace, 2, 5, 9);
+  const FlashArgs near = random_call(workspace, 2, 5, 9);
   const auto memory =
       workspace.device().allocate(2 * (apart + near.v.elements()), jit::Placement::device);
   FlashArgs far = near;

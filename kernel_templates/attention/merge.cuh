@@ -17,7 +17,7 @@ template <int Height>
 struct PartialTile {
   // The padding spreads the rows of an accumulator over the banks of shared memory.
   alignas(16) float sums[Height][out_columns + 8];
-  alignas(8) Mass masses[Height];
+  Mass masses[Height];
 
   [[nodiscard]] NEREID_DEVICE PartialColumns get(int row, int column) const {
     return {masses[row], *reinterpret_cast<const Float4*>(&sums[row][column])};
@@ -29,11 +29,10 @@ struct PartialTile {
   }
 };
 
-/// Combines `part(0)` to `part(count - 1)`, always in that order. It fetches `Batch` of them before
-/// it uses one, so that their latencies overlap.
+/// Combines `total` and `part(0)` to `part(count - 1)`, always in that order. It fetches `Batch` of
+/// them before it uses one, so that their latencies overlap.
 template <int Batch, class Part>
-NEREID_DEVICE PartialColumns merge(int count, float scale, Part part) {
-  PartialColumns total;
+NEREID_DEVICE PartialColumns merge(int count, float scale, PartialColumns total, Part part) {
   for (int first = 0; first < count; first += Batch) {
     PartialColumns parts[Batch + 1];
     NEREID_UNROLL

@@ -14,14 +14,14 @@ NEREID_DEVICE int output_column(int element) {
 }
 
 /// Finishes and writes one of a thread's two rows, unless it is past the sequence's end.
-/// `batch` and `token` say where the row is in `out` and `lse`.
 template <int Interleave>
-NEREID_DEVICE void store_row(const Rows& out, const Rows& lse, int batch, int token, int head,
-                             int slice, bool exists, const float (&accumulator)[out_columns / 2],
-                             int row, const RowEnd& end) {
-  const int columns = exists ? hw::min(VALUE_DIM - slice * slice_width, slice_width) : 0;
-  OUT_DTYPE* target =
-      out.row<OUT_DTYPE>(batch, token, head) + slice * slice_width * out.element_stride;
+NEREID_DEVICE void store_row(const ScoreParams& params, RowFinder out, RowFinder lse,
+                             const QueryRow& id, int slice,
+                             const float (&accumulator)[out_columns / 2], int row, Mass mass) {
+  const RowEnd end(params, id, mass);
+  const int columns = id.exists() ? hw::min(VALUE_DIM - slice * slice_width, slice_width) : 0;
+  const i64 stride = STRIDED ? out.rows.element_stride : 1;
+  auto* target = out.at<OUT_DTYPE>(id) + stride * slice * slice_width;
   if constexpr (Interleave == 1 && !STRIDED) {
     // The quad trades words, so that each lane stores 16 bytes at a time.
     NEREID_UNROLL
@@ -42,11 +42,11 @@ NEREID_DEVICE void store_row(const Rows& out, const Rows& lse, int batch, int to
     for (int i = 0; i < out_columns / 2; ++i) {
       const int column = output_column<Interleave>(i);
       if (row_of(i) != row || column >= columns) continue;
-      target[column * out.element_stride] = hw::narrow<OUT_DTYPE>(end.finish(accumulator[i]));
+      target[column * stride] = hw::narrow<OUT_DTYPE>(end.finish(accumulator[i]));
     }
   }
-  if (exists && lse.data != nullptr && slice == 0 && lane_index() % 4 == 0) {
-    *lse.row<float>(batch, token, head) = end.lse;
+  if (id.exists() && lse.rows.data != nullptr && slice == 0 && lane_index() % 4 == 0) {
+    *lse.at<float>(id) = end.lse;
   }
 }
 

@@ -36,6 +36,7 @@ struct ScoreParams {
   PerHead v_scales;
   AnyTensor bias;  // [batch, heads, queries, keys]
   AnyTensor mask;
+  const u64* tree;  // [queries]
   AnyTensor function_tensors[max_function_tensors];
 };
 

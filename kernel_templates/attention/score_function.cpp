@@ -62,6 +62,7 @@ ScoreFunction::ScoreFunction(Source source) {
             "'{}' must be the body of a function, with a return", *body);
   }
   const auto state = std::make_shared<State>();
+  state->has_range = !source.range.empty();
   state->text = generate(source);
   state->parameters = std::move(source.tensors);
   state->files = {{"kernel_templates/attention/user_function.cuh", state->text}};

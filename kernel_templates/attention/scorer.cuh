@@ -1,7 +1,7 @@
 // Turns the products of queries and keys into scores, and a row's mass into its final factor.
 //
-// Constants: SOFT_CAP, ALIBI, BIAS (and BIAS_DTYPE), MASK, SINKS, and SCALE_FIRST (the scale is not
-// a positive number that the softmax could apply).
+// Constants: SOFT_CAP, ALIBI, BIAS (and BIAS_DTYPE), MASK, TREE, SINKS, and SCALE_FIRST (the scale
+// is not a positive number that the softmax could apply).
 #pragma once
 
 #include "kernel_templates/attention/softmax.cuh"
@@ -13,9 +13,27 @@ namespace nereid::kernel {
 constexpr bool scales_first = SCALE_FIRST || ALIBI || BIAS || user::has_score;
 
 struct QueryRow {
+  Sequence sequence;
   int head;
   int query;
+
+  /// Rows past the sequence's end pad a tile.
+  [[nodiscard]] NEREID_DEVICE bool exists() const { return query < sequence.queries; }
 };
+
+/// Where each row is in a tensor like q.
+struct RowFinder {
+  const Rows& rows;
+  bool has_batch_axis;
+
+  template <class T>
+  [[nodiscard]] NEREID_DEVICE T* at(const QueryRow& row) const {
+    return rows.row<T>(has_batch_axis ? row.sequence.index : 0, row.sequence.start + row.query,
+                       row.head);
+  }
+};
+
+constexpr int max_tree_queries = 64;
 
 /// A negative scale would turn the masks around, so it gives NaN.
 NEREID_DEVICE float stored_scale(const PerHead& scales, const Sequence& sequence, int head) {
@@ -46,21 +64,19 @@ NEREID_DEVICE bool is_sound(const ScoreParams& params, const Sequence& sequence)
   return sequence.keys >= 0 && (!BIAS || covers(params.bias)) && (!MASK || covers(params.mask));
 }
 
-/// For the two rows that a thread has a part in, which belong to one KV head.
+/// For the two rows that a thread has a part in, which share a KV head and the scales.
 class Scorer {
  public:
   Scorer() = default;
 
-  NEREID_DEVICE Scorer(const ScoreParams& params, const Sequence& sequence, QueryRow top,
-                       QueryRow bottom)
-      : sequence_(sequence),
-        rows_{make_row(params, sequence, top), make_row(params, sequence, bottom)},
-        product_scale_(product_scale(params, sequence, top.head)),
-        softmax_scale_(remaining_scale(params, sequence, top.head) * log2_e) {
+  NEREID_DEVICE Scorer(const ScoreParams& params, const QueryRow& top, const QueryRow& bottom)
+      : rows_{make_row(params, top), make_row(params, bottom)},
+        product_scale_(product_scale(params, top.sequence, top.head)),
+        softmax_scale_(remaining_scale(params, top.sequence, top.head) * log2_e) {
     if constexpr (WINDOW || user::has_range) {
       seen_by_warp_.begin = hw::warp_max(hw::max(rows_[0].keys.begin, rows_[1].keys.begin));
     }
-    seen_by_warp_.end = hw::warp_min(hw::min(rows_[0].keys.end, rows_[1].keys.end));
+    seen_by_warp_.end = hw::warp_min(hw::min(rows_[0].first_in_doubt(), rows_[1].first_in_doubt()));
   }
 
   [[nodiscard]] NEREID_DEVICE float softmax_scale() const { return softmax_scale_; }
@@ -76,9 +92,11 @@ class Scorer {
     if (first_key >= seen_by_warp_.begin && first_key + 2 * N <= seen_by_warp_.end) return;
     NEREID_UNROLL
     for (int i = 0; i < N; ++i) {
-      const KeyRange& keys = rows_[row_of(i)].keys;
-      const bool before = (WINDOW || user::has_range) && column_of(i) < keys.begin - first_own;
-      if (before || column_of(i) >= keys.end - first_own) scores[i] = minus_infinity;
+      const Row& row = rows_[row_of(i)];
+      const bool before = (WINDOW || user::has_range) && column_of(i) < row.keys.begin - first_own;
+      const bool after = column_of(i) >= row.keys.end - first_own;
+      if (before || after || row.is_off_branch(first_own + column_of(i)))
+        scores[i] = minus_infinity;
     }
   }
 
@@ -89,23 +107,37 @@ class Scorer {
     float slope;
     const BIAS_DTYPE* bias;
     const hw::boolean* mask;
+    u64 off_branch;  // The queries of its sequence that the tree mask hides.
+
+    [[nodiscard]] NEREID_DEVICE int first_in_doubt() const {
+      return TREE && off_branch != 0 ? hw::min(id.sequence.position_of(0), keys.end) : keys.end;
+    }
+
+    [[nodiscard]] NEREID_DEVICE bool is_off_branch(int key) const {
+      const u32 query = key - id.sequence.position_of(0);
+      return TREE && query < max_tree_queries && (off_branch >> query & 1) != 0;
+    }
   };
 
   template <class T>
-  static NEREID_DEVICE const T* row_in(const AnyTensor& tensor, int batch, QueryRow id) {
-    return static_cast<const T*>(tensor.data) + batch * tensor.strides[0] +
+  static NEREID_DEVICE const T* row_in(const AnyTensor& tensor, const QueryRow& id) {
+    return static_cast<const T*>(tensor.data) + id.sequence.index * tensor.strides[0] +
            id.head * tensor.strides[1] + id.query * tensor.strides[2];
   }
 
   /// A row past the sequence's end is a copy of the last, and so reads only what exists.
-  static NEREID_DEVICE Row make_row(const ScoreParams& params, const Sequence& sequence,
-                                    QueryRow id) {
+  static NEREID_DEVICE Row make_row(const ScoreParams& params, QueryRow id) {
+    const Sequence& sequence = id.sequence;
     id.query = hw::min(id.query, sequence.queries - 1);
     KeyRange keys = visible_keys(params, sequence, id.query);
     if ((BIAS || MASK) && !is_sound(params, sequence)) keys.end = 0;
-    return {id, keys, ALIBI ? params.slopes.at(sequence.index, id.head) : 0,
-            BIAS ? row_in<BIAS_DTYPE>(params.bias, sequence.index, id) : nullptr,
-            MASK ? row_in<hw::boolean>(params.mask, sequence.index, id) : nullptr};
+    return {
+        id,
+        keys,
+        ALIBI ? params.slopes.at(sequence.index, id.head) : 0,
+        BIAS ? row_in<BIAS_DTYPE>(params.bias, id) : nullptr,
+        MASK ? row_in<hw::boolean>(params.mask, id) : nullptr,
+        TREE && sequence.queries <= max_tree_queries ? ~params.tree[sequence.start + id.query] : 0};
   }
 
   [[nodiscard]] NEREID_DEVICE float score(const ScoreParams& params, float value, const Row& row,
@@ -116,19 +148,18 @@ class Scorer {
     }
     if constexpr (scales_first) value *= SOFT_CAP ? params.soft_cap : product_scale_;
     if constexpr (ALIBI) {
-      const int distance = sequence_.position_of(row.id.query) - key;
+      const int distance = row.id.sequence.position_of(row.id.query) - key;
       value = hw::fma(-row.slope, hw::fabs(static_cast<float>(distance)), value);
     }
     const bool exists = key < row.keys.end;
     if (BIAS && exists) value += hw::widen(row.bias[key * params.bias.strides[3]]);
-    const user::Function function = function_for(params, sequence_, row.id.query);
+    const user::Function function = function_for(params, row.id.sequence, row.id.query);
     value = function.score(row.id.head, key, value);
     if (!function.mask(row.id.head, key)) value = minus_infinity;
     if (MASK && exists && row.mask[key * params.mask.strides[3]] == 0) value = minus_infinity;
     return value;
   }
 
-  Sequence sequence_;
   Row rows_[2];
   KeyRange seen_by_warp_ = {0, 0};  // Tiles within it need no mask.
   float product_scale_;
@@ -141,7 +172,8 @@ struct RowEnd {
   float lse;
   bool is_zero;  // The row saw no key, and its accumulator may hold anything.
 
-  NEREID_DEVICE RowEnd(const ScoreParams& params, const Sequence& sequence, int head, Mass mass) {
+  NEREID_DEVICE RowEnd(const ScoreParams& params, const QueryRow& row, Mass mass) {
+    const auto& [sequence, head, query] = row;
     if (!is_sound(params, sequence)) mass.sum = not_a_number;
     is_zero = mass.sum == 0;
     factor = hw::reciprocal(mass.sum) * stored_scale(params.v_scales, sequence, head);

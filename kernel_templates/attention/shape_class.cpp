@@ -12,8 +12,6 @@ using autotune::Key;
 
 constexpr std::int64_t max_head_dim = 512;
 
-int flag(bool on) { return on ? 1 : 0; }
-
 /// The softmax can apply a scale for free only if that keeps the order of the scores.
 bool scales_first(std::optional<double> scale) { return scale && *scale < 1e-30; }
 
@@ -86,7 +84,8 @@ void AttentionClass::check() const {
   if (scoring.bias) Argument("bias", scoring.bias).has_dtype({Dtype::f16, Dtype::bf16, Dtype::f32});
 }
 
-Key AttentionClass::key(Key::Field storage, std::initializer_list<Key::Field> sizes) const {
+Key AttentionClass::key(std::initializer_list<Key::Field> own,
+                        std::initializer_list<Key::Field> sizes) const {
   const ScoreFunction::State* function =
       scoring.function != nullptr ? &scoring.function->state() : nullptr;
   Key key({{"DTYPE", dtype},
@@ -96,7 +95,8 @@ Key AttentionClass::key(Key::Field storage, std::initializer_list<Key::Field> si
            {"VALUE_DIM", value_dim},
            {"GROUP", q_heads / kv_heads},
            {"STRIDED", flag(strided)},
-           {"CAUSAL", flag(causal)},
+           // A bound on the right is the causal one, moved.
+           {"CAUSAL", flag(causal || scoring.window.right >= 0)},
            {"WINDOW", flag(scoring.window.left >= 0)},
            {"SCALE_FIRST", flag(scales_first(scale))},
            {"SOFT_CAP", flag(scoring.soft_cap != 0)},
@@ -104,9 +104,8 @@ Key AttentionClass::key(Key::Field storage, std::initializer_list<Key::Field> si
            {"BIAS", scoring.bias ? jit::Constant(scoring.bias.dtype()) : 0},
            {"MASK", flag(static_cast<bool>(scoring.mask))},
            {"SINKS", flag(static_cast<bool>(scoring.sinks))},
-           {"FUNCTION", function != nullptr ? function->fingerprint : 0},
-           storage},
-          sizes);
+           {"FUNCTION", function != nullptr ? function->fingerprint : 0}},
+          own, sizes);
   key.files = function != nullptr ? &function->files : nullptr;
   return key;
 }
@@ -145,7 +144,7 @@ kernel::ScoreParams AttentionClass::score_params(const Scales& scales, std::int6
       .scale = static_cast<float>(scale_or_default(scale, head_dim)),
       .soft_cap = static_cast<float>(scoring.soft_cap),
       .window_left = static_cast<int>(std::min(scoring.window.left, max_count)),
-      .window_right = 0,
+      .window_right = causal ? 0 : static_cast<int>(std::min(scoring.window.right, max_count)),
       .slopes = per_head("alibi_slopes", scoring.alibi_slopes, batch, q_heads),
       .sinks = per_head("sinks", scoring.sinks, 1, q_heads),
       .q_scales = per_head("scales.q", scales.q, batch, kv_heads),
@@ -153,6 +152,7 @@ kernel::ScoreParams AttentionClass::score_params(const Scales& scales, std::int6
       .v_scales = per_head("scales.v", scales.v, batch, kv_heads),
       .bias = of_scores("bias", scoring.bias),
       .mask = of_scores("mask", scoring.mask),
+      .tree = nullptr,
       .function_tensors = {}};
   write_function_tensors(params, scoring);
   return params;
@@ -175,6 +175,7 @@ void specialise_attention(jit::KernelSpec& spec, const Key& key) {
   spec.constants["BIAS_DTYPE"] = has_bias ? key.dtype("BIAS") : Dtype::f32;
   spec.constants["BIAS"] = flag(has_bias);
   spec.constants["FUNCTION"] = key.number("FUNCTION") % max_count;  // It only labels the kernel.
+  spec.constants.try_emplace("TREE", 0);
   spec.starts_early = true;
 }
 

@@ -25,8 +25,8 @@ struct AttentionClass {
   const Scoring& scoring;
 
   void check() const;
-  /// `storage` is the operation's own constant.
-  [[nodiscard]] autotune::Key key(autotune::Key::Field storage,
+  /// `own` are the operation's own constants.
+  [[nodiscard]] autotune::Key key(std::initializer_list<autotune::Key::Field> own,
                                   std::initializer_list<autotune::Key::Field> sizes) const;
   /// Itself, and the classes that differ only in what a shape for `prepare` leaves open.
   [[nodiscard]] std::vector<AttentionClass> variants() const;
@@ -36,6 +36,8 @@ struct AttentionClass {
   [[nodiscard]] kernel::ScoreParams score_params(const Scales& scales, std::int64_t batch,
                                                  std::int64_t queries, std::int64_t keys) const;
 };
+
+[[nodiscard]] inline int flag(bool on) { return on ? 1 : 0; }
 
 [[nodiscard]] double scale_or_default(std::optional<double> scale, std::int64_t head_dim);
 

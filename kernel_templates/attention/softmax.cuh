@@ -21,7 +21,7 @@ constexpr float unit_weight = tiny_weights ? 0x1p-32F : 1;
 constexpr float weight_exponent = tiny_weights ? -32 : 0;
 
 /// The softmax denominator of some of a row's keys.
-struct Mass {
+struct alignas(8) Mass {
   float reference;  // A score near the largest, or -inf if no key was visible.
   float sum;
 

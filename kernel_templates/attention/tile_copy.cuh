@@ -1,15 +1,18 @@
-// Fills a swizzled tile of keys or values without TMA.
+// Fills swizzled tiles of keys and values.
 #pragma once
 
 #include "kernel_templates/attention/shape.cuh"
 #include "kernel_templates/hw/memory.cuh"
+#include "kernel_templates/hw/tma.cuh"
+#include "kernel_templates/warp.cuh"
 
 namespace nereid::kernel {
 
 /// Tiles of keys and values in shared memory, as the warp-wide products read them.
+template <int Width>
 struct KeyValueTile {
-  u8 keys[tile_shape.key_bytes(BLOCK_WIDTH)];
-  u8 values[tile_shape.value_bytes(BLOCK_WIDTH)];
+  u8 keys[tile_shape.key_bytes(Width)];
+  u8 values[tile_shape.value_bytes(Width)];
 };
 
 /// The first element of a row. An invalid row is never read, and arrives as zeros.
@@ -20,23 +23,23 @@ struct SourceRow {
 
 /// `Threads` threads start the copy of `columns` elements from each `source(row)`, and fill up with
 /// zeros to `Padded`. Strided rows are gathered at once, element by element.
-template <int Threads, int Padded, class Source>
+template <int Threads, int Width, int Padded, class Source>
 NEREID_DEVICE void copy_tile(u8* tile, int thread, int columns, i64 element_stride, Source source) {
   constexpr int chunk = 16 / kv_bytes;
   constexpr int line = line_bytes / kv_bytes;
   NEREID_UNROLL
-  for (int first_row = 0; first_row < BLOCK_WIDTH; first_row += Threads / 8) {
+  for (int first_row = 0; first_row < Width; first_row += Threads / 8) {
     const int row = first_row + thread / 8;
-    if (BLOCK_WIDTH % (Threads / 8) != 0 && row >= BLOCK_WIDTH) break;
+    if (Width % (Threads / 8) != 0 && row >= Width) break;
     const SourceRow from = source(row);
     NEREID_UNROLL
     for (int first = 0; first < Padded; first += line) {
       const int column = first + thread % 8 * chunk;
       if (Padded % line != 0 && column >= Padded) break;
       u8* to = tile +
-               hw::swizzled(tile_offset(BLOCK_WIDTH, thread / 8, thread % 8 * 16) +
+               hw::swizzled(tile_offset(Width, thread / 8, thread % 8 * 16) +
                             first_row % 8 * line_bytes) +
-               tile_offset(BLOCK_WIDTH, first_row / 8 * 8, first * kv_bytes);
+               tile_offset(Width, first_row / 8 * 8, first * kv_bytes);
       if constexpr (STRIDED) {
         hw::Vector<KV_DTYPE, chunk> elements = {};
         NEREID_UNROLL
@@ -53,18 +56,45 @@ NEREID_DEVICE void copy_tile(u8* tile, int thread, int columns, i64 element_stri
 }
 
 /// `source(rows, token)` finds a token of the tile in a tensor of keys or values.
-template <int Threads, class Source>
-NEREID_DEVICE void copy_keys_and_values(KeyValueTile& tile, int thread, const Rows& k,
+template <int Threads, int Width, class Source>
+NEREID_DEVICE void copy_keys_and_values(KeyValueTile<Width>& tile, int thread, const Rows& k,
                                         const Rows& v, int slice, Source source) {
   constexpr int padded_keys = hw::round_up(HEAD_DIM, kv_bytes == 1 ? 32 : 16);
-  copy_tile<Threads, padded_keys>(tile.keys, thread, HEAD_DIM, k.element_stride,
-                                  [&](int row) { return source(k, row); });
+  copy_tile<Threads, Width, padded_keys>(tile.keys, thread, HEAD_DIM, k.element_stride,
+                                         [&](int row) { return source(k, row); });
   const int first_column = slices == 1 ? 0 : slice * slice_width;
-  copy_tile<Threads, out_columns>(
+  copy_tile<Threads, Width, out_columns>(
       tile.values, thread, VALUE_DIM - first_column, v.element_stride, [&](int row) {
         const SourceRow from = source(v, row);
         return SourceRow{from.data + first_column * v.element_stride, from.valid};
       });
+}
+
+/// Starts the TMA copies of one box from each slab, into a tile of `Height` rows.
+template <int Height, int Columns>
+NEREID_DEVICE void load_slabs(const u8* to, const hw::TensorMap& map, const int (&index)[4],
+                              hw::Mbarrier& full, hw::Reuse reuse) {
+  NEREID_UNROLL
+  for (int byte = 0; byte < Columns * kv_bytes; byte += line_bytes) {
+    hw::tma_load(hw::shared_address(to) + tile_offset(Height, 0, byte), map,
+                 {index[0], index[1], index[2], index[3] + byte / kv_bytes}, full, reuse);
+  }
+}
+
+/// A warp zeroes the rows of a tile of values that lie outside a range. A weight of 0 is not enough
+/// for them, since stale memory may hold NaN.
+template <int Width>
+NEREID_DEVICE void clear_values_outside(u8* values, int begin, int end) {
+  auto* chunks = reinterpret_cast<hw::Vector<u32, 4>*>(values);
+  NEREID_NO_UNROLL
+  for (int row = lane_index() / 8; row < Width; row += warp_size / 8) {
+    if (row >= begin && row < end) continue;
+    NEREID_UNROLL
+    for (int line = 0; line < tile_shape.value_bytes(1) / line_bytes; ++line)
+      chunks[(line * Width + row) * 8 + lane_index() % 8] = {};
+  }
+  hw::fence_async_proxy();
+  hw::sync_warp();
 }
 
 }  // namespace nereid::kernel

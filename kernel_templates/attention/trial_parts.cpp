@@ -5,6 +5,8 @@
 
 namespace nereid {
 
+constexpr double int8_deviation = 20;
+
 Workload attention_workload(const autotune::Key& key, int kv_heads, std::int64_t keys) {
   require_supported(key.number("FUNCTION") == 0,
                     "a call with a score function cannot be tuned, since its tensors cannot be "
@@ -57,7 +59,8 @@ Scoring make_scoring(Workspace& workspace, const Workload& workload) {
 }
 
 Scales make_scales(Workspace& workspace, const Workload& workload) {
-  const auto for_dtype = [&](Dtype dtype, const std::array<double, 3>& values) {
+  const auto for_dtype = [&](Dtype dtype, std::array<double, 3> values) {
+    for (double& value : values) value /= dtype == Dtype::i8 ? int8_deviation : 1;
     return size_of(dtype) == 1 ? workspace.filled(Dtype::f32, {workload.kv_heads}, values)
                                : Tensor();
   };
@@ -69,7 +72,7 @@ Tensor random_rows(Workspace& workspace, const Workload& workload, Dtype dtype,
                    Workspace::Shape shape) {
   const std::int64_t width = shape.back();
   if (workload.features.strided) ++shape.back();
-  return workspace.normal(dtype, shape)
+  return workspace.normal(dtype, shape, dtype == Dtype::i8 ? int8_deviation : 1)
       .slice(static_cast<int>(shape.size()) - 1, shape.back() - width, shape.back());
 }
 

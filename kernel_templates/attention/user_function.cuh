@@ -10,8 +10,8 @@ constexpr bool has_score = false;
 
 struct Function : Query {
   [[nodiscard]] NEREID_DEVICE KeyRange range() const { return {0, keys}; }
-  [[nodiscard]] static NEREID_DEVICE bool mask(int /*head*/, int /*key*/) { return true; }
-  [[nodiscard]] static NEREID_DEVICE float score(int /*head*/, int /*key*/, float score) {
+  [[nodiscard]] NEREID_DEVICE bool mask(int /*head*/, int /*key*/) const { return true; }
+  [[nodiscard]] NEREID_DEVICE float score(int /*head*/, int /*key*/, float score) const {
     return score;
   }
 };

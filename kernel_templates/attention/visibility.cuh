@@ -3,19 +3,12 @@
 // Constants: CAUSAL (there is a bound on the right), WINDOW (and on the left).
 #pragma once
 
+#include "kernel_templates/attention/sequence.cuh"
 #include "kernel_templates/attention/user_function.cuh"
 
 namespace nereid::kernel {
 
 using user::KeyRange;
-
-struct Sequence {
-  int index;
-  int queries;
-  int keys;  // -1 if the caller's length or offsets are out of range.
-
-  [[nodiscard]] NEREID_DEVICE int position_of(int query) const { return keys - (queries - query); }
-};
 
 NEREID_DEVICE user::Function function_for(const ScoreParams& params, const Sequence& sequence,
                                           int query) {
@@ -39,15 +32,34 @@ NEREID_DEVICE KeyRange visible_keys(const ScoreParams& params, const Sequence& s
   return {range.begin, hw::max(range.end, 0)};
 }
 
+/// The range that covers those of every `step`th query from `first` to `end`.
+NEREID_DEVICE KeyRange keys_seen_by(const ScoreParams& params, const Sequence& sequence, int first,
+                                    int end, int step = 1) {
+  if constexpr (!user::has_range) {
+    return {visible_keys(params, sequence, first).begin,
+            visible_keys(params, sequence, end - 1).end};
+  }
+  KeyRange all = {hw::max(sequence.keys, 0), 0};
+  for (int query = first; query < end; query += step) {
+    const KeyRange own = visible_keys(params, sequence, query);
+    if (own.begin < own.end) all = {hw::min(all.begin, own.begin), hw::max(all.end, own.end)};
+  }
+  return all;
+}
+
+NEREID_DEVICE bool touches(KeyRange keys, int first, int count) {
+  return hw::max(first, keys.begin) < hw::min(first + count, keys.end);
+}
+
 /// The tiles that cover a range. An empty range has one, all masked, so that its rows get written.
 struct TileRange {
   int first;
   int count;
 
-  static NEREID_DEVICE TileRange covering(KeyRange keys) {
+  static NEREID_DEVICE TileRange covering(KeyRange keys, u32 width) {
     if (keys.end <= keys.begin) return {0, 1};
-    const int first = static_cast<int>(static_cast<u32>(keys.begin) / BLOCK_WIDTH);
-    return {first, static_cast<int>(static_cast<u32>(keys.end - 1) / BLOCK_WIDTH) + 1 - first};
+    const int first = static_cast<int>(static_cast<u32>(keys.begin) / width);
+    return {first, static_cast<int>(static_cast<u32>(keys.end - 1) / width) + 1 - first};
   }
 
   [[nodiscard]] NEREID_DEVICE int last() const { return first + count - 1; }

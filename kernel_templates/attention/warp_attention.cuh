@@ -14,28 +14,32 @@ struct ParkedQueries {
   QueryWords words[M][query_word_count / 4][warp_size];
 };
 
-/// For M blocks of 16 rows.
-template <int M>
+/// For M blocks of 16 rows, and tiles of `Width` keys.
+template <int M, int Width>
 class WarpAttention {
  public:
   static constexpr bool parks_queries = tile_shape.parked_query_bytes(M) != 0;
 
-  /// `id(m, row)` names each of the thread's rows, and `source(m, row)` finds it in q, or is null.
-  template <class Id, class Source>
-  NEREID_DEVICE WarpAttention(const ScoreParams& params, const Sequence& sequence, const Rows& q,
-                              ParkedQueries<M>* parked, Id id, Source source)
+  /// `id(m, row)` gives the `QueryRow` of each of the thread's rows.
+  template <class Id>
+  NEREID_DEVICE WarpAttention(const ScoreParams& params, RowFinder q, ParkedQueries<M>* parked,
+                              Id id)
       : params_(params), parked_(parked) {
     NEREID_UNROLL
     for (int m = 0; m < M; ++m) {
-      const DTYPE* const rows[2] = {source(m, 0), source(m, 1)};
-      load_queries(rows, q.element_stride, [&](int step) -> QueryWords& { return query(m, step); });
-      scorers_[m] = Scorer(params, sequence, id(m, 0), id(m, 1));
+      const QueryRow ids[2] = {id(m, 0), id(m, 1)};
+      const auto source = [&](int row) {
+        return ids[row].exists() ? q.at<DTYPE>(ids[row]) : nullptr;
+      };
+      load_queries({source(0), source(1)}, q.rows.element_stride,
+                   [&](int step) -> QueryWords& { return query(m, step); });
+      scorers_[m] = Scorer(params, ids[0], ids[1]);
     }
   }
 
-  NEREID_DEVICE void attend(const KeyValueTile& tile, int first_key) {
-    float scores[M][BLOCK_WIDTH / 2];
-    multiply_keys(scores, [&](int m, int step) { return query(m, step); }, tile.keys);
+  NEREID_DEVICE void attend(const KeyValueTile<Width>& tile, int first_key) {
+    float scores[M][Width / 2];
+    multiply_keys<Width>(scores, [&](int m, int step) { return query(m, step); }, tile.keys);
     NEREID_UNROLL
     for (int m = 0; m < M; ++m) {
       scorers_[m].apply(params_, scores[m], first_key);
@@ -43,10 +47,10 @@ class WarpAttention {
       if constexpr (!is_f32) softmaxes_[m].rescale(out_[m]);
     }
     if constexpr (is_f32) {
-      multiply_f32_values(out_[0], {softmaxes_[0].factor(0), softmaxes_[0].factor(1)}, scores[0],
-                          tile.values);
+      multiply_f32_values<Width>(out_[0], {softmaxes_[0].factor(0), softmaxes_[0].factor(1)},
+                                 scores[0], tile.values);
     } else {
-      multiply_values(out_, scores, tile.values);
+      multiply_values<Width>(out_, scores, tile.values);
     }
   }
 

@@ -12,18 +12,18 @@ constexpr int value_interleave = kv_bytes == 1 ? 2 : kv_bytes * kv_bytes / 4;
 
 /// The address of a lane's row for ldmatrix. `row` is a multiple of 8 and `byte` of 32, both known
 /// when compiling, so only the part within a line costs an instruction.
+template <int Width>
 NEREID_DEVICE u32 matrix_row(const u8* tile, int row, int byte, int lane_row, int lane_byte) {
-  const u32 own = hw::swizzled(tile_offset(BLOCK_WIDTH, lane_row, lane_byte)) ^ byte % line_bytes;
-  return hw::shared_address(tile) + own +
-         tile_offset(BLOCK_WIDTH, row, byte / line_bytes * line_bytes);
+  const u32 own = hw::swizzled(tile_offset(Width, lane_row, lane_byte)) ^ byte % line_bytes;
+  return hw::shared_address(tile) + own + tile_offset(Width, row, byte / line_bytes * line_bytes);
 }
 
 /// scores = q keys^T, where `query(m, step)` gives what `load_queries` put there.
-template <int M, class Query>
-NEREID_DEVICE void multiply_keys(float (&scores)[M][BLOCK_WIDTH / 2], Query query, const u8* keys) {
+template <int Width, int M, class Query>
+NEREID_DEVICE void multiply_keys(float (&scores)[M][Width / 2], Query query, const u8* keys) {
   const int lane = lane_index();
   NEREID_UNROLL
-  for (int i = 0; i < M * BLOCK_WIDTH / 2; ++i) scores[i % M][i / M] = 0;
+  for (int i = 0; i < M * Width / 2; ++i) scores[i % M][i / M] = 0;
 
   if constexpr (is_f32) {
     static_assert(M == 1);
@@ -36,10 +36,10 @@ NEREID_DEVICE void multiply_keys(float (&scores)[M][BLOCK_WIDTH / 2], Query quer
       NEREID_UNROLL
       for (int i = 0; i < 4; ++i) a.low[i] = words[2].at[i];
       NEREID_UNROLL
-      for (int key = 0; key < BLOCK_WIDTH; key += 8) {
+      for (int key = 0; key < Width; key += 8) {
         u32 b[4];
         hw::load_matrices(
-            b, matrix_row(keys, key, step / 3 * 2 * step_bytes, lane % 8, lane / 8 * 16));
+            b, matrix_row<Width>(keys, key, step / 3 * 2 * step_bytes, lane % 8, lane / 8 * 16));
         split_mma(&scores[0][key / 2], a, SplitOperand<4>(b));
       }
     }
@@ -52,10 +52,10 @@ NEREID_DEVICE void multiply_keys(float (&scores)[M][BLOCK_WIDTH / 2], Query quer
       for (int i = 0; i < M * steps; ++i)
         a[i / steps][i % steps] = query(i / steps, step + i % steps);
       NEREID_UNROLL
-      for (int key = 0; key < BLOCK_WIDTH; key += 16) {
+      for (int key = 0; key < Width; key += 16) {
         u32 loaded[4];
-        hw::load_matrices(loaded, matrix_row(keys, key, step / steps * step_bytes,
-                                             lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16));
+        hw::load_matrices(loaded, matrix_row<Width>(keys, key, step / steps * step_bytes,
+                                                    lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16));
         NEREID_UNROLL
         for (int i = 0; i < 2 * steps; ++i) {
           const u32 b[2] = {
@@ -74,14 +74,15 @@ NEREID_DEVICE void multiply_keys(float (&scores)[M][BLOCK_WIDTH / 2], Query quer
 ///
 /// Each tile's sum starts from zero and joins the total by a rounded addition. The tensor cores
 /// truncate, which over thousands of keys would add up to more than f32's error.
+template <int Width>
 NEREID_DEVICE void multiply_f32_values(float (&out)[out_columns / 2], const float (&factors)[2],
-                                       const float (&weights)[BLOCK_WIDTH / 2], const u8* values) {
+                                       const float (&weights)[Width / 2], const u8* values) {
   const int lane = lane_index();
   NEREID_UNROLL
   for (int column = 0; column < out_columns; column += 32) {
     float sums[16] = {};
     NEREID_UNROLL
-    for (int key = 0; key < BLOCK_WIDTH; key += 16) {
+    for (int key = 0; key < Width; key += 16) {
       // A lane has weights for keys 2c and 2c + 1 of each 8, so it takes those rows of the values.
       u32 a[8];
       hw::Vector<u32, 4> rows[4];
@@ -90,8 +91,8 @@ NEREID_DEVICE void multiply_f32_values(float (&out)[out_columns / 2], const floa
         a[2 * i] = hw::bits_of(weights[key / 2 + i / 2 * 4 + i % 2]);
         a[2 * i + 1] = hw::bits_of(weights[key / 2 + i / 2 * 4 + i % 2 + 2]);
         rows[i] = *reinterpret_cast<const hw::Vector<u32, 4>*>(
-            values + hw::swizzled(tile_offset(BLOCK_WIDTH, lane % 4 * 2 + i % 2, lane / 4 * 16)) +
-            tile_offset(BLOCK_WIDTH, key + i / 2 * 8, 4 * column));
+            values + hw::swizzled(tile_offset(Width, lane % 4 * 2 + i % 2, lane / 4 * 16)) +
+            tile_offset(Width, key + i / 2 * 8, 4 * column));
       }
       NEREID_UNROLL
       for (int i = 0; i < 4; ++i) {
@@ -107,21 +108,21 @@ NEREID_DEVICE void multiply_f32_values(float (&out)[out_columns / 2], const floa
 }
 
 /// out += weights values
-template <int M>
+template <int Width, int M>
 NEREID_DEVICE void multiply_values(float (&out)[M][out_columns / 2],
-                                   const float (&weights)[M][BLOCK_WIDTH / 2], const u8* values) {
+                                   const float (&weights)[M][Width / 2], const u8* values) {
   constexpr int fragments = kv_bytes == 1 ? 4 : 2;  // Of the output, in 32 bytes of a value.
   const int lane = lane_index();
-  u32 a[M][BLOCK_WIDTH / 4];
+  u32 a[M][Width / 4];
   NEREID_UNROLL
   for (int m = 0; m < M; ++m) pack_weights(a[m], weights[m]);
   NEREID_UNROLL
-  for (int key = 0; key < BLOCK_WIDTH; key += 16) {
+  for (int key = 0; key < Width; key += 16) {
     NEREID_UNROLL
     for (int column = 0; column < out_columns; column += 8 * fragments) {
       u32 loaded[4];
       hw::load_matrices_transposed(
-          loaded, matrix_row(values, key, column * kv_bytes, lane % 16, lane / 16 * 16));
+          loaded, matrix_row<Width>(values, key, column * kv_bytes, lane % 16, lane / 16 * 16));
       NEREID_UNROLL
       for (int i = 0; i < fragments; ++i) {
         u32 b[2];

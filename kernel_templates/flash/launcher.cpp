@@ -2,6 +2,7 @@
 
 #include "autotune/config.hpp"
 #include "autotune/runtime_state.hpp"
+#include "kernel_templates/attention/loop_sizes.h"
 #include "kernel_templates/attention/shape_class.hpp"
 #include "kernel_templates/flash/operation.hpp"
 #include "kernel_templates/flash/params.h"
@@ -14,12 +15,9 @@ using autotune::Key;
 
 Key make_key(const AttentionClass& shape, bool packed, std::int64_t rows, std::int64_t queries,
              std::int64_t keys) {
-  return shape.key({"PACKED", packed ? 1 : 0},
+  return shape.key({{"PACKED", flag(packed)}},
                    {{"rows", rows}, {"queries", queries}, {"keys", keys}});
 }
-
-/// A bound on the right is the causal one, moved.
-bool is_bounded(bool causal, const Scoring& scoring) { return causal || scoring.window.right >= 0; }
 
 /// A call whose arguments have passed their checks. A packed batch has a batch axis of 1 here.
 class Call {
@@ -44,27 +42,23 @@ class Call {
   }
 
   [[nodiscard]] kernel::FlashParams params() const {
-    kernel::FlashParams params{
-        .q_map = {},
-        .k_map = {},
-        .v_map = {},
-        .q = rows_of(q_),
-        .k = rows_of(k_),
-        .v = rows_of(v_),
-        .out = rows_of(out_),
-        .lse = rows_of(by_token(args_.lse)),
-        .query_offsets = static_cast<const int*>(args_.query_offsets.data()),
-        .key_offsets = static_cast<const int*>(args_.key_offsets.data()),
-        .tickets = nullptr,
-        .sequences = static_cast<int>(sequences_),
-        .queries = static_cast<int>(q_.size(1)),
-        .keys = static_cast<int>(k_.size(1)),
-        .kv_heads = static_cast<int>(k_.size(2)),
-        .score = shape_.score_params(args_.scales, sequences_, packed_ ? any_size : q_.size(1),
-                                     packed_ ? any_size : k_.size(1))};
-    if (!args_.causal)
-      params.score.window_right = static_cast<int>(std::min(args_.scoring.window.right, max_count));
-    return params;
+    return {.q_map = {},
+            .k_map = {},
+            .v_map = {},
+            .q = rows_of(q_),
+            .k = rows_of(k_),
+            .v = rows_of(v_),
+            .out = rows_of(out_),
+            .lse = rows_of(by_token(args_.lse)),
+            .query_offsets = static_cast<const int*>(args_.query_offsets.data()),
+            .key_offsets = static_cast<const int*>(args_.key_offsets.data()),
+            .tickets = nullptr,
+            .sequences = static_cast<int>(sequences_),
+            .queries = static_cast<int>(q_.size(1)),
+            .keys = static_cast<int>(k_.size(1)),
+            .kv_heads = static_cast<int>(k_.size(2)),
+            .score = shape_.score_params(args_.scales, sequences_, packed_ ? any_size : q_.size(1),
+                                         packed_ ? any_size : k_.size(1))};
   }
 
   void describe_for_tma(kernel::FlashParams& params, const jit::Device& device,
@@ -100,7 +94,7 @@ class Call {
     return constant(config, "BLOCK_HEIGHT") / pack_heads();
   }
 
-  /// See `KeyIndex` in hopper_feed.cuh for the two token axes of a packed batch.
+  /// See `load_tokens` in job.cuh for the two token axes of a packed batch.
   [[nodiscard]] Tensor as_keys(const Tensor& rows) const {
     // TMA cannot describe an empty tensor. With no keys all is masked, so any memory will do.
     if (rows.size(1) == 0) return q_;
@@ -153,10 +147,9 @@ class Call {
     }
     const bool plain =
         has_plain_rows(q_) && has_plain_rows(k_) && has_plain_rows(v_) && has_plain_rows(out_);
-    const AttentionClass shape{
-        q_.dtype(), k_.dtype(),  out_.dtype(), q_.size(2),
-        k_.size(2), q_.size(3),  v_.size(3),   is_bounded(args_.causal, args_.scoring),
-        !plain,     args_.scale, args_.scoring};
+    const AttentionClass shape{q_.dtype(), k_.dtype(),  out_.dtype(), q_.size(2),
+                               k_.size(2), q_.size(3),  v_.size(3),   args_.causal,
+                               !plain,     args_.scale, args_.scoring};
     shape.check();
     return shape;
   }
@@ -184,7 +177,7 @@ std::vector<Key> reachable_keys(const FlashShape& shape, const Limits& limits) {
                              shape.kv_heads,
                              shape.head_dim,
                              shape.value_dim != 0 ? shape.value_dim : shape.head_dim,
-                             is_bounded(shape.causal, shape.scoring),
+                             shape.causal,
                              shape.strided,
                              shape.scale,
                              shape.scoring};

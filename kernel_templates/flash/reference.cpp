@@ -6,19 +6,13 @@ namespace nereid {
 
 AttentionReference reference_for(const Workspace& workspace, const FlashArgs& args,
                                  const AttentionReference::HostFunction& function) {
-  const auto offsets_of = [&](const Tensor& tensor) {
-    const std::vector<double> values = workspace.download(tensor).values();
-    return std::vector<std::int64_t>(values.begin(), values.end());
-  };
-  const auto queries = offsets_of(args.query_offsets);
-  const auto keys = offsets_of(args.key_offsets);
+  const auto queries = workspace.download(args.query_offsets).integers();
+  const auto keys = workspace.download(args.key_offsets).integers();
   const bool packed = !queries.empty();
-  std::vector<AttentionReference::Sequence> sequences;
-  for (std::int64_t i = 0; i < (packed ? std::ssize(queries) - 1 : args.q.size(0)); ++i) {
-    sequences.push_back(
-        packed ? AttentionReference::Sequence{0, queries[i], queries[i + 1] - queries[i],
-                                              keys[i + 1] - keys[i]}
-               : AttentionReference::Sequence{i, 0, args.q.size(1), args.k.size(1)});
+  std::vector<AttentionReference::Sequence> sequences(packed ? queries.size() - 1 : args.q.size(0));
+  for (std::int64_t i = 0; i < std::ssize(sequences); ++i) {
+    sequences[i] = {i, 0, args.q.size(1), args.k.size(1)};
+    if (packed) sequences[i] = {0, queries[i], queries[i + 1] - queries[i], keys[i + 1] - keys[i]};
   }
   const auto reader = [&](const Tensor& tensor) {
     return [&, host = workspace.download(batched(tensor, 4))](auto sequence, auto token, auto head,

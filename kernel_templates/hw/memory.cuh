@@ -19,6 +19,17 @@ NEREID_DEVICE u32 count_arrival(u32* counter) {
 /// The same, but it orders nothing.
 NEREID_DEVICE u32 take_ticket(u32* counter) { return atomicAdd(counter, 1); }
 
+/// After a block barrier, publishes the block's writes to those who then `read_count`.
+NEREID_DEVICE void add_to_count(u32* counter, u32 amount) {
+  asm volatile("red.add.release.gpu.global.u32 [%0], %1;" ::"l"(counter), "r"(amount) : "memory");
+}
+
+NEREID_DEVICE u32 read_count(const u32* counter) {
+  u32 count;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+  return count;
+}
+
 /// A hint. It reads no value, so it is safe before `wait_for_prior_grid`.
 NEREID_DEVICE void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

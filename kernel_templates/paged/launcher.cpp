@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "autotune/config.hpp"
-
+#include "kernel_templates/attention/score_function.hpp"
 #include "kernel_templates/paged/operation.hpp"
 #include "kernel_templates/paged/plan.hpp"
 
@@ -11,98 +11,204 @@ namespace {
 using autotune::constant;
 using autotune::Key;
 
-void specialise(jit::KernelSpec& spec, const Key& key, const Config& config,
-                const jit::Chip& chip) {
-  const int width = constant(config, "BLOCK_WIDTH");
-  const int use_tma = constant(config, "USE_TMA");
-  require_power_of_two("BLOCK_WIDTH", width, 16, 64);
-  require_power_of_two("num_warps", config.num_warps, 1, 16);
-  require(config.num_stages >= 1 && config.num_stages <= 16, "num_stages must be from 1 to 16");
-  require(use_tma == 0 || use_tma == 1, "USE_TMA must be 0 or 1");
-  require_supported(use_tma == 0 || chip.has_tma(), "USE_TMA needs sm_90 or later");
-  require(width / kernel::piece_tokens(key.constant("PAGE_SIZE"), width) <= 32,
-          "with an odd page size, BLOCK_WIDTH can be 32 at most");
-  require_supported(use_tma == 0 || key.number("STRIDED") == 0,
-                    "USE_TMA needs rows that are contiguous and 16-byte aligned");
-  specialise_attention(spec, key);
-  spec.path = "kernel_templates/paged/decode.cuh";
-  spec.shared_bytes = kernel::decode_shared_bytes(tile_shape_of(key), key.constant("GROUP"), width,
-                                                  config.num_warps, config.num_stages);
-}
+/// What a paged kernel is specialised on, besides the attention's class.
+struct Mode {
+  bool ragged;
+  bool tree;
+  bool prefixes;
+  bool invariant;
+};
 
 /// The lengths are on the device, so the block table's capacity stands in for them.
-Key make_key(const AttentionClass& call, int page_size, std::int64_t heads, std::int64_t keys) {
-  return call.key({"PAGE_SIZE", page_size}, {{"heads", heads}, {"keys", keys}});
+Key make_key(const AttentionClass& call, int page_size, Mode mode, std::int64_t heads,
+             std::int64_t keys) {
+  // One kernel and one config must then serve every batch.
+  const bool ragged = mode.ragged || mode.invariant;
+  return call.key(
+      {{"PAGE_SIZE", page_size},
+       {"MIXED", flag(ragged || mode.prefixes)},
+       {"RAGGED", flag(ragged)},
+       {"TREE", flag(mode.tree)},
+       {"PREFIXES", flag(mode.prefixes)},
+       {"INVARIANT", flag(mode.invariant)}},
+      {{"heads", mode.invariant ? 1024 : heads}, {"keys", mode.invariant ? 1024 : keys}});
 }
 
-std::int64_t capacity(const PagedShape& shape, const PagedArgs& args) {
-  return std::min(args.block_table.size(1) * shape.page_size, max_count);
+/// Sequences can go over a prefix together only if each sees all of it.
+bool sees_whole_prefixes(const Scoring& scoring) {
+  return scoring.window.left < 0 &&
+         (scoring.function == nullptr || !scoring.function->state().has_range);
 }
 
-Key make_key(const AttentionClass& call, const PagedShape& shape, const PagedArgs& args) {
-  return make_key(call, shape.page_size, args.q.size(0) * shape.kv_heads, capacity(shape, args));
+const int* integers(std::string_view name, const Tensor& tensor, std::string_view axes,
+                    std::initializer_list<std::int64_t> sizes) {
+  Argument(name, tensor).has_shape(axes, sizes).has_dtype({Dtype::i32}).has_contiguous_rows();
+  return static_cast<const int*>(tensor.data());
 }
 
-AttentionClass checked_class(const PagedShape& shape, const PagedArgs& args) {
-  const std::int64_t sequences = args.q.size(0);
-  Argument("q", args.q)
-      .has_shape("[sequences, q_heads, head_dim] as in the plan",
-                 {any_size, shape.q_heads, shape.head_dim})
-      .has_dtype({shape.dtype});
-  check_cache(shape, args.cache);
-  Argument("block_table", args.block_table)
-      .has_shape("[sequences, max_pages]", {sequences, any_size})
-      .has_dtype({Dtype::i32})
-      .has_contiguous_rows();
-  Argument("lengths", args.lengths)
-      .has_shape("[sequences]", {sequences})
-      .has_dtype({Dtype::i32})
-      .has_contiguous_rows();
-  Argument("out", args.out)
-      .has_shape("[sequences, q_heads, value_dim] as in the plan",
-                 {sequences, shape.q_heads, value_dim_of(shape)})
-      .is_writable()
-      .is_apart_from("q", args.q)
-      .is_apart_from("cache.k", args.cache.k)
-      .is_apart_from("cache.v", args.cache.v);
-  if (args.lse) {
-    Argument("lse", args.lse)
-        .has_shape("[sequences, q_heads]", {sequences, shape.q_heads})
-        .has_dtype({Dtype::f32})
-        .is_writable();
+kernel::PagedBatch checked_batch(const PagedArgs& args) {
+  const Tensor& table = args.block_table;
+  const std::int64_t sequences = args.lengths.size(0);
+  const auto offsets = [&](std::string_view name, const Tensor& tensor) {
+    return tensor ? integers(name, tensor, "[sequences + 1]", {sequences + 1}) : nullptr;
+  };
+  const int* lengths = integers("lengths", args.lengths, "[sequences]", {any_size});
+  const int* pages =
+      args.page_offsets
+          ? integers("block_table, as it has page_offsets,", table, "[pages]", {any_size})
+          : integers("block_table", table, "[sequences, max_pages]", {sequences, any_size});
+  const std::int64_t stride = args.page_offsets || sequences <= 1 ? 0 : table.stride(0);
+  require_supported(stride >= 0 && stride * sequences + table.shape().back() <= max_count,
+                    "the rows of block_table must rise in memory and span under 2^31 entries, but "
+                    "it has shape {} and strides {}",
+                    table.shape(), table.strides());
+  return {.block_table = pages,
+          .lengths = lengths,
+          .query_offsets = offsets("query_offsets", args.query_offsets),
+          .page_offsets = offsets("page_offsets", args.page_offsets),
+          .table_stride = static_cast<int>(stride),
+          .table_pages = static_cast<int>(table.shape().back()),
+          .sequences = static_cast<int>(sequences),
+          // The search for prefixes need not be given q.
+          .queries = static_cast<int>(args.q ? std::min(args.q.size(0), max_count) : max_count)};
+}
+
+/// A call whose arguments have passed their checks.
+class Call {
+ public:
+  Call(const PagedShape& shape, const PagedArgs& args)
+      : shape_(shape), args_(args), batch_(checked_batch(args)), class_(checked_class()) {}
+
+  [[nodiscard]] bool is_empty() const { return batch_.sequences == 0 || batch_.queries == 0; }
+
+  [[nodiscard]] Key key() const {
+    const auto varies_by_sequence = [](const Tensor& scales) {
+      return scales.rank() == 2 && scales.size(0) > 1;
+    };
+    const bool prefixes = args_.shared_prefixes && sees_whole_prefixes(args_.scoring) &&
+                          !varies_by_sequence(args_.scales.q) &&
+                          !varies_by_sequence(args_.scales.k);
+    const Mode mode = {static_cast<bool>(args_.query_offsets), static_cast<bool>(args_.tree_mask),
+                       prefixes, args_.batch_invariant};
+    const std::int64_t pages = args_.page_offsets
+                                   ? hw::ceil_div(batch_.table_pages, std::max(batch_.sequences, 1))
+                                   : batch_.table_pages;
+    return make_key(class_, shape_.page_size, mode,
+                    std::int64_t{batch_.sequences} * shape_.kv_heads,
+                    std::min(pages * shape_.page_size, max_count));
   }
-  const bool plain = has_plain_rows(args.q) && has_plain_rows(args.cache.k) &&
-                     has_plain_rows(args.cache.v) && has_plain_rows(args.out);
-  // The one query is the newest token, so no bound on the right can hide a key.
-  const AttentionClass call{shape.dtype,    shape.kv_dtype, args.out.dtype(),    shape.q_heads,
-                            shape.kv_heads, shape.head_dim, value_dim_of(shape), false,
-                            !plain,         args.scale,     args.scoring};
-  call.check();
-  return call;
+
+  [[nodiscard]] kernel::PagedParams params(const PagedPlan::State& plan) const {
+    kernel::PagedParams params{
+        .k_map = {},
+        .v_map = {},
+        .pool = pool_of(args_.cache),
+        .q = rows_of(args_.q.unsqueeze(0)),
+        .out = rows_of(args_.out.unsqueeze(0)),
+        .lse = rows_of(by_token(args_.lse)),
+        .batch = batch_,
+        .kv_heads = shape_.kv_heads,
+        .partials = plan.at<void>(plan.layout.partials),
+        .arrivals = plan.at<hw::u32>(plan.layout.arrivals),
+        .counters = plan.at<kernel::PagedCounters>(0),
+        .faults = plan.faults.get(),
+        .prefixes = plan.at<kernel::PrefixPlan>(plan.layout.prefix_plan),
+        .prefix_rows = plan.at<float>(plan.layout.prefix_rows),
+        .score = class_.score_params(args_.scales, batch_.sequences,
+                                     args_.query_offsets ? any_size : 1, any_size)};
+    params.score.tree = static_cast<const hw::u64*>(args_.tree_mask.data());
+    return params;
+  }
+
+ private:
+  [[nodiscard]] AttentionClass checked_class() const {
+    const auto& [q, cache, out] = std::tie(args_.q, args_.cache, args_.out);
+    Argument("q", q)
+        .has_shape(
+            "[queries, q_heads, head_dim] as in the plan",
+            {args_.query_offsets ? any_size : batch_.sequences, shape_.q_heads, shape_.head_dim})
+        .has_dtype({shape_.dtype});
+    check_cache(shape_, cache);
+    Argument("out", out)
+        .has_shape("[queries, q_heads, value_dim] as in the plan",
+                   {q.size(0), shape_.q_heads, value_dim_of(shape_)})
+        .is_writable()
+        .is_apart_from("q", q)
+        .is_apart_from("cache.k", cache.k)
+        .is_apart_from("cache.v", cache.v);
+    if (args_.lse)
+      Argument("lse", args_.lse)
+          .has_shape("[queries, q_heads]", {q.size(0), shape_.q_heads})
+          .has_dtype({Dtype::f32})
+          .is_writable();
+    if (args_.tree_mask) {
+      Argument("tree_mask", args_.tree_mask)
+          .has_shape("[queries]", {q.size(0)})
+          .has_dtype({Dtype::i64})
+          .has_contiguous_rows();
+      require(args_.query_offsets && args_.causal, "tree_mask needs query_offsets and causal");
+    }
+    require(!args_.shared_prefixes || !args_.batch_invariant,
+            "shared_prefixes makes a sequence's bits depend on the batch, so it cannot go with "
+            "batch_invariant");
+    check_size();
+
+    const bool plain = has_plain_rows(q) && has_plain_rows(cache.k) && has_plain_rows(cache.v) &&
+                       has_plain_rows(out);
+    const AttentionClass call{shape_.dtype,         shape_.kv_dtype, out.dtype(),
+                              shape_.q_heads,       shape_.kv_heads, shape_.head_dim,
+                              value_dim_of(shape_), args_.causal,    !plain,
+                              args_.scale,          args_.scoring};
+    call.check();
+    return call;
+  }
+
+  /// The kernel counts rows, and the tiles of one KV head, in 32 bits.
+  void check_size() const {
+    const double tiles = static_cast<double>(args_.block_table.elements()) * shape_.page_size / 16 +
+                         16.0 * batch_.sequences;
+    const int packs = std::max(hw::ceil_div(shape_.q_heads / shape_.kv_heads, 16), 2) *
+                      hw::ceil_div(value_dim_of(shape_), 256);
+    require_supported(tiles * packs < 0x1p32 && args_.q.size(0) * shape_.q_heads <= max_count,
+                      "q of shape {} with a block table of shape {} is too large; split the call",
+                      args_.q.shape(), args_.block_table.shape());
+  }
+
+  const PagedShape& shape_;
+  const PagedArgs& args_;
+  kernel::PagedBatch batch_;
+  AttentionClass class_;
+};
+
+/// Those that the shape allows for.
+std::vector<Mode> modes_of(const PagedShape& shape) {
+  const bool shares =
+      shape.shared_prefixes && !shape.batch_invariant && sees_whole_prefixes(shape.scoring);
+  std::vector<Mode> modes;
+  for (const bool prefixes : {false, true}) {
+    if (prefixes && !shares) continue;
+    modes.push_back({false, false, prefixes, shape.batch_invariant});
+    if (shape.ragged) modes.push_back({true, false, prefixes, shape.batch_invariant});
+    if (shape.tree_mask) modes.push_back({true, true, prefixes, shape.batch_invariant});
+  }
+  return modes;
 }
 
 }  // namespace
 
-const autotune::Operation& decode_operation() {
-  static const autotune::Operation operation(
-      "paged", embedded_files().at("kernel_templates/paged/configs.yaml"), specialise,
-      decode_trial);
-  return operation;
-}
+Key key_of(const PagedShape& shape, const PagedArgs& args) { return Call(shape, args).key(); }
 
-Key key_of(const PagedShape& shape, const PagedArgs& args) {
-  return make_key(checked_class(shape, args), shape, args);
-}
-
-std::vector<Key> decode_keys(const PagedShape& shape, const Limits& limits) {
+std::vector<Key> paged_keys(const PagedShape& shape, const Limits& limits) {
   const AttentionClass usual = class_of(shape);
   check_limits(limits);
   const auto pages = hw::ceil_div<std::int64_t>(limits.max_length, shape.page_size);
   std::vector<Key> reachable;
   for (const AttentionClass& variant : usual.variants()) {
-    for (const auto heads : buckets_up_to({limits.max_batch, shape.kv_heads})) {
-      for (const auto keys : buckets_up_to({pages, shape.page_size}))
-        reachable.push_back(make_key(variant, shape.page_size, heads, keys));
+    for (const Mode& mode : modes_of(shape)) {
+      for (const auto heads : buckets_up_to({limits.max_batch, shape.kv_heads})) {
+        for (const auto keys : buckets_up_to({pages, shape.page_size}))
+          reachable.push_back(make_key(variant, shape.page_size, mode, heads, keys));
+      }
     }
   }
   return reachable;
@@ -111,28 +217,14 @@ std::vector<Key> decode_keys(const PagedShape& shape, const Limits& limits) {
 void paged_attention(PagedPlan& plan, const PagedArgs& args, Stream stream) {
   const PagedPlan::State& state = plan.state();
   const PagedShape& shape = state.shape;
-  const AttentionClass call = checked_class(shape, args);
-  const kernel::ScoreParams score = call.score_params(args.scales, args.q.size(0), 1, any_size);
-  if (args.q.elements() == 0) return;
+  const Call call(shape, args);
+  kernel::PagedParams params = call.params(state);
+  require(!args.shared_prefixes || state.searched_sequences == params.batch.sequences,
+          "shared_prefixes needs a find_shared_prefixes call on this batch of {} sequences first",
+          params.batch.sequences);
+  if (call.is_empty()) return;
   const autotune::Selection& selection =
-      state.select(decode_operation(), make_key(call, shape, args), args.config, stream);
-
-  kernel::DecodeParams params{.k_map = {},
-                              .v_map = {},
-                              .pool = pool_of(args.cache),
-                              .q = rows_of(args.q.unsqueeze(1)),
-                              .out = rows_of(args.out.unsqueeze(1)),
-                              .lse = args.lse ? rows_of(args.lse.unsqueeze(1)) : kernel::Rows{},
-                              .block_table = static_cast<const int*>(args.block_table.data()),
-                              .lengths = static_cast<const int*>(args.lengths.data()),
-                              .table_stride = args.block_table.stride(0),
-                              .sequences = static_cast<int>(args.q.size(0)),
-                              .kv_heads = shape.kv_heads,
-                              .max_length = static_cast<int>(capacity(shape, args)),
-                              .score = score,
-                              .partials = state.partials.get(),
-                              .arrivals = state.arrivals.get(),
-                              .faults = state.faults.get()};
+      state.select(paged_operation(), call.key(), args.config, stream);
   if (constant(selection.config, "USE_TMA") != 0) {
     const int piece =
         kernel::piece_tokens(shape.page_size, constant(selection.config, "BLOCK_WIDTH"));
@@ -144,9 +236,28 @@ void paged_attention(PagedPlan& plan, const PagedArgs& args, Stream stream) {
   selection.launch(state.dispatcher.multiprocessors(), &params, stream);
 }
 
+void find_shared_prefixes(PagedPlan& plan, const PagedArgs& args, Stream stream) {
+  PagedPlan::State& state = plan.state();
+  const PagedShape& shape = state.shape;
+  require(shape.shared_prefixes,
+          "find_shared_prefixes needs a plan whose shape has shared_prefixes");
+  state.check_context(stream);
+  const kernel::PrefixParams params{
+      .batch = checked_batch(args),
+      .plan = state.at<kernel::PrefixPlan>(state.layout.prefix_plan),
+      .slots = state.layout.prefix_slots,
+      .kv_heads = shape.kv_heads,
+      .blocks = state.dispatcher.multiprocessors(),
+      .token_bytes =
+          shape.kv_heads * (shape.head_dim + value_dim_of(shape)) * size_of(shape.kv_dtype)};
+  const int blocks = std::min(params.batch.sequences, kernel::max_sharing_sequences);
+  if (blocks != 0) state.prefix_finder->launch(blocks, &params, stream);
+  state.searched_sequences = params.batch.sequences;
+}
+
 Choice choice_for(PagedPlan& plan, const PagedArgs& args, Stream stream) {
   const PagedPlan::State& state = plan.state();
-  return state.select(decode_operation(), key_of(state.shape, args), args.config, stream).choice();
+  return state.select(paged_operation(), key_of(state.shape, args), args.config, stream).choice();
 }
 
 }  // namespace nereid

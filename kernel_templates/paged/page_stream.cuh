@@ -1,20 +1,24 @@
 // Brings one warp's tiles of keys and values from the pool, NUM_STAGES ahead of their use.
+//
+// Constants: USE_TMA.
 #pragma once
 
 #include "kernel_templates/attention/tile_copy.cuh"
 #include "kernel_templates/hw/tma.cuh"
-#include "kernel_templates/paged/schedule.cuh"
+#include "kernel_templates/paged/stream_schedule.cuh"
 
 namespace nereid::kernel {
 
 constexpr int piece = piece_tokens(PAGE_SIZE, BLOCK_WIDTH);
 constexpr int pieces = BLOCK_WIDTH / piece;
 
+using StreamedTile = KeyValueTile<BLOCK_WIDTH>;
+
 /// The warps of a block take the tiles of each span in turn.
 class PageStream {
  public:
-  NEREID_DEVICE PageStream(const DecodeParams& params, const DecodeSchedule& schedule, int warp,
-                           KeyValueTile* stages, hw::Mbarrier* barriers)
+  NEREID_DEVICE PageStream(const PagedParams& params, const StreamSchedule& schedule, int warp,
+                           StreamedTile* stages, hw::Mbarrier* barriers)
       : params_(params),
         schedule_(schedule),
         warp_(warp),
@@ -26,13 +30,13 @@ class PageStream {
     for (int stage = 0; stage < NUM_STAGES; ++stage) fetch(stage);
   }
 
-  /// Gives the next tile, which starts at `first_key`. Values outside `keys` are zeros: a weight of
-  /// 0 is not enough for them, since stale memory may hold NaN.
-  NEREID_DEVICE const KeyValueTile& wait(KeyRange keys, int first_key) {
+  /// Gives the next tile, which starts at `first_key`. Values outside `keys` are zeros.
+  NEREID_DEVICE const StreamedTile& wait(KeyRange keys, int first_key) {
     if constexpr (USE_TMA) {
       barriers_[stage_].wait(lap_);
       if (first_key < keys.begin || first_key + BLOCK_WIDTH > keys.end) {
-        clear_values_outside({keys.begin - first_key, keys.end - first_key});
+        clear_values_outside<BLOCK_WIDTH>(stages_[stage_].values, keys.begin - first_key,
+                                          keys.end - first_key);
       }
     } else {
       hw::wait_for_copies<NUM_STAGES - 1>();
@@ -56,18 +60,6 @@ class PageStream {
   }
 
  private:
-  NEREID_DEVICE void clear_values_outside(KeyRange rows) {
-    auto* chunks = reinterpret_cast<hw::Vector<u32, 4>*>(stages_[stage_].values);
-    NEREID_NO_UNROLL
-    for (int chunk = lane_index(); chunk < tile_shape.value_bytes(BLOCK_WIDTH) / 16;
-         chunk += warp_size) {
-      const int row = chunk / 8 % BLOCK_WIDTH;
-      if (row < rows.begin || row >= rows.end) chunks[chunk] = {};
-    }
-    hw::fence_async_proxy();
-    hw::sync_warp();
-  }
-
   /// Lane i looks after piece i % pieces.
   [[nodiscard]] NEREID_DEVICE u32 first_token() const {
     return span_.first_key(tile_) + lane_index() % pieces * piece;
@@ -75,8 +67,15 @@ class PageStream {
 
   /// The table need not be valid elsewhere, so an engine can free pages that have left a window.
   [[nodiscard]] NEREID_DEVICE bool piece_is_seen() const {
-    const int first = static_cast<int>(first_token());
-    return hw::max(first, span_.keys.begin) < hw::min(first + piece, span_.keys.end);
+    return touches(span_.keys, static_cast<int>(first_token()), piece);
+  }
+
+  /// A span's queries are loaded when it starts, which is some tiles after the stream reaches it.
+  NEREID_DEVICE void prefetch_queries() const {
+    const QueryRow row = span_.row(lane_index() % 16);
+    const int column = lane_index() / 16 * HEAD_DIM / 2;
+    if (!STRIDED && row.exists())
+      hw::prefetch_to_l2(RowFinder{params_.q, false}.at<DTYPE>(row) + column);
   }
 
   /// Runs one tile ahead of `fetch`, which hides the latency of the block table.
@@ -84,12 +83,13 @@ class PageStream {
     while (tile_ >= span_.end && !span_.is_empty()) {
       span_ = schedule_.after(span_);
       tile_ = warp_;
+      if (span_.is_empty()) break;
+      kv_head_ = span_.kv_head();
+      if (PREFETCH && warp_ == 0) prefetch_queries();
     }
     page_ = -1;
     if (piece_is_seen()) {
-      page_ =
-          params_
-              .block_table[span_.sequence.index * params_.table_stride + first_token() / PAGE_SIZE];
+      page_ = page_of(params_.batch, span_.table_start, first_token());
     }
   }
 
@@ -113,20 +113,15 @@ class PageStream {
 
   NEREID_DEVICE void copy_by_tma(int stage, int page) {
     if (pieces == 1 ? !hw::elect_one() : lane_index() >= pieces) return;
-    barriers_[stage].arrive_expecting(sizeof(KeyValueTile) / pieces);
-    const auto copy = [&](const u8* tile, const hw::TensorMap& map, int first_column, int columns) {
-      NEREID_UNROLL
-      for (int byte = 0; byte < columns * kv_bytes; byte += line_bytes) {
-        hw::tma_load(hw::shared_address(tile) +
-                         tile_offset(BLOCK_WIDTH, lane_index() % pieces * piece, byte),
-                     map,
-                     {page, static_cast<int>(first_token() % PAGE_SIZE), span_.kv_head(),
-                      first_column + byte / kv_bytes},
-                     barriers_[stage], hw::Reuse::none);
-      }
-    };
-    copy(stages_[stage].keys, params_.k_map, 0, HEAD_DIM);
-    copy(stages_[stage].values, params_.v_map, span_.slice() * slice_width, slice_width);
+    barriers_[stage].arrive_expecting(sizeof(StreamedTile) / pieces);
+    const int token = static_cast<int>(first_token() % PAGE_SIZE);
+    const int offset = lane_index() % pieces * piece * line_bytes;
+    load_slabs<BLOCK_WIDTH, HEAD_DIM>(stages_[stage].keys + offset, params_.k_map,
+                                      {page, token, kv_head_, 0}, barriers_[stage],
+                                      hw::Reuse::none);
+    load_slabs<BLOCK_WIDTH, slice_width>(stages_[stage].values + offset, params_.v_map,
+                                         {page, token, kv_head_, span_.slice() * slice_width},
+                                         barriers_[stage], hw::Reuse::none);
   }
 
   NEREID_DEVICE void copy_by_lanes(int stage, int own_page) {
@@ -135,20 +130,21 @@ class PageStream {
         [&](const Rows& pool, int row) {
           const int page = pieces == 1 ? own_page : from_lane(own_page, row / piece);
           const int key = span_.first_key(tile_) + row;
-          return SourceRow{pool.row<KV_DTYPE>(hw::max(page, 0), static_cast<u32>(key) % PAGE_SIZE,
-                                              span_.kv_head()),
-                           page >= 0 && key >= span_.keys.begin && key < span_.keys.end};
+          return SourceRow{
+              pool.row<KV_DTYPE>(hw::max(page, 0), static_cast<u32>(key) % PAGE_SIZE, kv_head_),
+              page >= 0 && key >= span_.keys.begin && key < span_.keys.end};
         });
   }
 
-  const DecodeParams& params_;
-  const DecodeSchedule& schedule_;
+  const PagedParams& params_;
+  const StreamSchedule& schedule_;
   const int warp_;
-  KeyValueTile* const stages_;
+  StreamedTile* const stages_;
   hw::Mbarrier* const barriers_;
 
   // What is fetched next.
   Span span_;
+  int kv_head_ = span_.kv_head();
   int tile_;
   int page_ = -1;
 

@@ -5,44 +5,122 @@
 
 namespace nereid::kernel {
 
-struct DecodeParams {
+/// What the scheduler produced.
+struct PagedBatch {
+  const int* block_table;
+  const int* lengths;        // [sequences]
+  const int* query_offsets;  // [sequences + 1], or null for one query each.
+  const int* page_offsets;   // [sequences + 1], or null for a table with rows.
+  int table_stride;
+  int table_pages;  // In a row, or in all of a CSR table.
+  int sequences;
+  int queries;
+};
+
+/// Prefixes are shared in multiples of this many keys, which every tile width divides.
+constexpr int prefix_unit = 128;
+constexpr int max_sharing_sequences = 1024;
+constexpr int max_prefix_jobs = 2048;
+constexpr int max_prefix_tokens = 4096;
+
+/// A range of keys that the queries of several sequences go over together. Each query leaves its
+/// partial result in a slot.
+struct PrefixJob {
+  int leader;  // The sequence whose block table names the pages.
+  int begin;
+  int end;
+  int first_token;
+  int tokens;
+  int first_slot;
+};
+
+struct PrefixToken {
+  int sequence;
+  int query;
+};
+
+/// What one sequence shares, and where its first query's partial results are.
+struct PrefixShare {
+  int keys;
+  int queries;
+  int first_slot;
+  int slot_stride;
+  int parts;
+};
+
+struct PrefixPlan {
+  int job_count;
+  int slot_count;
+  u32 arrivals;
+  u32 choices[max_sharing_sequences];
+  PrefixShare shares[max_sharing_sequences];
+  PrefixJob jobs[max_prefix_jobs];
+  PrefixToken tokens[max_prefix_tokens];
+};
+
+struct PrefixParams {
+  PagedBatch batch;
+  PrefixPlan* plan;
+  int slots;  // That the workspace has room for.
+  int kv_heads;
+  int blocks;       // Of the attention kernel.
+  int token_bytes;  // In the cache, over all heads.
+};
+
+/// All are 0 between launches.
+struct PagedCounters {
+  u32 tickets[2];
+  u32 prefix_rows;  // That are finished.
+  u32 blocks;
+};
+
+struct PagedParams {
   hw::TensorMap k_map;  // [pages, PAGE_SIZE, kv_heads, HEAD_DIM], if USE_TMA.
   hw::TensorMap v_map;
   Pool pool;
-  Rows q;                  // [sequences, 1, kv_heads * GROUP, HEAD_DIM]
-  Rows out;                // Like q.
-  Rows lse;                // [sequences, 1, kv_heads * GROUP] floats, or null.
-  const int* block_table;  // [sequences, max_length / PAGE_SIZE]
-  const int* lengths;      // [sequences]
-  i64 table_stride;
-  int sequences;
+  Rows q;    // [1, queries, kv_heads * GROUP, HEAD_DIM]
+  Rows out;  // [1, queries, kv_heads * GROUP, VALUE_DIM]
+  Rows lse;  // [1, queries, kv_heads * GROUP] floats, or null.
+  PagedBatch batch;
   int kv_heads;
-  int max_length;
-  ScoreParams score;
 
   void* partials;  // [blocks, 2] partial tiles.
   u32* arrivals;   // [blocks], all 0 between launches.
+  PagedCounters* counters;
   PagedFaults* faults;
+  const PrefixPlan* prefixes;
+  float* prefix_rows;  // [slots, kv_heads * GROUP, prefix_row_floats]
+  ScoreParams score;
 };
 
-/// How many query heads of one KV head go through the tensor cores together.
-constexpr int decode_height(int group) { return ceil_div(group, ceil_div(group, 16)); }
+/// How many rows of one KV head a warp takes through the tensor cores together.
+constexpr int stream_height(int group, bool ragged) {
+  return ragged ? 16 : ceil_div(group, ceil_div(group, 16));
+}
+
+/// A sequence with few rows is bound by memory, and is streamed. The others go to the tile loop.
+constexpr bool is_streamed(int queries, int group) { return queries <= hw::max(32 / group, 1); }
 
 /// A tile of keys is fetched in pieces, none of which crosses a page.
 constexpr int piece_tokens(int page_size, int width) {
   return hw::power_of_two_factor(page_size, width);
 }
 
-constexpr int partial_tile_bytes(TileShape shape, int group) {
-  return ceil_div(decode_height(group) * (shape.out_columns() + 8 + 2), 4) * 16;
+/// The sums, then the mass.
+constexpr int prefix_row_floats(int value_dim) { return value_dim + 4; }
+
+constexpr int partial_tile_bytes(TileShape shape, int height) {
+  return ceil_div(height * (shape.out_columns() + 8 + 2), 4) * 16;
 }
 
-constexpr int decode_shared_bytes(TileShape shape, int group, int width, int warps, int stages) {
-  constexpr int barrier_bytes = 8;
-  constexpr int bookkeeping = 64;
-  return warps * (stages * (shape.key_bytes(width) + shape.value_bytes(width) + barrier_bytes) +
-                  partial_tile_bytes(shape, group) + shape.parked_query_bytes(1)) +
-         bookkeeping;
+constexpr int stream_tile_bytes(TileShape shape, int height, int width, int warps, int stages) {
+  return warps * (stages * (shape.key_bytes(width) + shape.value_bytes(width)) +
+                  partial_tile_bytes(shape, height) + shape.parked_query_bytes(1));
 }
+
+constexpr int prefix_shared_bytes = 33 * 1024;
+
+/// Room for the barriers and the like, which come before the tiles.
+constexpr int paged_control_bytes = 2048;
 
 }  // namespace nereid::kernel

@@ -10,20 +10,46 @@
 namespace nereid {
 namespace {
 
-std::size_t partials_bytes(const PagedShape& shape, std::size_t blocks) {
-  const kernel::TileShape tiles{shape.head_dim, value_dim_of(shape), size_of(shape.kv_dtype)};
-  return 2 * blocks * kernel::partial_tile_bytes(tiles, shape.q_heads / shape.kv_heads);
+const jit::Kernel* load_prefix_finder(autotune::Dispatcher& dispatcher, const PagedShape& shape) {
+  if (!shape.shared_prefixes) return nullptr;
+  constexpr int warps = 8;
+  return dispatcher.kernels()
+      .get({.name = "nereid_prefixes",
+            .path = "kernel_templates/paged/prefixes.cuh",
+            .constants = {{"GROUP", shape.q_heads / shape.kv_heads},
+                          {"PAGE_SIZE", shape.page_size},
+                          {"RAGGED", 1},
+                          {"NUM_WARPS", warps}},
+            .threads = 32 * warps,
+            .shared_bytes = kernel::prefix_shared_bytes,
+            .starts_early = true})
+      .kernel.get();
 }
 
-std::size_t arrivals_bytes(std::size_t blocks) { return blocks * sizeof(hw::u32); }
-
 }  // namespace
+
+PagedWorkspace::PagedWorkspace(const PagedShape& shape, std::size_t blocks) {
+  constexpr std::size_t room_for_prefixes = std::size_t{32} << 20;
+  const auto after = [](std::size_t start, std::size_t bytes) {
+    return hw::round_up<std::size_t>(start + bytes, 256);
+  };
+  const kernel::TileShape tiles{shape.head_dim, value_dim_of(shape), size_of(shape.kv_dtype)};
+  const std::size_t slot_bytes =
+      sizeof(float) * shape.q_heads * kernel::prefix_row_floats(tiles.value_dim);
+  if (shape.shared_prefixes) prefix_slots = static_cast<int>(room_for_prefixes / slot_bytes);
+  arrivals = after(0, sizeof(kernel::PagedCounters));
+  prefix_plan = after(arrivals, blocks * sizeof(hw::u32));
+  partials = after(prefix_plan, shape.shared_prefixes ? sizeof(kernel::PrefixPlan) : 0);
+  prefix_rows = after(
+      partials, 2 * blocks * kernel::partial_tile_bytes(tiles, kernel::stream_height(1, true)));
+  end = prefix_rows + prefix_slots * slot_bytes;
+}
 
 AttentionClass class_of(const PagedShape& shape) {
   require(shape.page_size >= 1, "page_size must be at least 1, but is {}", shape.page_size);
   const AttentionClass usual{shape.dtype,         shape.kv_dtype, usual_out_dtype(shape.dtype),
                              shape.q_heads,       shape.kv_heads, shape.head_dim,
-                             value_dim_of(shape), false,          shape.strided,
+                             value_dim_of(shape), shape.causal,   shape.strided,
                              shape.scale,         shape.scoring};
   usual.check();
   return usual;
@@ -46,11 +72,15 @@ kernel::Pool pool_of(const PagedCache& cache) {
           static_cast<int>(cache.k.size(0))};
 }
 
+void PagedPlan::State::check_context(Stream stream) const {
+  require(&runtime.state().dispatcher(stream) == &dispatcher,
+          "the plan was made in another context than this stream's; make one plan for each");
+}
+
 const autotune::Selection& PagedPlan::State::select(const autotune::Operation& operation,
                                                     const autotune::Key& key, const Config* config,
                                                     Stream stream) const {
-  require(&runtime.state().dispatcher(stream) == &dispatcher,
-          "the plan was made in another context than this stream's; make one plan for each");
+  check_context(stream);
   return dispatcher.select(operation, key, config, stream);
 }
 
@@ -59,17 +89,15 @@ PagedPlan::PagedPlan(Runtime& runtime, const PagedShape& shape, Stream stream) {
   autotune::Dispatcher& dispatcher = runtime.state().dispatcher(stream);
   jit::Device& device = *dispatcher.device();
   require(!device.is_capturing(stream), "a plan allocates, so make it before the graph capture");
-  const std::size_t blocks = dispatcher.multiprocessors();
+  const PagedWorkspace layout(shape, dispatcher.multiprocessors());
   state_ = std::make_unique<State>(
-      State{runtime, dispatcher, shape,
-            device.allocate(partials_bytes(shape, blocks), jit::Placement::device),
-            std::static_pointer_cast<hw::u32>(
-                device.allocate(arrivals_bytes(blocks), jit::Placement::device)),
+      State{runtime, dispatcher, shape, device.allocate(layout.end, jit::Placement::device), layout,
             std::static_pointer_cast<kernel::PagedFaults>(
-                device.allocate(sizeof(kernel::PagedFaults), jit::Placement::host_mapped))});
+                device.allocate(sizeof(kernel::PagedFaults), jit::Placement::host_mapped)),
+            load_prefix_finder(dispatcher, shape)});
   state_->shape.scoring = {};  // It may point at what the caller is about to free.
   *state_->faults = {};
-  device.fill(state_->arrivals.get(), 0, arrivals_bytes(blocks), stream);
+  device.fill(state_->memory.get(), 0, layout.partials, stream);
   device.synchronize(stream);
 }
 
@@ -97,10 +125,10 @@ void PagedPlan::check() {
 std::size_t prepare(Runtime& runtime, const PagedShape& shape, const Limits& limits,
                     Stream stream) {
   autotune::Dispatcher& dispatcher = runtime.state().dispatcher(stream);
-  dispatcher.prepare(decode_operation(), decode_keys(shape, limits));
+  dispatcher.prepare(paged_operation(), paged_keys(shape, limits));
   dispatcher.prepare(append_operation(), append_keys(shape, limits));
-  const std::size_t blocks = dispatcher.multiprocessors();
-  return partials_bytes(shape, blocks) + arrivals_bytes(blocks);
+  load_prefix_finder(dispatcher, shape);
+  return PagedWorkspace(shape, dispatcher.multiprocessors()).end;
 }
 
 }  // namespace nereid

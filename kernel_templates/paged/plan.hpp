@@ -8,13 +8,34 @@
 
 namespace nereid {
 
+/// Where the parts of a plan's device memory start, in bytes. The counters come first.
+struct PagedWorkspace {
+  std::size_t arrivals;
+  std::size_t prefix_plan;
+  std::size_t partials;
+  std::size_t prefix_rows;
+  std::size_t end;
+  int prefix_slots = 0;
+
+  PagedWorkspace(const PagedShape& shape, std::size_t blocks);
+};
+
 struct PagedPlan::State {
   Runtime& runtime;
   autotune::Dispatcher& dispatcher;
   PagedShape shape;
-  std::shared_ptr<void> partials;
-  std::shared_ptr<hw::u32> arrivals;
+  std::shared_ptr<void> memory;
+  PagedWorkspace layout;
   std::shared_ptr<kernel::PagedFaults> faults;
+  const jit::Kernel* prefix_finder;      ///< Null unless the shape has `shared_prefixes`.
+  std::int64_t searched_sequences = -1;  ///< In the last batch that it was given.
+
+  template <class T>
+  [[nodiscard]] T* at(std::size_t offset) const {
+    return reinterpret_cast<T*>(static_cast<std::byte*>(memory.get()) + offset);
+  }
+
+  void check_context(Stream stream) const;
 
   [[nodiscard]] const autotune::Selection& select(const autotune::Operation& operation,
                                                   const autotune::Key& key, const Config* config,

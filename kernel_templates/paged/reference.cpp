@@ -1,40 +1,57 @@
 #include "kernel_templates/paged/reference.hpp"
 
+#include <cmath>
+
 #include "kernel_templates/arguments.hpp"
 
 namespace nereid {
 
 AttentionReference reference_for(const Workspace& workspace, const PagedArgs& args,
                                  const AttentionReference::HostFunction& function) {
-  const HostTensor table = workspace.download(args.block_table);
+  const auto table = workspace.download(args.block_table).integers();
+  const auto lengths = workspace.download(args.lengths).integers();
+  const auto query_offsets = workspace.download(args.query_offsets).integers();
+  const auto page_offsets = workspace.download(args.page_offsets).integers();
+  const auto tree = workspace.download(args.tree_mask).integers();
+
+  std::vector<AttentionReference::Sequence> sequences(lengths.size());
+  for (std::int64_t i = 0; i < std::ssize(lengths); ++i) {
+    sequences[i] = {0, i, 1, lengths[i]};
+    if (args.query_offsets)
+      sequences[i] = {0, query_offsets[i], query_offsets[i + 1] - query_offsets[i], lengths[i]};
+  }
   const auto reader = [&](const Tensor& pool) {
-    return [&, host = workspace.download(pool)](auto batch, auto token, auto head, auto row) {
-      const auto page = static_cast<std::int64_t>(table.at({batch, token / host.size(2)}));
-      host.read_row({page, head, token % host.size(2)}, row);
+    return [&, host = workspace.download(pool)](auto sequence, auto token, auto head, auto row) {
+      const std::int64_t start =
+          args.page_offsets ? page_offsets[sequence] : sequence * args.block_table.size(1);
+      host.read_row({table[start + token / host.size(2)], head, token % host.size(2)}, row);
     };
   };
-  std::vector<AttentionReference::Sequence> sequences;
-  for (const double length : workspace.download(args.lengths).values()) {
-    sequences.push_back({std::ssize(sequences), 0, 1, static_cast<std::int64_t>(length)});
-  }
+  const auto with_tree = [&](auto index, auto head, auto query, auto key, double score) {
+    const AttentionReference::Sequence& sequence = sequences[index];
+    const std::int64_t branch = key - (sequence.keys - sequence.queries);
+    if (sequence.queries <= 64 && branch >= 0 && (tree[sequence.start + query] >> branch & 1) == 0)
+      return -HUGE_VAL;
+    return function ? function(index, head, query, key, score) : score;
+  };
   return {workspace,
-          {.q = args.q.unsqueeze(1),
-           .out = args.out.unsqueeze(1),
+          {.q = args.q.unsqueeze(0),
+           .out = args.out.unsqueeze(0),
            .kv_heads = args.cache.k.size(1),
            .sequences = sequences,
            .read_key = reader(args.cache.k),
            .read_value = reader(args.cache.v),
-           .causal = true,
+           .causal = args.causal,
            .scale = args.scale,
            .scoring = args.scoring,
            .scales = args.scales,
-           .function = function}};
+           .function = args.tree_mask ? with_tree : function}};
 }
 
 autotune::Accuracy compare(const Workspace& workspace, const PagedArgs& args,
                            const AttentionReference& reference) {
-  return reference.compare(workspace.download(args.out.unsqueeze(1)),
-                           workspace.download(args.lse ? args.lse.unsqueeze(1) : Tensor()));
+  return reference.compare(workspace.download(args.out.unsqueeze(0)),
+                           workspace.download(by_token(args.lse)));
 }
 
 }  // namespace nereid

@@ -7,9 +7,9 @@
 namespace nereid {
 namespace {
 
-class DecodeTrial final : public autotune::Trial {
+class PagedTrial final : public autotune::Trial {
  public:
-  DecodeTrial(Runtime& runtime, const Workload& workload, Stream stream)
+  PagedTrial(Runtime& runtime, const Workload& workload, Stream stream)
       : workspace_(runtime, stream),
         shape_(paged_shape_of(workload)),
         plan_(runtime, shape_, stream) {
@@ -20,9 +20,9 @@ class DecodeTrial final : public autotune::Trial {
     std::int64_t pages = shared;
     std::int64_t width = 0;
     std::vector<double> lengths;
+    std::vector<double> query_offsets = {0};
     for (const auto& [queries, keys] : workload.sequences) {
-      require_supported(queries == 1, "paged attention takes one query per sequence, not {}",
-                        queries);
+      query_offsets.push_back(query_offsets.back() + static_cast<double>(queries));
       require(keys >= workload.shared_prefix, "a sequence of {} keys cannot share {}", keys,
               workload.shared_prefix);
       pages += pages_of(keys) - shared;
@@ -31,18 +31,23 @@ class DecodeTrial final : public autotune::Trial {
     }
     const std::int64_t copies = workload.copies();
     const auto pool = [&](int dim) {
+      if (workload.features.token_major) {
+        return random_rows(workspace_, workload, shape_.kv_dtype,
+                           {copies, pages, shape_.page_size, shape_.kv_heads, dim})
+            .transpose(2, 3);
+      }
       return random_rows(workspace_, workload, shape_.kv_dtype,
                          {copies, pages, shape_.kv_heads, shape_.page_size, dim});
     };
     all_.cache = {pool(shape_.head_dim), pool(shape_.value_dim)};
     all_.q = random_rows(workspace_, workload, shape_.dtype,
-                         {copies, workload.batch(), shape_.q_heads, shape_.head_dim});
-    all_.out = workspace_.poisoned(out_dtype_of(workload),
-                                   {copies, workload.batch(), shape_.q_heads, shape_.value_dim});
+                         {copies, workload.query_tokens(), shape_.q_heads, shape_.head_dim});
+    all_.out = workspace_.poisoned(out_dtype_of(workload), {copies, workload.query_tokens(),
+                                                            shape_.q_heads, shape_.value_dim});
     all_.scale = shape_.scale;
     all_.scoring = make_scoring(workspace_, workload);
     all_.scales = make_scales(workspace_, workload);
-    all_.lse = workspace_.poisoned(Dtype::f32, {copies, workload.batch(), shape_.q_heads});
+    all_.lse = workspace_.poisoned(Dtype::f32, {copies, workload.query_tokens(), shape_.q_heads});
     all_.lengths = workspace_.filled(Dtype::i32, {copies, workload.batch()}, lengths);
 
     const std::vector<double> order = shuffled_pages(pages);
@@ -53,7 +58,21 @@ class DecodeTrial final : public autotune::Trial {
       }
     }
     all_.block_table = workspace_.filled(Dtype::i32, {copies, workload.batch(), width}, table);
+
+    if (shape_.ragged)
+      all_.query_offsets = workspace_.filled(Dtype::i32, {workload.batch() + 1}, query_offsets);
+    if (shape_.tree_mask)
+      all_.tree_mask =
+          workspace_.filled(Dtype::i64, {workload.query_tokens()}, std::array{-1.0, -3.0, -7.0});
+    all_.causal = shape_.causal;
+    all_.batch_invariant = shape_.batch_invariant;
+    all_.shared_prefixes = shape_.shared_prefixes;
+    if (shape_.shared_prefixes) plan(stream);
+    runtime.synchronize(stream);
   }
+
+  [[nodiscard]] bool has_plan() const override { return shape_.shared_prefixes; }
+  void plan(Stream stream) override { find_shared_prefixes(plan_, args(nullptr, 0), stream); }
 
   [[nodiscard]] autotune::Key key() const override { return key_of(shape_, args(nullptr, 0)); }
   [[nodiscard]] std::size_t copies() const override { return all_.q.size(0); }
@@ -89,8 +108,8 @@ class DecodeTrial final : public autotune::Trial {
 
 }  // namespace
 
-std::unique_ptr<autotune::Trial> decode_trial(Runtime& runtime, const autotune::Key& key,
-                                              Stream stream) {
+std::unique_ptr<autotune::Trial> paged_trial(Runtime& runtime, const autotune::Key& key,
+                                             Stream stream) {
   // A block table often has room for far more keys than any pool holds.
   constexpr std::int64_t keys_that_fill_any_gpu = 1 << 20;
   const std::int64_t heads = key.number("heads");
@@ -101,15 +120,23 @@ std::unique_ptr<autotune::Trial> decode_trial(Runtime& runtime, const autotune::
   workload.op = "paged";
   workload.page_size = key.constant("PAGE_SIZE");
   workload.sequences.assign(heads / kv_heads, {1, keys});
-  return make_trial<DecodeTrial>(runtime, workload, stream);
+  workload.features.packed = key.number("RAGGED") != 0;
+  workload.features.tree = key.number("TREE") != 0;
+  workload.features.find_prefixes = key.number("PREFIXES") != 0;
+  workload.features.batch_invariant = key.number("INVARIANT") != 0;
+  // So that each part of the kernel is checked and counts.
+  if (workload.features.packed)
+    workload.sequences.front().queries = std::min<std::int64_t>(keys, 256);
+  if (workload.features.find_prefixes) workload.shared_prefix = static_cast<int>(keys / 2);
+  return make_trial<PagedTrial>(runtime, workload, stream);
 }
 
-CatalogEntry decode_entry() {
-  return {&decode_operation(),
+CatalogEntry paged_entry() {
+  return {&paged_operation(),
           [](const Workload& workload, const Limits& limits) {
-            return decode_keys(paged_shape_of(workload), limits);
+            return paged_keys(paged_shape_of(workload), limits);
           },
-          make_trial<DecodeTrial>};
+          make_trial<PagedTrial>};
 }
 
 }  // namespace nereid

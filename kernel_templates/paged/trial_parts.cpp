@@ -14,7 +14,13 @@ PagedShape paged_shape_of(const Workload& workload) {
           .page_size = workload.page_size,
           .kv_dtype = workload.kv_dtype,
           .value_dim = workload.value_width(),
+          .shared_prefixes = workload.shared_prefix != 0 || workload.features.find_prefixes,
           .scale = workload.features.scale,
+          .ragged = workload.features.packed || workload.features.tree ||
+                    workload.query_tokens() != workload.batch(),
+          .causal = workload.causal,
+          .tree_mask = workload.features.tree,
+          .batch_invariant = workload.features.batch_invariant,
           .scoring = scoring_shape(workload.features),
           .strided = workload.features.strided};
 }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cmath>
 
+#include "kernel_templates/rows.h"
 #include "support/dtype.hpp"
 #include "support/parallel.hpp"
 
@@ -47,12 +48,27 @@ std::int64_t HostTensor::rows() const {
   return view_.elements() == 0 ? 0 : view_.elements() / view_.shape().back();
 }
 
-void HostTensor::read_flat_row(std::int64_t number, std::span<double> row) const {
+const std::byte* HostTensor::flat_row(std::int64_t number) const {
   std::int64_t offset = 0;
   for (int axis = view_.rank() - 2; axis >= 0; number /= view_.size(axis--)) {
     offset += number % view_.size(axis) * view_.stride(axis);
   }
-  decode(view_.dtype(), address({}) + offset * size_of(view_.dtype()), view_.strides().back(), row);
+  return address({}) + offset * size_of(view_.dtype());
+}
+
+void HostTensor::read_flat_row(std::int64_t number, std::span<double> row) const {
+  decode(view_.dtype(), flat_row(number), view_.strides().back(), row);
+}
+
+std::vector<std::int64_t> HostTensor::integers() const {
+  std::vector<std::int64_t> all;
+  for (std::int64_t row = 0; row < rows(); ++row) {
+    const kernel::Indices indices = {flat_row(row), 0, view_.strides().back(),
+                                     view_.dtype() == Dtype::i64};
+    for (std::int64_t column = 0; column < view_.shape().back(); ++column)
+      all.push_back(indices.at(0, column));
+  }
+  return all;
 }
 
 std::vector<double> HostTensor::values() const {

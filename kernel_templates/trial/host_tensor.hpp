@@ -28,11 +28,14 @@ class HostTensor {
   void read_row(Index index, std::span<double> row) const;
   /// All elements, in row-major order.
   [[nodiscard]] std::vector<double> values() const;
+  /// The same for i32 or i64, with all 64 bits.
+  [[nodiscard]] std::vector<std::int64_t> integers() const;
   [[nodiscard]] std::size_t count_nans() const;
 
  private:
   [[nodiscard]] const std::byte* address(Index index) const;
   [[nodiscard]] std::int64_t rows() const;
+  [[nodiscard]] const std::byte* flat_row(std::int64_t number) const;
   void read_flat_row(std::int64_t number, std::span<double> row) const;
 
   std::shared_ptr<std::byte[]> bytes_;

@@ -31,7 +31,11 @@ struct AttentionFeatures {
   std::optional<Dtype> out_dtype{};
   std::optional<double> scale{};
   bool strided = false;
-  bool packed = false;  ///< Even if the sequences have one length.
+  bool packed = false;  ///< With offsets, even if the lengths need none.
+  bool tree = false;
+  bool find_prefixes = false;  ///< Even if the sequences share none.
+  bool batch_invariant = false;
+  bool token_major = false;  ///< Of a pool.
 };
 
 /// A call to verify, tune or time.

@@ -9,6 +9,12 @@ inline u32 count_arrival(u32* counter) { return __atomic_fetch_add(counter, 1, _
 
 inline u32 take_ticket(u32* counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED); }
 
+inline void add_to_count(u32* counter, u32 amount) {
+  __atomic_fetch_add(counter, amount, __ATOMIC_RELEASE);
+}
+
+inline u32 read_count(const u32* counter) { return __atomic_load_n(counter, __ATOMIC_ACQUIRE); }
+
 inline void prefetch_to_l2(const void* /*address*/) {}
 
 inline void copy_async(u32 shared, const void* global, bool valid) {

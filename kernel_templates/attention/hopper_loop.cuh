@@ -1,0 +1,201 @@
+// The tile loop for Hopper. One warpgroup feeds shared memory, and each of the others takes 64
+// query rows through wgmma. The pipeline runs on from one tile to the next.
+//
+// Constants: NUM_WARPS (the consumers), CONSUMER_REGISTERS and FEEDER_REGISTERS.
+#pragma once
+
+#include "kernel_templates/attention/hopper_feed.cuh"
+#include "kernel_templates/hw/wgmma.cuh"
+
+namespace nereid::kernel {
+
+constexpr int consumers = NUM_WARPS / 4;
+constexpr int key_steps = ceil_div(HEAD_DIM * kv_bytes, step_bytes);
+
+template <class Job>
+class HopperConsumer {
+ public:
+  NEREID_DEVICE HopperConsumer(Job& job, HopperControl& control, HopperTiles& tiles, int warp)
+      : job_(job), control_(control), tiles_(tiles), warp_(warp) {}
+
+  /// Each step multiplies one tile of keys and the tile of values before it. The softmax of the
+  /// first runs while the tensor cores do the second.
+  NEREID_DEVICE void run() {
+    if (!take_queries()) return;
+    if (warp_ / 4 == consumers - 1) pass_turn();
+    start_scores();
+    finish_scores<0>(key_tiles_.last());
+    pack_weights(weights_, scores_);
+
+    while (true) {
+      for (int index = key_tiles_.last() - 1; index >= key_tiles_.first; --index) {
+        start_both();
+        finish_scores<1>(index);
+        finish_values();
+        softmax_.rescale(out_);
+        pack_weights(weights_, scores_);
+      }
+      const QueryTile done = tile_;
+      const Mass masses[2] = {softmax_.mass(0), softmax_.mass(1)};
+      if (!take_queries()) {
+        start_values();
+        // The turn that was passed to the first warpgroup is taken back, so the loop can run again.
+        if (warp_ < 4) wait_for_turn();
+        finish_values();
+        return store(done, masses);
+      }
+      start_both();
+      finish_scores<1>(key_tiles_.last());
+      finish_values();
+      pack_weights(weights_, scores_);
+      store(done, masses);
+    }
+  }
+
+ private:
+  NEREID_DEVICE bool take_queries() {
+    control_.query_ring.wait_until_full(queries_at_);
+    tile_ = control_.tiles[queries_at_.stage];
+    if (uniform(tile_.sequence.queries) == 0) return false;
+    job_.restore_constants(tile_);
+    const TileRange range = tile_.key_tiles();
+    key_tiles_ = {Job::starts_at_first_key ? 0 : uniform(range.first), uniform(range.count)};
+    scorer_ = Scorer(job_.score(), job_.row(tile_, row_index(0)), job_.row(tile_, row_index(1)));
+    softmax_ = {};
+    return true;
+  }
+
+  /// The warpgroups take turns on the tensor cores, so each one's softmax hides behind the others.
+  NEREID_DEVICE void start_both() {
+    wait_for_turn();
+    start_scores();
+    start_values();
+    pass_turn();
+  }
+
+  NEREID_DEVICE void wait_for_turn() const {
+    if constexpr (consumers > 1) hw::barrier_sync(1 + warp_ / 4, 2 * warpgroup_size);
+  }
+
+  NEREID_DEVICE void pass_turn() const {
+    if constexpr (consumers > 1)
+      hw::barrier_arrive(1 + (warp_ / 4 + 1) % consumers, 2 * warpgroup_size);
+  }
+
+  NEREID_DEVICE void start_scores() {
+    const auto queries =
+        descriptor(tiles_.queries[queries_at_.stage]) + tile_offset(TILE_HEIGHT, warp_ / 4 * 64, 0);
+    const auto keys = descriptor(tiles_.keys[keys_at_.stage]);
+    control_.key_ring.wait_until_full(keys_at_);
+    hw::wgmma_fence();
+    NEREID_UNROLL
+    for (int step = 0; step < key_steps; ++step) {
+      hw::wgmma<DTYPE, hw::Major::k>(
+          scores_, queries + tile_offset(TILE_HEIGHT, 0, step * step_bytes),
+          keys + tile_offset(TILE_WIDTH, 0, step * step_bytes), step != 0);
+    }
+    hw::wgmma_commit();
+  }
+
+  template <int Pending>
+  NEREID_DEVICE void finish_scores(int key_tile) {
+    hw::wgmma_wait<Pending>();
+    hw::pin(scores_);
+    control_.key_ring.release(keys_at_);
+    if (key_tile == key_tiles_.first) control_.query_ring.release(queries_at_);
+    scorer_.apply(job_.score(), scores_, key_tile * TILE_WIDTH);
+    softmax_.weigh(scores_, scorer_.softmax_scale());
+    hw::pin(scores_);
+  }
+
+  NEREID_DEVICE void start_values() {
+    const auto values = descriptor(tiles_.operands(values_at_.stage));
+    control_.operand_ring().wait_until_full(values_at_);
+    hw::pin(out_);
+    hw::wgmma_fence();
+    NEREID_UNROLL
+    for (int key = 0; key < TILE_WIDTH; key += 16) {
+      hw::wgmma<Weight, hw::Major::n>(out_, &weights_[key / 4],
+                                      values + tile_offset(TILE_WIDTH, key, 0), true);
+    }
+    hw::wgmma_commit();
+  }
+
+  NEREID_DEVICE void finish_values() {
+    // This passes at once. Its branch keeps the assembler from hoisting the wait above the softmax.
+    control_.operand_ring().wait_until_full(values_at_);
+    hw::wgmma_wait<0>();
+    hw::pin(out_);
+    control_.operand_ring().release(values_at_);
+  }
+
+  NEREID_DEVICE void store(const QueryTile& tile, const Mass (&masses)[2]) {
+    NEREID_UNROLL
+    for (int row = 0; row < 2; ++row)
+      job_.template store<1>(tile, row_index(row), row, out_, masses[row]);
+    job_.count(tile);
+    NEREID_UNROLL
+    for (int i = 0; i < out_columns / 2; ++i) out_[i] = 0;
+    hw::sync_warp();  // Unless it sees the warp rejoin, the assembler gives up uniform registers.
+  }
+
+  [[nodiscard]] NEREID_DEVICE int row_index(int row) const {
+    return 16 * warp_ + 8 * row + lane_index() / 4;
+  }
+
+  static NEREID_DEVICE hw::MatrixDescriptor descriptor(const u8* tile) {
+    return hw::MatrixDescriptor::at(hw::shared_address(tile), TILE_WIDTH * line_bytes);
+  }
+
+  Job& job_;
+  HopperControl& control_;
+  HopperTiles& tiles_;
+  const int warp_;
+
+  QueryTile tile_;
+  TileRange key_tiles_;
+  RingCursor<QUERY_STAGES> queries_at_;
+  RingCursor<TILE_STAGES> keys_at_;
+  RingCursor<TILE_STAGES> values_at_;
+
+  Scorer scorer_;
+  Softmax softmax_;
+
+  float scores_[TILE_WIDTH / 2];
+  u32 weights_[TILE_WIDTH / 4];
+  float out_[out_columns / 2] = {};
+};
+
+template <class Job>
+struct HopperLoop {
+  static constexpr int threads = (consumers + (widens_values ? 2 : 1)) * warpgroup_size;
+
+  using Control = HopperControl;
+  using Tiles = HopperTiles;
+
+  static NEREID_DEVICE void become_consumer() {
+    if constexpr (CONSUMER_REGISTERS != 0) hw::grow_registers<CONSUMER_REGISTERS>();
+  }
+
+  static NEREID_DEVICE void become_feeder() {
+    if constexpr (FEEDER_REGISTERS != 0) hw::shrink_registers<FEEDER_REGISTERS>();
+  }
+
+  /// Consumers touch global memory only once they are fed, so they need not wait for the prior
+  /// grid.
+  static NEREID_DEVICE void consume(Job& job, Control& control, Tiles& tiles, int warp) {
+    HopperConsumer<Job>(job, control, tiles, warp).run();
+  }
+
+  static NEREID_DEVICE void feed(Job& job, Control& control, Tiles& tiles, int warp) {
+    HopperFeed<Job> feed = {job, control, tiles};
+    if (warp == NUM_WARPS) feed.feed_keys();
+    if (warp == NUM_WARPS + 1) feed.feed_queries();
+    if (warp == NUM_WARPS + 2) feed.feed_values();
+    if constexpr (widens_values) {
+      if (warp >= NUM_WARPS + 4) feed.widen_values();
+    }
+  }
+};
+
+}  // namespace nereid::kernel

@@ -1,0 +1,27 @@
+// The shared memory of the two tile loops, for the kernels and for the host.
+#pragma once
+
+#include "kernel_templates/attention/tile.h"
+
+namespace nereid::kernel {
+
+/// A tile's rows run over this many heads of one KV head, then over tokens. That shortens the
+/// stretch of the causal diagonal which a tile must cover.
+constexpr int heads_per_pack(int group) { return hw::power_of_two_factor(group, 16); }
+
+constexpr int hopper_tile_bytes(TileShape shape, int height, int width, int stages,
+                                int query_stages) {
+  const int widened = shape.element_bytes == 1 ? tile_bytes(width, 2 * shape.out_columns()) : 0;
+  return query_stages * shape.key_bytes(height) +
+         stages * (shape.key_bytes(width) + shape.value_bytes(width) + widened);
+}
+
+constexpr int portable_tile_bytes(TileShape shape, int height, int width, int stages, int warps) {
+  return stages * (shape.key_bytes(width) + shape.value_bytes(width)) +
+         warps * shape.parked_query_bytes(height / 16 / warps);
+}
+
+/// Room for a loop's barriers and the like, which come before its tiles.
+constexpr int loop_control_bytes = 1024;
+
+}  // namespace nereid::kernel

@@ -1,0 +1,95 @@
+// The tile loop for sm_80 and later, by mma.sync and cp.async. It also serves f32 and odd views.
+//
+// Constants: NUM_WARPS.
+#pragma once
+
+#include "kernel_templates/attention/tile_schedule.cuh"
+#include "kernel_templates/attention/warp_attention.cuh"
+
+namespace nereid::kernel {
+
+template <class Job>
+class PortableLoop {
+  static constexpr int row_blocks = TILE_HEIGHT / 16 / NUM_WARPS;
+  using Attention = WarpAttention<row_blocks, TILE_WIDTH>;
+
+ public:
+  static constexpr int threads = NUM_WARPS * warp_size;
+
+  struct Control {
+    u32 rank;
+
+    NEREID_DEVICE void init() {}
+  };
+
+  struct Tiles {
+    KeyValueTile<TILE_WIDTH> stages[TILE_STAGES];
+    ParkedQueries<row_blocks> queries[NUM_WARPS];  // Allocated only if they are used.
+  };
+
+  // All warps do the same work here.
+  static NEREID_DEVICE void become_consumer() {}
+  static NEREID_DEVICE void become_feeder() {}
+  static NEREID_DEVICE void feed(Job& /*job*/, Control& /*control*/, Tiles& /*tiles*/,
+                                 int /*warp*/) {}
+
+  static NEREID_DEVICE void consume(Job& job, Control& control, Tiles& tiles, int warp) {
+    hw::wait_for_prior_grid();
+    TileSchedule<Job> schedule(job);
+    if (threadIdx.x == 0) control.rank = job.first_rank();
+    while (true) {
+      hw::sync_block();
+      const u32 rank = from_lane(control.rank, 0);
+      const QueryTile tile = schedule.tile_at(rank);
+      if (!tile.exists()) return;
+      const u32 next_rank = attend(job, tiles, tile, warp, rank);
+      if (threadIdx.x == 0) control.rank = next_rank;
+    }
+  }
+
+ private:
+  /// Starts the copy for one step of a tile, if it has that many. Keys go from the last to the
+  /// first.
+  static NEREID_DEVICE void fetch(const Job& job, Tiles& tiles, const QueryTile& tile, int step) {
+    if (step < tile.key_tiles().count) {
+      const int first_key = (tile.key_tiles().last() - step) * TILE_WIDTH;
+      copy_keys_and_values<threads>(tiles.stages[step % TILE_STAGES], static_cast<int>(threadIdx.x),
+                                    job.k(), job.v(), tile.slice, [&](const Rows& rows, int row) {
+                                      return job.key_row(tile, rows, first_key, row);
+                                    });
+    }
+    hw::commit_copies();
+  }
+
+  /// Thread 0 gets the next rank.
+  static NEREID_DEVICE u32 attend(Job& job, Tiles& tiles, const QueryTile& tile, int warp,
+                                  u32 rank) {
+    const auto index = [&](int block, int row) {
+      return (warp * row_blocks + block) * 16 + 8 * row + lane_index() / 4;
+    };
+    NEREID_NO_UNROLL
+    for (int step = 0; step < TILE_STAGES - 1; ++step) fetch(job, tiles, tile, step);
+    Attention attention(job.score(), job.queries(), tiles.queries + warp,
+                        [&](int block, int row) { return job.row(tile, index(block, row)); });
+
+    const TileRange key_tiles = tile.key_tiles();
+    for (int step = 0; step < key_tiles.count; ++step) {
+      hw::wait_for_copies<TILE_STAGES - 2>();
+      hw::sync_block();  // This step's tile has come, and the last step's is free.
+      fetch(job, tiles, tile, step + TILE_STAGES - 1);
+      attention.attend(tiles.stages[step % TILE_STAGES], (key_tiles.last() - step) * TILE_WIDTH);
+    }
+
+    if (threadIdx.x == 0) rank = job.rank_after(rank);  // The stores hide its latency.
+    NEREID_UNROLL
+    for (int i = 0; i < 2 * row_blocks; ++i) {
+      job.template store<value_interleave>(tile, index(i / 2, i % 2), i % 2,
+                                           attention.accumulator(i / 2),
+                                           attention.mass(i / 2, i % 2));
+    }
+    job.count(tile);
+    return rank;
+  }
+};
+
+}  // namespace nereid::kernel

@@ -1,0 +1,94 @@
+#include "kernel_templates/attention/tile_loop.hpp"
+
+#include <algorithm>
+
+#include "kernel_templates/attention/loop_sizes.h"
+#include "kernel_templates/attention/shape_class.hpp"
+
+namespace nereid {
+namespace {
+
+using autotune::Key;
+
+constexpr int registers_per_multiprocessor = 65536;
+
+void specialise_hopper(jit::KernelSpec& spec, const Key& key, const TileLoopConfig& config,
+                       const jit::Chip& chip) {
+  const kernel::TileShape shape = tile_shape_of(key);
+  const int height = config.height;
+  const int width = config.width;
+  require_supported(chip.has_wgmma(), "USE_WGMMA needs a Hopper GPU (sm_90a)");
+  require_supported(shape.element_bytes != 4 && key.number("STRIDED") == 0 &&
+                        key.dtype("DTYPE") == key.dtype("KV_DTYPE"),
+                    "USE_WGMMA needs tensors of one 8-bit or 16-bit dtype, whose rows are "
+                    "contiguous and 16-byte aligned");
+  require(height >= 64 && height <= 256 && height % 64 == 0,
+          "BLOCK_HEIGHT must be 64, 128, 192 or 256");
+  require(config.num_warps == height / 16, "num_warps must be BLOCK_HEIGHT / 16");
+  require(spec.max_registers == 0,
+          "it divides the registers among its warps itself, so maxnreg must be left out");
+
+  // All threads start with equal shares. The feeders then hand theirs to the consumers.
+  const int consumers = 32 * config.num_warps;
+  const int feeders = shape.element_bytes == 1 ? 256 : 128;
+  const int share = registers_per_multiprocessor / (consumers + feeders) / 8 * 8;
+  const int feeder_registers = height >= 192 ? 32 : 40;
+  const int spare = share * (consumers + feeders) - feeder_registers * feeders;
+  const int consumer_registers = std::min(spare / consumers / 8 * 8, 256);
+  const int needed = shape.out_columns() / 2 + width / 2 + width / 4;
+  require(needed + 24 <= consumer_registers,
+          "its tiles take {} of a thread's {} registers; use smaller ones", needed,
+          consumer_registers);
+
+  const auto shared_bytes = [&](int query_stages) -> std::size_t {
+    return config.control_bytes +
+           kernel::hopper_tile_bytes(shape, height, width, config.num_stages, query_stages);
+  };
+  const int query_stages = shared_bytes(2) <= chip.shared_bytes ? 2 : 1;
+  const bool trades = share < 256;
+
+  spec.constants["QUERY_STAGES"] = query_stages;
+  spec.constants["CONSUMER_REGISTERS"] = trades ? consumer_registers : 0;
+  spec.constants["FEEDER_REGISTERS"] = trades ? feeder_registers : 0;
+  spec.threads = consumers + feeders;
+  spec.shared_bytes = shared_bytes(query_stages);
+}
+
+void specialise_portable(jit::KernelSpec& spec, const Key& key, const TileLoopConfig& config,
+                         const jit::Chip& chip) {
+  const kernel::TileShape shape = tile_shape_of(key);
+  const int height = config.height;
+  const int width = config.width;
+  require_power_of_two("num_warps", config.num_warps, 1, 8);
+  const int row_blocks = height / 16 / config.num_warps;
+  require(height == 16 * config.num_warps ||
+              (height == 32 * config.num_warps && shape.element_bytes != 4),
+          "BLOCK_HEIGHT must be 16 times num_warps, or 32 times except in f32");
+  const int needed = row_blocks * (shape.out_columns() + width) / 2;
+  require(needed <= 200, "its tiles take {} of a thread's 255 registers; use smaller ones", needed);
+
+  spec.shared_bytes =
+      config.control_bytes +
+      kernel::portable_tile_bytes(shape, height, width, config.num_stages, config.num_warps);
+  constexpr std::size_t reserved_per_block = 1024;
+  const auto fitting = static_cast<int>((chip.shared_bytes + reserved_per_block) /
+                                        (spec.shared_bytes + reserved_per_block));
+  spec.blocks_per_multiprocessor =
+      std::clamp(fitting, 1, registers_per_multiprocessor / 256 / spec.threads);
+}
+
+}  // namespace
+
+void specialise_tile_loop(jit::KernelSpec& spec, const Key& key, const TileLoopConfig& config,
+                          const jit::Chip& chip) {
+  require(config.use_wgmma == 0 || config.use_wgmma == 1, "USE_WGMMA must be 0 or 1");
+  spec.constants["TILE_HEIGHT"] = config.height;
+  spec.constants["TILE_WIDTH"] = config.width;
+  spec.constants["TILE_STAGES"] = config.num_stages;
+  spec.constants["QUERY_STAGES"] = 1;
+  spec.constants["CONSUMER_REGISTERS"] = 0;
+  spec.constants["FEEDER_REGISTERS"] = 0;
+  (config.use_wgmma == 1 ? specialise_hopper : specialise_portable)(spec, key, config, chip);
+}
+
+}  // namespace nereid

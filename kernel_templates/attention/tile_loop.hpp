@@ -1,0 +1,22 @@
+// Which configs the two tile loops can run, and what each asks of the chip.
+#pragma once
+
+#include "autotune/key.hpp"
+#include "jit/chip.hpp"
+
+namespace nereid {
+
+struct TileLoopConfig {
+  int use_wgmma;
+  int height;
+  int width;
+  int num_warps;
+  int num_stages;
+  int control_bytes;  ///< Of shared memory, before the tiles.
+};
+
+/// Sets the loop's constants, the threads and the shared memory. Throws if the config cannot work.
+void specialise_tile_loop(jit::KernelSpec& spec, const autotune::Key& key,
+                          const TileLoopConfig& config, const jit::Chip& chip);
+
+}  // namespace nereid

@@ -1,0 +1,41 @@
+// Flash attention: a tile loop over contiguous keys and values, in a persistent grid.
+//
+// Constants: those of the headers in attention/, and RESIDENT_BLOCKS.
+#include "kernel_templates/attention/tile_loop.cuh"
+#include "kernel_templates/flash/job.cuh"
+
+namespace nereid::kernel {
+
+using Loop = TileLoop<FlashJob>;
+
+struct Shared {
+  Loop::Control control;
+  alignas(loop_control_bytes) Loop::Tiles tiles;
+};
+static_assert(sizeof(Loop::Control) <= loop_control_bytes);
+
+NEREID_KERNEL(nereid_flash, Loop::threads, RESIDENT_BLOCKS, FlashParams) {
+  auto& shared = hw::shared_memory<Shared>();
+  if constexpr (USE_WGMMA) {
+    if (threadIdx.x == 0) shared.control.init();
+    if (threadIdx.x == warp_size) {
+      hw::prefetch_tensor_map(params.q_map);
+      hw::prefetch_tensor_map(params.k_map);
+      hw::prefetch_tensor_map(params.v_map);
+    }
+    hw::sync_block();
+  }
+  hw::release_next_grid();
+
+  FlashJob job(params);
+  const int warp = warp_index();
+  if (warp < NUM_WARPS) {
+    Loop::become_consumer();
+    Loop::consume(job, shared.control, shared.tiles, warp);
+  } else {
+    Loop::become_feeder();
+    Loop::feed(job, shared.control, shared.tiles, warp);
+  }
+}
+
+}  // namespace nereid::kernel

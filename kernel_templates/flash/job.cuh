@@ -1,0 +1,139 @@
+// Tells the tile loops where contiguous queries, keys and outputs are.
+//
+// Constants: PACKED.
+#pragma once
+
+#include "kernel_templates/attention/output.cuh"
+#include "kernel_templates/attention/tile_copy.cuh"
+#include "kernel_templates/attention/tile_schedule.cuh"
+#include "kernel_templates/flash/params.h"
+
+namespace nereid::kernel {
+
+class FlashJob {
+ public:
+  static constexpr bool is_ragged = PACKED;
+  static constexpr bool starts_at_first_key = !WINDOW && !user::has_range;
+
+  NEREID_DEVICE explicit FlashJob(const FlashParams& params) : params_(params) {}
+
+  [[nodiscard]] NEREID_DEVICE const ScoreParams& score() const { return params_.score; }
+  [[nodiscard]] NEREID_DEVICE int kv_heads() const { return params_.kv_heads; }
+  [[nodiscard]] NEREID_DEVICE int sequences() const { return params_.sequences; }
+
+  // The schedule.
+
+  /// A sequence whose key offsets are out of range gives NaN.
+  [[nodiscard]] NEREID_DEVICE QueryTile sequence_at(int index) const {
+    QueryTile tile = {};
+    if constexpr (PACKED) {
+      const int begin = params_.key_offsets[index];
+      const int end = params_.key_offsets[index + 1];
+      const bool sound = begin >= 0 && begin <= end && end <= params_.keys;
+      tile.sequence = packed_queries(params_.query_offsets, index, params_.queries);
+      tile.sequence.keys = sound ? end - begin : -1;
+      tile.key_start = sound ? begin : 0;
+    }
+    restore_constants(tile);
+    return tile;
+  }
+
+  NEREID_DEVICE void complete(QueryTile& tile) const { tile.seen = tile.find_seen_keys(score()); }
+
+  /// In a copy that came through memory, what is the same for all tiles then needs no register.
+  NEREID_DEVICE void restore_constants(QueryTile& tile) const {
+    if constexpr (!PACKED) tile.sequence = {tile.sequence.index, 0, params_.queries, params_.keys};
+
+    if constexpr (slices == 1) tile.slice = 0;
+  }
+
+  static NEREID_DEVICE u32 first_rank() { return blockIdx.x; }
+
+  [[nodiscard]] NEREID_DEVICE u32 rank_after(u32 rank) const {
+    if (params_.tickets != nullptr) return gridDim.x + hw::take_ticket(params_.tickets);
+    return rank + 2 * (gridDim.x - rank % gridDim.x) - 1;  // Dealt back and forth.
+  }
+
+  /// There is one draw for each tile, so whoever made the last can clear the counter.
+  NEREID_DEVICE void finish(u32 rank, u32 tiles) const {
+    if (params_.tickets != nullptr && rank + 1 == gridDim.x + tiles && lane_index() == 0)
+      *params_.tickets = 0;
+  }
+
+  // Rows.
+
+  static NEREID_DEVICE QueryRow row(const QueryTile& tile, int index) { return tile.row(index); }
+  [[nodiscard]] NEREID_DEVICE RowFinder queries() const { return {params_.q, !PACKED}; }
+
+  /// Writes one of a thread's two rows, which is row `index` of the tile.
+  template <int Interleave>
+  NEREID_DEVICE void store(const QueryTile& tile, int index, int which,
+                           const float (&accumulator)[out_columns / 2], Mass mass) const {
+    store_row<Interleave>(score(), {params_.out, !PACKED}, {params_.lse, !PACKED}, tile.row(index),
+                          tile.slice, accumulator, which, mass);
+  }
+
+  static NEREID_DEVICE void count(const QueryTile& /*tile*/) {}
+
+  // Loads for the portable loop.
+
+  [[nodiscard]] NEREID_DEVICE const Rows& k() const { return params_.k; }
+  [[nodiscard]] NEREID_DEVICE const Rows& v() const { return params_.v; }
+
+  static NEREID_DEVICE SourceRow key_row(const QueryTile& tile, const Rows& rows, int first_key,
+                                         int row) {
+    const KV_DTYPE* first =
+        rows.row<KV_DTYPE>(batch_of(tile), tile.key_start + first_key, tile.kv_head());
+    return {first + row * rows.token_stride, row < tile.sequence.keys - first_key};
+  }
+
+  // Loads for the Hopper loop. A whole warp calls each, and `stage()` waits for room.
+
+  NEREID_DEVICE void load_queries(const QueryTile& tile, u8* to, hw::Mbarrier& full) const {
+    load<TILE_HEIGHT, HEAD_DIM>(
+        to, params_.q_map,
+        {batch_of(tile), tile.sequence.start + tile.first_query, tile.first_head, 0}, full,
+        hw::Reuse::none);
+  }
+
+  template <class Stage>
+  NEREID_DEVICE void load_keys(const QueryTile& tile, int first_key, u8* to, Stage stage) const {
+    load_tokens<HEAD_DIM>(tile, first_key, to, params_.k_map, 0, stage());
+  }
+
+  template <class Stage>
+  NEREID_DEVICE void load_values(const QueryTile& tile, int first_key, u8* to,
+                                 hw::Mbarrier& /*spare*/, Stage stage) const {
+    load_tokens<slice_width>(tile, first_key, to, params_.v_map, tile.slice * slice_width, stage());
+  }
+
+ private:
+  static NEREID_DEVICE int batch_of(const QueryTile& tile) {
+    return PACKED ? 0 : tile.sequence.index;
+  }
+
+  template <int Height, int Columns>
+  static NEREID_DEVICE void load(const u8* to, const hw::TensorMap& map, const int (&index)[4],
+                                 hw::Mbarrier& full, hw::Reuse reuse) {
+    if (!hw::elect_one()) return;
+    full.arrive_expecting(tile_bytes(Height, Columns * kv_bytes));
+    load_slabs<Height, Columns>(to, map, index, full, reuse);
+  }
+
+  /// What follows a packed sequence may be NaN, so it must arrive as zeros. The launcher's map has
+  /// two token axes with one stride. The outer one slides the end of the inner one, where TMA stops
+  /// reading, onto the end of the sequence.
+  template <int Columns>
+  NEREID_DEVICE void load_tokens(const QueryTile& tile, int first_key, const u8* to,
+                                 const hw::TensorMap& map, int column, hw::Mbarrier& full) const {
+    const int keys = hw::max(tile.sequence.keys, 0);
+    const int outer = PACKED ? tile.key_start + keys : tile.sequence.index;
+    const int inner = (PACKED ? params_.keys - keys : 0) + first_key;
+    load<TILE_WIDTH, Columns>(to, map, {outer, inner, tile.kv_head(), column}, full,
+                              hw::Reuse::likely);
+  }
+
+  const FlashParams& params_;
+};
+
+}  // namespace nereid::kernel

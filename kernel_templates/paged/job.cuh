@@ -1,0 +1,229 @@
+// Tells the tile loops where the queries, pages and outputs of a paged batch are.
+#pragma once
+
+#include "kernel_templates/attention/tile_schedule.cuh"
+#include "kernel_templates/paged/streaming.cuh"
+
+namespace nereid::kernel {
+
+/// In the first, each `PrefixJob` stands as a sequence, whose queries are its list of tokens.
+enum class Phase : u8 { prefixes, prefill };
+
+class PagedJob {
+ public:
+  static constexpr bool is_ragged = true;
+  static constexpr bool starts_at_first_key = false;
+
+  NEREID_DEVICE PagedJob(const PagedParams& params, Phase phase) : params_(params), phase_(phase) {}
+
+  [[nodiscard]] NEREID_DEVICE const ScoreParams& score() const { return params_.score; }
+  [[nodiscard]] NEREID_DEVICE int kv_heads() const { return params_.kv_heads; }
+  [[nodiscard]] NEREID_DEVICE int sequences() const {
+    return on_prefixes() ? params_.prefixes->job_count : params_.batch.sequences;
+  }
+
+  // The schedule.
+
+  [[nodiscard]] NEREID_DEVICE QueryTile sequence_at(int index) const {
+    QueryTile tile = {};
+    if (on_prefixes()) {
+      const PrefixJob job = params_.prefixes->jobs[index];
+      tile.sequence = {job.leader, job.first_token, job.tokens, job.end};
+      tile.seen = {job.begin, job.end};
+      tile.out_start = job.first_slot;
+    } else {
+      const auto [sequence, table_start] = read_sequence(params_.batch, index);
+      tile.sequence = sequence;
+      tile.key_start = table_start;
+      if (is_streamed(sequence.queries, GROUP)) tile.sequence.queries = 0;
+    }
+    return tile;
+  }
+
+  NEREID_DEVICE void complete(QueryTile& tile) const {
+    if (on_prefixes()) {
+      const auto [leader, table_start] = read_sequence(params_.batch, tile.sequence.index);
+      tile.key_start = table_start;
+      tile.is_faulty = leader.keys < tile.seen.end;
+      if (tile.is_faulty) tile.seen = {};
+    } else {
+      tile.seen = tile.find_seen_keys(score());
+      tile.is_faulty = !is_sound(score(), tile.sequence);
+    }
+    if (tile.is_faulty) params_.faults->length = 1;
+
+    bool wild = false;
+    for (i64 key = tile.seen.begin / PAGE_SIZE * PAGE_SIZE + i64{lane_index()} * PAGE_SIZE;
+         key < tile.seen.end; key += i64{warp_size} * PAGE_SIZE) {
+      wild |= page_in_pool(tile, static_cast<int>(key)) < 0;
+    }
+    if (!hw::any(wild && tile.seen.begin < tile.seen.end)) return;
+    params_.faults->page = 1;
+    tile.is_faulty = true;
+  }
+
+  static NEREID_DEVICE void restore_constants(QueryTile& tile) {
+    if constexpr (slices == 1) tile.slice = 0;
+  }
+
+  /// Even the first rank is drawn, so that no tile belongs to a block that has yet to start.
+  [[nodiscard]] NEREID_DEVICE u32 first_rank() const {
+    return hw::take_ticket(&params_.counters->tickets[static_cast<int>(phase_)]);
+  }
+  [[nodiscard]] NEREID_DEVICE u32 rank_after(u32 /*rank*/) const { return first_rank(); }
+  static NEREID_DEVICE void finish(u32 /*rank*/, u32 /*tiles*/) {}
+
+  // Rows.
+
+  [[nodiscard]] NEREID_DEVICE QueryRow row(const QueryTile& tile, int index) const {
+    const QueryRow listed = tile.row(index);
+    if (!on_prefixes()) return listed;
+    const PrefixToken token =
+        params_.prefixes
+            ->tokens[tile.sequence.start + hw::min(listed.query, tile.sequence.queries - 1)];
+    Sequence sequence = read_sequence(params_.batch, token.sequence).sequence;
+    // Padding, and the rows of a plan that no longer fits, see nothing and read nothing.
+    if (!listed.exists() || token.query >= sequence.queries) return {{0, 0, 1, 0}, listed.head, 1};
+    return {sequence, listed.head, token.query};
+  }
+
+  [[nodiscard]] NEREID_DEVICE RowFinder queries() const { return {params_.q, false}; }
+
+  /// Writes one of a thread's two rows, which is row `index` of the tile.
+  template <int Interleave>
+  NEREID_DEVICE void store(const QueryTile& tile, int index, int which,
+                           const float (&accumulator)[out_columns / 2], Mass mass) const {
+    const QueryRow listed = tile.row(index);
+    if (tile.is_faulty) mass.sum = not_a_number;
+    if (!on_prefixes()) {
+      return store_row<Interleave>(score(), {params_.out, false}, {params_.lse, false}, listed,
+                                   tile.slice, accumulator, which, mass);
+    }
+    if (!listed.exists()) return;
+    float* floats = prefix_row(params_, tile.out_start + listed.query, listed.head);
+    if (lane_index() % 4 == 0 && tile.slice == 0)
+      *reinterpret_cast<Mass*>(floats + VALUE_DIM) = mass;
+    constexpr int run = Interleave == 1 ? 2 : 1;
+    NEREID_UNROLL
+    for (int i = 0; i < out_columns / 2; i += run) {
+      const int column = tile.slice * slice_width + output_column<Interleave>(i);
+      if (row_of(i) != which || column >= VALUE_DIM) continue;
+      hw::Vector<float, run> sums = {accumulator[i]};
+      sums.at[run - 1] = accumulator[i + run - 1];
+      *reinterpret_cast<decltype(sums)*>(floats + column) = sums;
+    }
+  }
+
+  NEREID_DEVICE void count(const QueryTile& tile) {
+    rows_done_ += (tile.end_query() - tile.first_query) * pack_heads;
+  }
+
+  /// One consumer calls it, once the block has left the loop.
+  NEREID_DEVICE void publish() const {
+    if (on_prefixes() && rows_done_ != 0)
+      hw::add_to_count(&params_.counters->prefix_rows, rows_done_);
+  }
+
+  // Loads for the portable loop.
+
+  [[nodiscard]] NEREID_DEVICE const Rows& k() const { return params_.pool.k; }
+  [[nodiscard]] NEREID_DEVICE const Rows& v() const { return params_.pool.v; }
+
+  [[nodiscard]] NEREID_DEVICE SourceRow key_row(const QueryTile& tile, const Rows& pool,
+                                                int first_key, int row) const {
+    const int key = first_key + row;
+    const int page = key >= tile.seen.begin && key < tile.seen.end ? page_in_pool(tile, key) : -1;
+    return {pool.row<KV_DTYPE>(hw::max(page, 0), static_cast<u32>(key) % PAGE_SIZE, tile.kv_head()),
+            page >= 0};
+  }
+
+  // Loads for the Hopper loop. A whole warp calls each, and `stage()` waits for room.
+
+  /// The rows of a prefix's tile lie all over q, so each lane copies some.
+  NEREID_DEVICE void load_queries(const QueryTile& tile, u8* to, hw::Mbarrier& full) const {
+    constexpr int row_bytes = HEAD_DIM * kv_bytes;
+    NEREID_NO_UNROLL
+    for (int index = lane_index(); index < TILE_HEIGHT; index += warp_size) {
+      const QueryRow id = row(tile, index);
+      const auto* from = id.exists() ? reinterpret_cast<const u8*>(queries().at<DTYPE>(id))
+                                     : static_cast<const u8*>(params_.q.data);
+      NEREID_UNROLL
+      for (int byte = 0; byte < hw::round_up(row_bytes, step_bytes); byte += 16) {
+        hw::copy_async(hw::shared_address(to) + hw::swizzled(tile_offset(TILE_HEIGHT, index, byte)),
+                       from + byte, id.exists() && byte < row_bytes);
+      }
+    }
+    hw::commit_copies();
+    hw::wait_for_copies<0>();
+    hw::fence_async_proxy();
+    hw::sync_warp();
+    if (hw::elect_one()) full.arrive();
+  }
+
+  template <class Stage>
+  NEREID_DEVICE void load_keys(const QueryTile& tile, int first_key, u8* to, Stage stage) const {
+    load_pages<HEAD_DIM>(tile, first_key, to, params_.k_map, 0, stage);
+  }
+
+  /// Values on the edge of the sequence are announced only once the stale ones are cleared.
+  template <class Stage>
+  NEREID_DEVICE void load_values(const QueryTile& tile, int first_key, u8* to, hw::Mbarrier& spare,
+                                 Stage stage) {
+    const bool ends_stale = hw::round_up(tile.seen.end, piece) > tile.sequence.keys;
+    const bool on_edge = is_inside_piece(tile.seen.begin - first_key) ||
+                         (ends_stale && is_inside_piece(tile.seen.end - first_key));
+    hw::Mbarrier* full = nullptr;
+    load_pages<slice_width>(tile, first_key, to, params_.v_map, tile.slice * slice_width,
+                            [&]() -> auto& {
+                              full = &stage();
+                              return on_edge ? spare : *full;
+                            });
+    if (!on_edge) return;
+    spare.wait(spare_lap_);
+    spare_lap_ ^= 1;
+    clear_values_outside<TILE_WIDTH>(to, tile.seen.begin - first_key, tile.seen.end - first_key);
+    if (hw::elect_one()) full->arrive();
+  }
+
+ private:
+  [[nodiscard]] NEREID_DEVICE bool on_prefixes() const {
+    return PREFIXES && (!RAGGED || phase_ == Phase::prefixes);
+  }
+
+  static NEREID_DEVICE bool is_inside_piece(int row) {
+    return row > 0 && row < TILE_WIDTH && row % piece != 0;
+  }
+
+  /// Gives -1, which arrives as zeros, for a page that is not.
+  [[nodiscard]] NEREID_DEVICE int page_in_pool(const QueryTile& tile, int key) const {
+    const int page = page_of(params_.batch, tile.key_start, key);
+    return page >= 0 && page < params_.pool.pages ? page : -1;
+  }
+
+  template <int Columns, class Stage>
+  NEREID_DEVICE void load_pages(const QueryTile& tile, int first_key, const u8* to,
+                                const hw::TensorMap& map, int column, Stage stage) const {
+    const auto page_at = [&](int row) {
+      const bool seen = row < TILE_WIDTH && touches(tile.seen, first_key + row, piece);
+      return seen ? page_in_pool(tile, first_key + row) : -1;
+    };
+    int page = page_at(lane_index() * piece);  // Before the wait, which hides its latency.
+    hw::Mbarrier& full = stage();
+    if (hw::elect_one()) full.arrive_expecting(tile_bytes(TILE_WIDTH, Columns * kv_bytes));
+    hw::sync_warp();
+    for (int row = lane_index() * piece; row < TILE_WIDTH;
+         row += warp_size * piece, page = page_at(row)) {
+      const int token = static_cast<int>(static_cast<u32>(first_key + row) % PAGE_SIZE);
+      load_slabs<TILE_WIDTH, Columns>(to + row * line_bytes, map,
+                                      {page, token, tile.kv_head(), column}, full,
+                                      hw::Reuse::likely);
+    }
+  }
+
+  const PagedParams& params_;
+  Phase phase_;
+  u32 rows_done_ = 0;
+  u32 spare_lap_ = 0;
+};
+
+}  // namespace nereid::kernel

@@ -1,0 +1,100 @@
+// Paged attention for any batch, in one launch. A block takes tiles of shared prefixes, streams its
+// stretch of the short sequences, and then takes tiles of the long ones.
+//
+// Constants: those of the headers in attention/ and paged/.
+#include "kernel_templates/attention/tile_loop.cuh"
+#include "kernel_templates/paged/job.cuh"
+
+namespace nereid::kernel {
+
+using Loop = TileLoop<PagedJob>;
+
+struct Control {
+  StreamControl stream;
+  Loop::Control loops[2];  // For each phase.
+  bool has_prefill;
+};
+static_assert(sizeof(Control) <= paged_control_bytes);
+
+struct Shared {
+  Control control;
+  union alignas(paged_control_bytes) {
+    StreamTiles streamed;
+    Loop::Tiles tiled;
+  };
+};
+
+/// Hands the tiles' memory from one phase to the next.
+NEREID_DEVICE void end_phase() {
+  hw::fence_async_proxy();
+  hw::sync_block();
+}
+
+/// Every warp goes through the phases, so that all meet at the same barriers. `run` is the warp's
+/// part in the tile loop, and `stream` its part between the two phases of that.
+template <class Run, class Stream>
+NEREID_DEVICE bool take_phases(const PagedParams& params, Shared& shared, Run run, Stream stream) {
+  bool has_tiles = PREFIXES && params.prefixes->job_count != 0;
+  bool had_tiles = false;
+  NEREID_NO_UNROLL
+  for (int phase = 0; phase < (RAGGED ? 2 : 1); ++phase) {
+    if (has_tiles) {
+      PagedJob job(params, static_cast<Phase>(phase));
+      run(job, shared.control.loops[phase]);
+      end_phase();
+      if (threadIdx.x == 0) job.publish();
+      had_tiles = true;
+    }
+    if (phase == 0) {
+      stream();
+      end_phase();
+      has_tiles = shared.control.has_prefill;
+    }
+  }
+  return had_tiles;
+}
+
+NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
+  auto& shared = hw::shared_memory<Shared>();
+  const int warp = warp_index();
+  if (warp < NUM_WARPS) {
+    shared.control.stream.init(params, warp);
+    if (PREFETCH) prefetch_batch(params.batch);
+  }
+  if (threadIdx.x == Loop::threads - 1) {
+    if constexpr (PREFIXES) shared.control.loops[0].init();
+    if constexpr (RAGGED) shared.control.loops[1].init();
+  }
+  hw::sync_block();
+  hw::release_next_grid();
+
+  if (warp >= NUM_WARPS) {
+    Loop::become_feeder();
+    hw::wait_for_prior_grid();
+    take_phases(
+        params, shared,
+        [&](PagedJob& job, Loop::Control& control) {
+          Loop::feed(job, control, shared.tiled, warp);
+        },
+        [] {});
+    return;
+  }
+  Loop::become_consumer();
+  hw::wait_for_prior_grid();
+  const bool used_counters = take_phases(
+      params, shared,
+      [&](PagedJob& job, Loop::Control& control) {
+        Loop::consume(job, control, shared.tiled, warp);
+      },
+      [&] {
+        const StreamSchedule schedule(params);
+        if (threadIdx.x == 0) shared.control.has_prefill = schedule.leaves_tiles();
+        Streaming(params, schedule, shared.control.stream, shared.streamed, warp).run();
+      });
+  if (used_counters && threadIdx.x == 0 &&
+      hw::count_arrival(&params.counters->blocks) == gridDim.x - 1) {
+    *params.counters = {};
+  }
+}
+
+}  // namespace nereid::kernel

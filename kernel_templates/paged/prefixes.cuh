@@ -1,0 +1,231 @@
+// Finds the sequences that begin with the same pages, and plans the tile loop's work on those.
+//
+// A block for each sequence picks the prefix that saves it the most reading, and the first sequence
+// that also has it, as leader. The last block to finish groups equal picks and cuts them into jobs.
+//
+// Constants: GROUP, PAGE_SIZE, RAGGED and NUM_WARPS.
+#include "kernel_templates/hw/memory.cuh"
+#include "kernel_templates/paged/batch.cuh"
+#include "kernel_templates/warp.cuh"
+
+namespace nereid::kernel {
+
+constexpr int threads = NUM_WARPS * warp_size;
+constexpr int most = max_sharing_sequences;
+
+/// A pick holds the prefix in units, above the leader. 0 is none.
+constexpr u32 make_pick(int units, int leader) { return units * most + leader; }
+constexpr int units_of(u32 pick) { return static_cast<int>(pick / most); }
+constexpr int leader_of(u32 pick) { return static_cast<int>(pick % most); }
+
+/// What is known of a sequence, and if it is the first of its group, of the group.
+struct Member {
+  int first;          // Of its group.
+  int tokens_before;  // In its group.
+  int tokens;         // Of the group, or 0 if it is alone.
+  int first_token;
+  int first_slot;
+  int parts;
+};
+
+struct Shared {
+  hw::Vector<int, 2> entries[most];
+  Member members[most];
+  int warp_results[NUM_WARPS];
+};
+static_assert(sizeof(Shared) <= prefix_shared_bytes);
+
+NEREID_DEVICE int block_max(Shared& shared, int value) {
+  value = hw::warp_max(value);
+  hw::sync_block();
+  if (lane_index() == 0) shared.warp_results[threadIdx.x / warp_size] = value;
+  hw::sync_block();
+  return hw::warp_max(shared.warp_results[lane_index() % NUM_WARPS]);
+}
+
+template <class Visit>
+NEREID_DEVICE void for_each_sequence(Visit visit) {
+  for (u32 index = threadIdx.x; index < gridDim.x; index += threads) visit(static_cast<int>(index));
+}
+
+/// Only what lies before a sequence's queries can be shared, since all of them see all of that.
+NEREID_DEVICE int sharable_units(const Sequence& sequence) {
+  const bool takes_part = sequence.queries != 0 && is_streamed(sequence.queries, GROUP);
+  return takes_part ? hw::min(hw::max(sequence.position_of(0), 0) / prefix_unit, (1 << 21) - 1) : 0;
+}
+
+/// It takes equal pages to mean that all before them are equal too. `choose` then checks its pick.
+NEREID_DEVICE int units_in_common(const PagedBatch& batch, const PagedSequence& a,
+                                  const PagedSequence& b) {
+  int low = 0;
+  int high = hw::min(sharable_units(a.sequence), sharable_units(b.sequence));
+  for (int middle = 1; low < high; middle = (low + high + 1) / 2) {
+    const int key = middle * prefix_unit - 1;
+    if (page_of(batch, a.table_start, key) == page_of(batch, b.table_start, key)) {
+      low = middle;
+    } else {
+      high = middle - 1;
+    }
+  }
+  return low;
+}
+
+NEREID_DEVICE u32 choose(const PagedBatch& batch, Shared& shared) {
+  const PagedSequence own = read_sequence(batch, static_cast<int>(blockIdx.x));
+  int longest = 0;
+  for_each_sequence([&](int other) {
+    const int units =
+        other == own.sequence.index ? 0 : units_in_common(batch, own, read_sequence(batch, other));
+    shared.entries[other].at[0] = units;
+    longest = hw::max(longest, units);
+  });
+  if (block_max(shared, longest) == 0) return 0;
+
+  // With n others, a sequence reads 1/(n + 1) of a prefix.
+  int best_saving = 0;
+  int best_units = 0;
+  for_each_sequence([&](int candidate) {
+    const int units = shared.entries[candidate].at[0];
+    int others = 0;
+    for (u32 other = 0; other < gridDim.x; ++other)
+      others += shared.entries[other].at[0] >= units ? 1 : 0;
+    const int saving = 512 * units - 512 * units / (others + 1);
+    if (saving <= best_saving) return;
+    best_saving = saving;
+    best_units = units;
+  });
+  const int units =
+      block_max(shared, best_saving == block_max(shared, best_saving) ? best_units : 0);
+
+  int leader = own.sequence.index;
+  for_each_sequence([&](int other) {
+    if (shared.entries[other].at[0] >= units) leader = hw::min(leader, other);
+  });
+  leader = -block_max(shared, -leader);
+
+  const int* own_pages = batch.block_table + own.table_start;
+  const int* leader_pages = batch.block_table + read_sequence(batch, leader).table_start;
+  int differing = 0;
+  for (int page = static_cast<int>(threadIdx.x); page < ceil_div(units * prefix_unit, PAGE_SIZE);
+       page += threads) {
+    differing |= own_pages[page] != leader_pages[page] ? 1 : 0;
+  }
+  return block_max(shared, differing) == 0 ? make_pick(units, leader) : 0;
+}
+
+NEREID_DEVICE void form_groups(const PrefixParams& params, Shared& shared) {
+  for_each_sequence([&](int index) {
+    shared.entries[index] = {static_cast<int>(params.plan->choices[index]),
+                             read_sequence(params.batch, index).sequence.queries};
+  });
+  hw::sync_block();
+  for_each_sequence([&](int index) {
+    const auto [pick, queries] = shared.entries[index].at;
+    Member member = {index, 0, 0, 0, 0, 0};
+    for (int other = pick == 0 ? -1 : static_cast<int>(gridDim.x) - 1; other >= 0; --other) {
+      const hw::Vector<int, 2> entry = shared.entries[other];
+      if (entry.at[0] != pick) continue;
+      member.first = other;
+      member.tokens += entry.at[1];
+      member.tokens_before += other < index ? entry.at[1] : 0;
+    }
+    if (member.tokens == queries || member.first != index) member.tokens = 0;
+    shared.members[index] = member;
+  });
+  hw::sync_block();
+}
+
+/// One warp cuts each group's prefix into parts, so that all blocks have about one tile.
+NEREID_DEVICE void plan_jobs(const PrefixParams& params, Shared& shared) {
+  constexpr int usual_tile_rows = 128;
+  constexpr int least_units = 2;
+  constexpr int most_parts = 64;
+  constexpr float bytes_that_pay_per_block = 256 * 1024;  // Below that, the extra phase costs more.
+  const int sequences = static_cast<int>(gridDim.x);
+  const auto units_at = [&](int index) { return units_of(shared.entries[index].at[0]); };
+
+  float steps = 0;
+  float saved_units = 0;
+  for (int index = lane_index(); index < sequences; index += warp_size) {
+    const Member& member = shared.members[index];
+    const auto units = static_cast<float>(units_at(index));
+    steps += units *
+             static_cast<float>(ceil_div(member.tokens * GROUP, usual_tile_rows) * params.kv_heads);
+    saved_units += member.first != index ? units : 0;
+  }
+  const auto blocks = static_cast<float>(params.blocks);
+  const bool pays = warp_sum(saved_units) * prefix_unit * static_cast<float>(params.token_bytes) >=
+                    bytes_that_pay_per_block * blocks;
+  const int units_per_part =
+      hw::max(static_cast<int>(hw::min(warp_sum(steps) / blocks, 1e9F) + 0.99F), least_units);
+
+  u32 ends[3] = {};  // Of the jobs, the tokens and the slots.
+  int job_count = 0;
+  int slot_count = 0;
+  for (int first = 0; first < sequences; first += warp_size) {
+    const int index = hw::min(first + lane_index(), sequences - 1);
+    const int tokens = pays && index == first + lane_index() ? shared.members[index].tokens : 0;
+    const int units = units_at(index);
+    const int parts = tokens == 0 ? 0 : hw::min(hw::max(units / units_per_part, 1), most_parts);
+    const int sizes[3] = {parts, tokens, parts * tokens};
+    int starts[3];
+    for (int i = 0; i < 3; ++i) {
+      const u32 end = ends[i] + running_sum(sizes[i]);
+      starts[i] = static_cast<int>(end) - sizes[i];
+      ends[i] = from_lane(end, warp_size - 1);
+    }
+    // A group that finds no room is streamed like any other sequences, and so are all after it.
+    const auto [first_job, first_token, first_slot] = starts;
+    if (parts == 0 || first_job + parts > max_prefix_jobs ||
+        first_token + tokens > max_prefix_tokens || first_slot + parts * tokens > params.slots)
+      continue;
+    shared.members[index] = {index, 0, tokens, first_token, first_slot, parts};
+    const auto key_at = [&](int part) { return units * part / parts * prefix_unit; };
+    for (int part = 0; part < parts; ++part) {
+      params.plan->jobs[first_job + part] = {leader_of(shared.entries[index].at[0]),
+                                             key_at(part),
+                                             key_at(part + 1),
+                                             first_token,
+                                             tokens,
+                                             first_slot + part * tokens};
+    }
+    job_count = first_job + parts;
+    slot_count = first_slot + parts * tokens;
+  }
+  job_count = hw::warp_max(job_count);
+  slot_count = hw::warp_max(slot_count);
+  if (lane_index() != 0) return;
+  params.plan->job_count = job_count;
+  params.plan->slot_count = slot_count;
+}
+
+NEREID_KERNEL(nereid_prefixes, threads, 1, PrefixParams) {
+  auto& shared = hw::shared_memory<Shared>();
+  PrefixPlan& plan = *params.plan;
+  hw::release_next_grid();
+  hw::wait_for_prior_grid();
+
+  const u32 pick = choose(params.batch, shared);
+  bool is_last = false;
+  if (threadIdx.x == 0) {
+    plan.choices[blockIdx.x] = pick;
+    is_last = hw::count_arrival(&plan.arrivals) == gridDim.x - 1;
+    if (is_last) plan.arrivals = 0;
+  }
+  if (block_max(shared, is_last ? 1 : 0) == 0) return;
+
+  form_groups(params, shared);
+  if (threadIdx.x < warp_size) plan_jobs(params, shared);
+  hw::sync_block();
+  for_each_sequence([&](int index) {
+    const auto [own_pick, queries] = shared.entries[index].at;
+    const int before = shared.members[index].tokens_before;
+    const Member& group = shared.members[shared.members[index].first];
+    plan.shares[index] = {group.parts == 0 ? 0 : units_of(own_pick) * prefix_unit, queries,
+                          group.first_slot + before, group.tokens, group.parts};
+    for (int query = 0; group.parts != 0 && query < queries; ++query)
+      plan.tokens[group.first_token + before + query] = {index, query};
+  });
+}
+
+}  // namespace nereid::kernel

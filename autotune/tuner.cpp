@@ -65,16 +65,20 @@ std::size_t run_final(std::vector<Candidate>& candidates, jit::Device& device, T
 
 }  // namespace
 
-double time_trial(jit::Device& device, Trial& trial, const Config* config) {
-  constexpr int warm_ups = 2;
+double time_launches(jit::Device& device, std::size_t count, const std::function<void(std::size_t, Stream)>& launch) {
+constexpr int warm_ups = 2;
   constexpr int replays = 10;
   const auto replay = device.capture([&](Stream stream) {
-    for (std::size_t copy = 0; copy < trial.copies(); ++copy) trial.launch(config, copy, stream);
+    for (std::size_t index = 0; index < count; ++index) launch(index, stream);
   });
   for (int i = 0; i < warm_ups; ++i) replay();
   std::vector<double> times(replays);
   std::ranges::generate(times, replay);
-  return median(times) / static_cast<double>(trial.copies());
+  return median(times) / static_cast<double>(count);
+}
+
+double time_trial(jit::Device& device, Trial& trial, const Config* config) {
+  return time_launches(device, trial.copies(), [&](std::size_t copy, Stream stream) { trial.launch(config, copy, stream); });
 }
 
 Tuning search(const Operation& operation, const Key& key, Trial& trial, jit::Device& device,

@@ -1,2 +1,5 @@
 add_executable(nereid_example main.cpp)
 target_link_libraries(nereid_example PRIVATE nereid::nereid)
+
+add_executable(nereid_continuous_batching continuous_batching.cpp)
+target_link_libraries(nereid_continuous_batching PRIVATE nereid::nereid)

@@ -17,5 +17,5 @@ target_compile_definitions(nereid_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERT
 
 add_executable(nereid_interpret programs/interpret.cpp)
 target_link_libraries(nereid_interpret PRIVATE nereid nereid_internals)
-add_dependencies(nereid_tests nereid_interpret nereid_command)
+add_dependencies(nereid_tests nereid_interpret nereid_command nereid_continuous_batching)
 add_test(NAME nereid_tests COMMAND nereid_tests)

@@ -6,6 +6,8 @@
 #include <set>
 
 #include "autotune/runtime_state.hpp"
+#include "kernel_templates/append/reference.hpp"
+#include "kernel_templates/paged/reference.hpp"
 #include "tests/pretend_gpu.hpp"
 #include "tests/support.hpp"
 
@@ -220,6 +222,47 @@ TEST_CASE("page pool: a padded batch follows the steps at fixed addresses") {
   extend(pool, {});
   CHECK(values(padded.slots) == Values{-1, -1, -1, -1});
   CHECK(values(padded.lengths) == Values{0, 0, 0});
+}
+
+// On a GPU the padded calls are captured once, while the pool is empty, and replayed.
+TEST_CASE("page pool: calls on a padded batch serve every later step") {
+  constexpr PagedShape shape{Dtype::bf16, 4, 2, 64, 4};
+  PagePool pool(runtime(), shape, small);
+  PagedPlan plan(runtime(), shape);
+  Workspace workspace(runtime());
+  const Tensor qkv = workspace.normal(shape.dtype, {small.max_tokens, 8, 64});
+  const Tensor out = workspace.poisoned(shape.dtype, {small.max_tokens, 4, 64});
+  const auto attention_for = [&](const PagedBatch& batch) {
+    return PagedArgs{.q = qkv.slice(0, 0, batch.slots.size(0)).slice(1, 0, 4),
+                     .cache = pool.cache(0),
+                     .block_table = batch.block_table,
+                     .lengths = batch.lengths,
+                     .out = out.slice(0, 0, batch.slots.size(0)),
+                     .query_offsets = batch.query_offsets,
+                     .page_offsets = batch.page_offsets};
+  };
+  const PagedBatch padded = pool.padded_batch(small.max_batch, small.max_tokens);
+  const AppendArgs appending{qkv.slice(1, 4, 6), qkv.slice(1, 6, 8), pool.cache(0), padded.slots};
+  const auto layer = [&](Stream stream) {
+    append(plan, appending, stream);
+    paged_attention(plan, attention_for(padded), stream);
+  };
+  layer(nullptr);
+  runtime().synchronize();
+  std::function<void()> replay = [&] { layer(nullptr); };
+  if (on_gpu()) replay = workspace.device().capture(layer);
+
+  const auto check_step = [&](std::initializer_list<Extension> batch) {
+    const PagedArgs exact = attention_for(extend(pool, batch));
+    workspace.poison(out);
+    replay();
+    check_accuracy(compare(workspace, appending));
+    check_accuracy(compare(workspace, exact, reference_for(workspace, exact)));
+  };
+  const SequenceId first = pool.allocate();
+  check_step({{first, 6}});
+  check_step({{pool.fork(first), 1}, {first, 3}});
+  CHECK_NOTHROW(plan.check());
 }
 
 TEST_CASE("page pool: a page that is no multiple of 16 bytes is copied whole, and alone") {

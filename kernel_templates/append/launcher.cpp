@@ -7,6 +7,7 @@
 #include "kernel_templates/append/params.h"
 #include "kernel_templates/arguments.hpp"
 #include "kernel_templates/paged/plan.hpp"
+#include "kernel_templates/rope/operation.hpp"
 
 namespace nereid {
 namespace {
@@ -21,23 +22,18 @@ void specialise(jit::KernelSpec& spec, const Key& key, const Config& config,
   spec.starts_early = true;
 }
 
-/// Tokens that are not turned have a shape with a `rotary_dim` of 0.
+/// Of tokens that are not turned, which a `rotary_dim` of 0 says here.
+RopeShape unturned(const PagedShape& shape, Dtype dtype) {
+  return {.dtype = dtype, .k_heads = shape.kv_heads, .head_dim = shape.head_dim};
+}
+
 Key make_key(const PagedShape& shape, const RopeShape& tokens, int vector, std::int64_t count) {
-  return {{{"DTYPE", tokens.dtype},
-           {"KV_DTYPE", shape.kv_dtype},
-           {"HEAD_DIM", shape.head_dim},
-           {"VALUE_DIM", value_dim_of(shape)},
-           {"K_HEADS", shape.kv_heads},
-           {"PAGE_SIZE", shape.page_size},
-           {"ROTARY_DIM", tokens.rotary_dim},
-           {"Q_HEADS", tokens.q_heads},
-           {"INTERLEAVED", tokens.pairing == Pairing::interleaved ? 1 : 0},
-           {"POSITION_AXES", tokens.position_axes},
-           {"TABLES", tokens.table_dtype ? 1 : 0},
-           {"TABLE_DTYPE", tokens.table_dtype.value_or(Dtype::f32)},
-           {"OUT_OF_PLACE", tokens.out_of_place ? 1 : 0},
-           {"VECTOR", vector}},
-          {{"tokens", count}}};
+  return rotary_key(tokens,
+                    {{"KV_DTYPE", shape.kv_dtype},
+                     {"VALUE_DIM", value_dim_of(shape)},
+                     {"PAGE_SIZE", shape.page_size},
+                     {"VECTOR", vector}},
+                    {"tokens", count});
 }
 
 int widest_vector(const PagedShape& shape, const RopeShape& tokens) {
@@ -46,7 +42,8 @@ int widest_vector(const PagedShape& shape, const RopeShape& tokens) {
 }
 
 Key key_of(const PagedShape& shape, const AppendCall& call) {
-  const RopeShape tokens = call.rotary ? call.rotary->shape : RopeShape{call.k.dtype()};
+  RopeShape tokens = call.rotary ? call.rotary->shape : unturned(shape, call.k.dtype());
+  tokens.k_heads = shape.kv_heads;  // The rotary call has only q.
   const int widest = widest_vector(shape, tokens);
   const bool aligned =
       allow_vectors(widest, {&call.k, &call.v, &call.cache.k, &call.cache.v}) &&
@@ -79,10 +76,10 @@ Key key_of(const PagedShape& shape, const AppendArgs& args) {
 }
 
 std::vector<Key> append_keys(const PagedShape& shape, const Limits& limits) {
-  std::vector<Key> keys = keys_for(shape, {shape.kv_dtype}, limits);
+  std::vector<Key> keys = keys_for(shape, unturned(shape, shape.kv_dtype), limits);
   for (const Dtype wide : {Dtype::f16, Dtype::bf16}) {
     if (wide == shape.kv_dtype || !takes_tokens(shape, wide)) continue;
-    std::ranges::copy(keys_for(shape, {wide}, limits), std::back_inserter(keys));
+    std::ranges::copy(keys_for(shape, unturned(shape, wide), limits), std::back_inserter(keys));
   }
   return keys;
 }

@@ -28,18 +28,7 @@ void specialise(jit::KernelSpec& spec, const Key& key, const Config& config,
 }
 
 Key make_key(const RopeShape& shape, int vector, std::int64_t rows) {
-  return {{{"DTYPE", shape.dtype},
-           {"HEAD_DIM", shape.head_dim},
-           {"ROTARY_DIM", shape.rotary_dim},
-           {"Q_HEADS", shape.q_heads},
-           {"K_HEADS", shape.k_heads},
-           {"INTERLEAVED", shape.pairing == Pairing::interleaved ? 1 : 0},
-           {"POSITION_AXES", shape.position_axes},
-           {"TABLES", shape.table_dtype ? 1 : 0},
-           {"TABLE_DTYPE", shape.table_dtype.value_or(Dtype::f32)},
-           {"OUT_OF_PLACE", shape.out_of_place ? 1 : 0},
-           {"VECTOR", vector}},
-          {{"rows", rows}}};
+  return rotary_key(shape, {{"VECTOR", vector}}, {"rows", rows});
 }
 
 Key key_of(const RopeCall& call) {
@@ -64,6 +53,21 @@ const autotune::Operation& rope_operation() {
 }
 
 Key key_of(const RopeArgs& args) { return key_of(RopeCall(args)); }
+
+Key rotary_key(const RopeShape& shape, std::initializer_list<Key::Field> own, Key::Field size) {
+  return {{{"DTYPE", shape.dtype},
+           {"HEAD_DIM", shape.head_dim},
+           {"ROTARY_DIM", shape.rotary_dim},
+           {"Q_HEADS", shape.q_heads},
+           {"K_HEADS", shape.k_heads},
+           {"INTERLEAVED", shape.pairing == Pairing::interleaved ? 1 : 0},
+           {"POSITION_AXES", shape.position_axes},
+           {"TABLES", shape.table_dtype ? 1 : 0},
+           {"TABLE_DTYPE", shape.table_dtype.value_or(Dtype::f32)},
+           {"OUT_OF_PLACE", shape.out_of_place ? 1 : 0}},
+          own,
+          {size}};
+}
 
 RopeShape rope_shape_of(const Key& key) {
   return {.dtype = key.dtype("DTYPE"),

@@ -65,8 +65,9 @@ std::size_t run_final(std::vector<Candidate>& candidates, jit::Device& device, T
 
 }  // namespace
 
-double time_launches(jit::Device& device, std::size_t count, const std::function<void(std::size_t, Stream)>& launch) {
-constexpr int warm_ups = 2;
+double time_launches(jit::Device& device, std::size_t count,
+                     const std::function<void(std::size_t, Stream)>& launch) {
+  constexpr int warm_ups = 2;
   constexpr int replays = 10;
   const auto replay = device.capture([&](Stream stream) {
     for (std::size_t index = 0; index < count; ++index) launch(index, stream);
@@ -78,7 +79,9 @@ constexpr int warm_ups = 2;
 }
 
 double time_trial(jit::Device& device, Trial& trial, const Config* config) {
-  return time_launches(device, trial.copies(), [&](std::size_t copy, Stream stream) { trial.launch(config, copy, stream); });
+  return time_launches(device, trial.copies(), [&](std::size_t copy, Stream stream) {
+    trial.launch(config, copy, stream);
+  });
 }
 
 Tuning search(const Operation& operation, const Key& key, Trial& trial, jit::Device& device,

@@ -9,7 +9,8 @@
 namespace nereid::autotune {
 
 /// The median microseconds per launch, over replays of a graph of `count` launches.
-[[nodiscard]] double time_launches(jit::Device& device, std::size_t count, const std::function<void(std::size_t, Stream)>& launch);
+[[nodiscard]] double time_launches(jit::Device& device, std::size_t count,
+                                   const std::function<void(std::size_t, Stream)>& launch);
 
 /// The same, with one launch for each of the trial's copies.
 [[nodiscard]] double time_trial(jit::Device& device, Trial& trial, const Config* config);

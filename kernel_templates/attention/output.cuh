@@ -37,6 +37,17 @@ NEREID_DEVICE void store_row(const ScoreParams& params, RowFinder out, RowFinder
       const int column = first + lane_index() % 4 * 8;
       if (column < columns) *reinterpret_cast<hw::Vector<u32, 4>*>(target + column) = words;
     }
+  } else if constexpr (Interleave == 4 && !STRIDED) {
+    // The same element of four fragments makes four neighbouring columns.
+    NEREID_UNROLL
+    for (int i = 0; i < out_columns / 2; ++i) {
+      if (row_of(i) != row || i % 16 >= 4 || output_column<4>(i) >= columns) continue;
+      hw::Vector<OUT_DTYPE, 4> values;
+      NEREID_UNROLL
+      for (int j = 0; j < 4; ++j)
+        values.at[j] = hw::narrow<OUT_DTYPE>(end.finish(accumulator[i + 4 * j]));
+      *reinterpret_cast<decltype(values)*>(target + output_column<4>(i)) = values;
+    }
   } else {
     NEREID_UNROLL
     for (int i = 0; i < out_columns / 2; ++i) {

@@ -50,13 +50,13 @@ class PortableLoop {
  private:
   /// Starts the copy for one step of a tile, if it has that many. Keys go from the last to the
   /// first.
-  static NEREID_DEVICE void fetch(const Job& job, Tiles& tiles, const QueryTile& tile, int step) {
+  static NEREID_DEVICE void fetch(const Job& job, Tiles& tiles, const QueryTile& tile,
+                                  const typename Job::KeyRows (&keys)[2], int step) {
     if (step < tile.key_tiles().count) {
       const int first_key = (tile.key_tiles().last() - step) * TILE_WIDTH;
-      copy_keys_and_values<threads>(tiles.stages[step % TILE_STAGES], static_cast<int>(threadIdx.x),
-                                    job.k(), job.v(), tile.slice, [&](const Rows& rows, int row) {
-                                      return job.key_row(tile, rows, first_key, row);
-                                    });
+      copy_keys_and_values<threads>(
+          tiles.stages[step % TILE_STAGES], static_cast<int>(threadIdx.x), job.k(), job.v(),
+          tile.slice, [&](int which, int row) { return keys[which].at(first_key, row); });
     }
     hw::commit_copies();
   }
@@ -67,8 +67,10 @@ class PortableLoop {
     const auto index = [&](int block, int row) {
       return (warp * row_blocks + block) * 16 + 8 * row + lane_index() / 4;
     };
+    const typename Job::KeyRows keys[2] = {job.key_rows(tile, job.k()),
+                                           job.key_rows(tile, job.v())};
     NEREID_NO_UNROLL
-    for (int step = 0; step < TILE_STAGES - 1; ++step) fetch(job, tiles, tile, step);
+    for (int step = 0; step < TILE_STAGES - 1; ++step) fetch(job, tiles, tile, keys, step);
     Attention attention(job.score(), job.queries(), tiles.queries + warp,
                         [&](int block, int row) { return job.row(tile, index(block, row)); });
 
@@ -76,8 +78,10 @@ class PortableLoop {
     for (int step = 0; step < key_tiles.count; ++step) {
       hw::wait_for_copies<TILE_STAGES - 2>();
       hw::sync_block();  // This step's tile has come, and the last step's is free.
-      fetch(job, tiles, tile, step + TILE_STAGES - 1);
-      attention.attend(tiles.stages[step % TILE_STAGES], (key_tiles.last() - step) * TILE_WIDTH);
+      fetch(job, tiles, tile, keys, step + TILE_STAGES - 1);
+      const int first_key = (key_tiles.last() - step) * TILE_WIDTH;
+      if (attention.may_see(first_key))
+        attention.attend(tiles.stages[step % TILE_STAGES], first_key);
     }
 
     if (threadIdx.x == 0) rank = job.rank_after(rank);  // The stores hide its latency.

@@ -81,6 +81,12 @@ class Scorer {
 
   [[nodiscard]] NEREID_DEVICE float softmax_scale() const { return softmax_scale_; }
 
+  /// Whether any row of the warp sees a key of this tile.
+  [[nodiscard]] NEREID_DEVICE bool sees_any(int first_key, int count) const {
+    return hw::any(touches(rows_[0].keys, first_key, count) ||
+                   touches(rows_[1].keys, first_key, count));
+  }
+
   /// A mask selects -inf rather than adding it, so that NaN in a hidden key does no harm.
   template <int N>
   NEREID_DEVICE void apply(const ScoreParams& params, float (&scores)[N], int first_key) const {

@@ -20,6 +20,19 @@ constexpr float unit_weight = tiny_weights ? 0x1p-32F : 1;
 /// spare.
 constexpr float weight_exponent = tiny_weights ? -32 : 0;
 
+/// The greatest of a thread's part of a row, after `convert`. It keeps several chains of maxima,
+/// since one would stall on its own results.
+template <int N, class Convert, class Max>
+NEREID_DEVICE auto row_top(const float (&scores)[N], int row, Convert convert, Max max) {
+  constexpr int chain_count = 2;
+  const auto at = [&](int index) { return convert(scores[index / 2 * 4 + 2 * row + index % 2]); };
+  decltype(at(0)) chains[chain_count];
+  NEREID_UNROLL
+  for (int i = 0; i < N / 2; ++i)
+    chains[i % chain_count] = i < chain_count ? at(i) : max(chains[i % chain_count], at(i));
+  return max(chains[0], chains[1]);
+}
+
 /// The softmax denominator of some of a row's keys.
 struct alignas(8) Mass {
   float reference;  // A score near the largest, or -inf if no key was visible.
@@ -38,18 +51,15 @@ class Softmax {
   /// Turns scores into weights. `scale` includes log2(e).
   template <int N>
   NEREID_DEVICE void weigh(float (&scores)[N], float scale) {
-    // Each row has several chains of maxima, since one would stall on its own results.
-    float chains[8];
-    NEREID_UNROLL
-    for (int i = 0; i < N; ++i)
-      chains[i % 8] = i < 8 ? scores[i] : hw::fmax(chains[i % 8], scores[i]);
-    const auto top_of = [&](int at) {
-      return hw::fmax(hw::fmax(chains[at], chains[at + 1]),
-                      hw::fmax(chains[at + 4], chains[at + 5]));
+    // Positive floats are in the order of their bits, and Hopper compares three integers at once.
+    const auto as_integer = [](float score) { return static_cast<int>(hw::bits_of(score)); };
+    const auto may_move = [&](int row) {
+      return row_top(scores, row, as_integer, [](int a, int b) { return hw::max(a, b); }) >=
+             rows_[row].alarm;
     };
-    const float tops[2] = {top_of(0), top_of(2)};
-    moved_ = hw::any(tops[0] > rows_[0].limit || tops[1] > rows_[1].limit);
-    if (moved_) move_references(scores, tops, scale);
+    const bool alarms[2] = {may_move(0), may_move(1)};
+    moved_ = false;
+    if (hw::any(alarms[0] || alarms[1])) move_references(scores, scale);
     NEREID_UNROLL
     for (int i = 0; i < N; ++i) {
       Row& row = rows_[row_of(i)];
@@ -78,15 +88,41 @@ class Softmax {
   }
 
  private:
+  static constexpr int always = -0x7fffffff - 1;
+
   struct Row {
     Mass mass = {minus_infinity, 0};  // The sum is this thread's share.
-    float limit = minus_infinity;     // A score above it moves the reference.
+    int alarm = always;  // The bits of a score from which the reference may have to move.
     float offset = 0;
     float factor = 1;
   };
 
+  /// Folding a large reference into the offset would round away the differences that matter. Such a
+  /// row has it subtracted exactly, from every tile.
+  static NEREID_DEVICE bool is_large(float reference, float scale) {
+    return !is_f32 && hw::fabs(reference * scale) > 256;
+  }
+
+  /// A score above it moves the reference.
+  static NEREID_DEVICE float limit_for(float reference, float scale) {
+    return is_large(reference, scale) ? minus_infinity
+                                      : hw::fma(8, hw::reciprocal(scale), reference);
+  }
+
   template <int N>
-  NEREID_DEVICE void move_references(float (&scores)[N], const float (&tops)[2], float scale) {
+  NEREID_DEVICE void move_references(float (&scores)[N], float scale) {
+    const auto top_of = [&](int row) {
+      return row_top(
+          scores, row, [](float score) { return score; },
+          [](float a, float b) { return hw::fmax(a, b); });
+    };
+    const float tops[2] = {top_of(0), top_of(1)};
+    const auto moves = [&](int row) {
+      return tops[row] > limit_for(rows_[row].mass.reference, scale);
+    };
+    moved_ = hw::any(moves(0) || moves(1));
+    if (!moved_) return;
+
     float shifts[2];
     NEREID_UNROLL
     for (int index = 0; index < 2; ++index) {
@@ -96,12 +132,10 @@ class Softmax {
       row.mass = {top, row.mass.sum * row.factor};
       // An empty row takes 0, since -inf less -inf is NaN.
       const float reference = top == minus_infinity ? 0 : top;
-      // Folding a large reference into the offset would round away the differences that matter.
-      // Such a row comes here for every tile, and has the reference subtracted exactly.
-      const bool large = !is_f32 && hw::fabs(reference * scale) > 256;
-      shifts[index] = large ? reference : 0;
+      shifts[index] = is_large(reference, scale) ? reference : 0;
       row.offset = is_f32 ? -reference : hw::fma(shifts[index] - reference, scale, weight_exponent);
-      row.limit = large ? minus_infinity : hw::fma(8, hw::reciprocal(scale), top);
+      const float limit = limit_for(top, scale);
+      row.alarm = limit > 0 ? static_cast<int>(hw::bits_of(limit)) : always;
     }
     if (!is_f32 && hw::any(shifts[0] != 0 || shifts[1] != 0)) {
       NEREID_UNROLL

@@ -32,6 +32,7 @@ NEREID_DEVICE void copy_tile(u8* tile, int thread, int columns, i64 element_stri
     const int row = first_row + thread / 8;
     if (Width % (Threads / 8) != 0 && row >= Width) break;
     const SourceRow from = source(row);
+    const KV_DTYPE* own = from.data + thread % 8 * chunk;
     NEREID_UNROLL
     for (int first = 0; first < Padded; first += line) {
       const int column = first + thread % 8 * chunk;
@@ -49,23 +50,24 @@ NEREID_DEVICE void copy_tile(u8* tile, int thread, int columns, i64 element_stri
         }
         *reinterpret_cast<decltype(elements)*>(to) = elements;
       } else {
-        hw::copy_async(hw::shared_address(to), from.data + column, from.valid && column < columns);
+        hw::copy_async(hw::shared_address(to), own + first,
+                       from.valid && (first + line <= columns || column < columns));
       }
     }
   }
 }
 
-/// `source(rows, token)` finds a token of the tile in a tensor of keys or values.
+/// `source(which, token)` finds a token of the tile in k (0) or v (1).
 template <int Threads, int Width, class Source>
 NEREID_DEVICE void copy_keys_and_values(KeyValueTile<Width>& tile, int thread, const Rows& k,
                                         const Rows& v, int slice, Source source) {
   constexpr int padded_keys = hw::round_up(HEAD_DIM, kv_bytes == 1 ? 32 : 16);
   copy_tile<Threads, Width, padded_keys>(tile.keys, thread, HEAD_DIM, k.element_stride,
-                                         [&](int row) { return source(k, row); });
+                                         [&](int row) { return source(0, row); });
   const int first_column = slices == 1 ? 0 : slice * slice_width;
   copy_tile<Threads, Width, out_columns>(
       tile.values, thread, VALUE_DIM - first_column, v.element_stride, [&](int row) {
-        const SourceRow from = source(v, row);
+        const SourceRow from = source(1, row);
         return SourceRow{from.data + first_column * v.element_stride, from.valid};
       });
 }

@@ -59,13 +59,16 @@ void specialise_portable(jit::KernelSpec& spec, const Key& key, const TileLoopCo
   const kernel::TileShape shape = tile_shape_of(key);
   const int height = config.height;
   const int width = config.width;
-  require_power_of_two("num_warps", config.num_warps, 1, 8);
+  require(config.num_warps >= 1 && config.num_warps <= 12, "num_warps must be from 1 to 12");
   const int row_blocks = height / 16 / config.num_warps;
   require(height == 16 * config.num_warps ||
               (height == 32 * config.num_warps && shape.element_bytes != 4),
           "BLOCK_HEIGHT must be 16 times num_warps, or 32 times except in f32");
   const int needed = row_blocks * (shape.out_columns() + width) / 2;
-  require(needed <= 200, "its tiles take {} of a thread's 255 registers; use smaller ones", needed);
+  const int registers = std::min(spec.max_registers != 0 ? spec.max_registers : 256,
+                                 registers_per_multiprocessor / spec.threads);
+  require(needed + 56 <= registers,
+          "its tiles take {} of a thread's {} registers; use smaller ones", needed, registers);
 
   spec.shared_bytes =
       config.control_bytes +
@@ -74,7 +77,7 @@ void specialise_portable(jit::KernelSpec& spec, const Key& key, const TileLoopCo
   const auto fitting = static_cast<int>((chip.shared_bytes + reserved_per_block) /
                                         (spec.shared_bytes + reserved_per_block));
   spec.blocks_per_multiprocessor =
-      std::clamp(fitting, 1, registers_per_multiprocessor / 256 / spec.threads);
+      std::clamp(fitting, 1, registers_per_multiprocessor / registers / spec.threads);
 }
 
 }  // namespace

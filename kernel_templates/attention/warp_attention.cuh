@@ -37,6 +37,11 @@ class WarpAttention {
     }
   }
 
+  /// With more rows, too few tiles are wholly hidden to pay for asking.
+  [[nodiscard]] NEREID_DEVICE bool may_see(int first_key) const {
+    return M > 1 || scorers_[0].sees_any(first_key, Width);
+  }
+
   NEREID_DEVICE void attend(const KeyValueTile<Width>& tile, int first_key) {
     float scores[M][Width / 2];
     multiply_keys<Width>(scores, [&](int m, int step) { return query(m, step); }, tile.keys);

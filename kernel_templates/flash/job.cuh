@@ -80,11 +80,19 @@ class FlashJob {
   [[nodiscard]] NEREID_DEVICE const Rows& k() const { return params_.k; }
   [[nodiscard]] NEREID_DEVICE const Rows& v() const { return params_.v; }
 
-  static NEREID_DEVICE SourceRow key_row(const QueryTile& tile, const Rows& rows, int first_key,
-                                         int row) {
-    const KV_DTYPE* first =
-        rows.row<KV_DTYPE>(batch_of(tile), tile.key_start + first_key, tile.kv_head());
-    return {first + row * rows.token_stride, row < tile.sequence.keys - first_key};
+  struct KeyRows {
+    const KV_DTYPE* first;
+    i64 stride;
+    int keys;
+
+    [[nodiscard]] NEREID_DEVICE SourceRow at(int first_key, int row) const {
+      return {first + static_cast<u32>(first_key + row) * stride, row < keys - first_key};
+    }
+  };
+
+  static NEREID_DEVICE KeyRows key_rows(const QueryTile& tile, const Rows& rows) {
+    return {rows.row<KV_DTYPE>(batch_of(tile), tile.key_start, tile.kv_head()), rows.token_stride,
+            tile.sequence.keys};
   }
 
   // Loads for the Hopper loop. A whole warp calls each, and `stage()` waits for room.

@@ -15,7 +15,7 @@ NEREID_KERNEL(nereid_paged, stream_threads, 1, PagedParams) {
   auto& shared = hw::shared_memory<Shared>();
   const int warp = warp_index();
   shared.control.init(params, warp);
-  if (PREFETCH) prefetch_batch(params.batch);
+  prefetch_batch(params.batch);
   hw::release_next_grid();
   hw::wait_for_prior_grid();
 

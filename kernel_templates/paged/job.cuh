@@ -129,12 +129,22 @@ class PagedJob {
   [[nodiscard]] NEREID_DEVICE const Rows& k() const { return params_.pool.k; }
   [[nodiscard]] NEREID_DEVICE const Rows& v() const { return params_.pool.v; }
 
-  [[nodiscard]] NEREID_DEVICE SourceRow key_row(const QueryTile& tile, const Rows& pool,
-                                                int first_key, int row) const {
-    const int key = first_key + row;
-    const int page = key >= tile.seen.begin && key < tile.seen.end ? page_in_pool(tile, key) : -1;
-    return {pool.row<KV_DTYPE>(hw::max(page, 0), static_cast<u32>(key) % PAGE_SIZE, tile.kv_head()),
-            page >= 0};
+  struct KeyRows {
+    const PagedJob& job;
+    const QueryTile& tile;
+    const Rows& pool;
+
+    [[nodiscard]] NEREID_DEVICE SourceRow at(int first_key, int row) const {
+      const int key = first_key + row;
+      const int page = touches(tile.seen, key, 1) ? job.page_in_pool(tile, key) : -1;
+      return {
+          pool.row<KV_DTYPE>(hw::max(page, 0), static_cast<u32>(key) % PAGE_SIZE, tile.kv_head()),
+          page >= 0};
+    }
+  };
+
+  [[nodiscard]] NEREID_DEVICE KeyRows key_rows(const QueryTile& tile, const Rows& pool) const {
+    return {*this, tile, pool};
   }
 
   // Loads for the Hopper loop. A whole warp calls each, and `stage()` waits for room.

@@ -59,7 +59,7 @@ NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
   const int warp = warp_index();
   if (warp < NUM_WARPS) {
     shared.control.stream.init(params, warp);
-    if (PREFETCH) prefetch_batch(params.batch);
+    prefetch_batch(params.batch);
   }
   if (threadIdx.x == Loop::threads - 1) {
     if constexpr (PREFIXES) shared.control.loops[0].init();

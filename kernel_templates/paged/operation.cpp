@@ -19,11 +19,13 @@ void add_tile_loop(jit::KernelSpec& spec, const Key& key, const Config& config,
   const int use_wgmma = constant(config, "USE_WGMMA");
   const int width = constant(config, "TILE_WIDTH");
   require_power_of_two("TILE_WIDTH", width, constant(config, "BLOCK_WIDTH"), kernel::prefix_unit);
+  require(constant(config, "TILE_STAGES") >= 2 && constant(config, "TILE_STAGES") <= 6,
+          "TILE_STAGES must be from 2 to 6");
   require(use_wgmma == 0 || constant(config, "USE_TMA") == 1, "USE_WGMMA needs USE_TMA");
-  specialise_tile_loop(
-      spec, key,
-      {use_wgmma, 16 * config.num_warps, width, config.num_warps, 2, kernel::paged_control_bytes},
-      chip);
+  specialise_tile_loop(spec, key,
+                       {use_wgmma, 16 * config.num_warps, width, config.num_warps,
+                        constant(config, "TILE_STAGES"), kernel::paged_control_bytes},
+                       chip);
   spec.path = "kernel_templates/paged/mixed.cuh";
   spec.blocks_per_multiprocessor = 1;
 }

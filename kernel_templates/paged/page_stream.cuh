@@ -85,7 +85,7 @@ class PageStream {
       tile_ = warp_;
       if (span_.is_empty()) break;
       kv_head_ = span_.kv_head();
-      if (PREFETCH && warp_ == 0) prefetch_queries();
+      if (warp_ == 0) prefetch_queries();
     }
     page_ = -1;
     if (piece_is_seen()) {
@@ -127,7 +127,8 @@ class PageStream {
   NEREID_DEVICE void copy_by_lanes(int stage, int own_page) {
     copy_keys_and_values<warp_size>(
         stages_[stage], lane_index(), params_.pool.k, params_.pool.v, span_.slice(),
-        [&](const Rows& pool, int row) {
+        [&](int which, int row) {
+          const Rows& pool = which == 0 ? params_.pool.k : params_.pool.v;
           const int page = pieces == 1 ? own_page : from_lane(own_page, row / piece);
           const int key = span_.first_key(tile_) + row;
           return SourceRow{

@@ -28,8 +28,11 @@ struct Member {
   int parts;
 };
 
+/// First the units in common with the block's sequence; later a pick and the queries.
+using Entry = hw::Vector<int, 2>;
+
 struct Shared {
-  hw::Vector<int, 2> entries[most];
+  Entry entries[most];
   Member members[most];
   int warp_results[NUM_WARPS];
 };
@@ -48,52 +51,96 @@ NEREID_DEVICE void for_each_sequence(Visit visit) {
   for (u32 index = threadIdx.x; index < gridDim.x; index += threads) visit(static_cast<int>(index));
 }
 
+/// In batches, so that the loads overlap. Entries past the last sequence hold 0.
+template <class Visit>
+NEREID_DEVICE void for_each_entry(const Shared& shared, Visit visit) {
+  constexpr int batch = 16;
+  for (int first = 0; first < static_cast<int>(gridDim.x); first += batch) {
+    NEREID_UNROLL
+    for (int i = 0; i < batch; ++i) visit(first + i, shared.entries[first + i]);
+  }
+}
+
 /// Only what lies before a sequence's queries can be shared, since all of them see all of that.
 NEREID_DEVICE int sharable_units(const Sequence& sequence) {
   const bool takes_part = sequence.queries != 0 && is_streamed(sequence.queries, GROUP);
   return takes_part ? hw::min(hw::max(sequence.position_of(0), 0) / prefix_unit, (1 << 21) - 1) : 0;
 }
 
-/// It takes equal pages to mean that all before them are equal too. `choose` then checks its pick.
-NEREID_DEVICE int units_in_common(const PagedBatch& batch, const PagedSequence& a,
-                                  const PagedSequence& b) {
-  int low = 0;
-  int high = hw::min(sharable_units(a.sequence), sharable_units(b.sequence));
-  for (int middle = 1; low < high; middle = (low + high + 1) / 2) {
-    const int key = middle * prefix_unit - 1;
-    if (page_of(batch, a.table_start, key) == page_of(batch, b.table_start, key)) {
-      low = middle;
-    } else {
-      high = middle - 1;
-    }
+/// Narrows down how many units two sequences have in common. It takes equal pages to mean that all
+/// before them are equal too; `choose` then checks its pick.
+struct Search {
+  const PagedBatch& batch;
+  int own_start;
+  int other_start;
+  int low;
+  int high;
+
+  [[nodiscard]] NEREID_DEVICE bool is_open() const { return low < high; }
+
+  NEREID_DEVICE void probe(int units) {
+    if (units <= low || units > high) return;
+    const int key = units * prefix_unit - 1;
+    const bool equal = page_of(batch, own_start, key) == page_of(batch, other_start, key);
+    low = equal ? units : low;
+    high = equal ? high : units - 1;
   }
-  return low;
+};
+
+/// Each lane has another sequence. Their probes lie all over the table, so they are kept few: the
+/// first settles most pairs, and the rest mostly end as one does that the warp searches together.
+NEREID_DEVICE int units_in_common(Search search) {
+  search.probe(1);
+  const u32 open = hw::ballot(search.is_open());
+  if (open == 0) return search.low;
+
+  const int lane = lowest_bit(open);
+  Search sample = {search.batch, search.own_start, from_lane(search.other_start, lane), 1,
+                   from_lane(search.high, lane)};
+  while (sample.is_open()) {
+    sample.probe(sample.low + 1 + lane_index() * ceil_div(sample.high - sample.low, warp_size));
+    sample.high = hw::warp_min(sample.high);
+    sample.low = hw::min(hw::warp_max(sample.low), sample.high);
+  }
+  search.probe(sample.low);
+  search.probe(sample.low + 1);
+  while (search.is_open()) search.probe((search.low + search.high + 1) / 2);
+  return search.low;
 }
 
 NEREID_DEVICE u32 choose(const PagedBatch& batch, Shared& shared) {
   const PagedSequence own = read_sequence(batch, static_cast<int>(blockIdx.x));
   int longest = 0;
-  for_each_sequence([&](int other) {
-    const int units =
-        other == own.sequence.index ? 0 : units_in_common(batch, own, read_sequence(batch, other));
-    shared.entries[other].at[0] = units;
+  const int sequences = static_cast<int>(gridDim.x);
+  const int whole_warps = hw::round_up(sequences, warp_size);
+  for (int index = static_cast<int>(threadIdx.x); index < whole_warps; index += threads) {
+    const PagedSequence other = read_sequence(batch, hw::min(index, sequences - 1));
+    const bool counts = index < sequences && index != own.sequence.index;
+    const int most_units =
+        counts ? hw::min(sharable_units(own.sequence), sharable_units(other.sequence)) : 0;
+    const int units = units_in_common({batch, own.table_start, other.table_start, 0, most_units});
+    if (index < sequences) shared.entries[index].at[0] = units;
     longest = hw::max(longest, units);
-  });
+  }
   if (block_max(shared, longest) == 0) return 0;
 
   // With n others, a sequence reads 1/(n + 1) of a prefix.
   int best_saving = 0;
   int best_units = 0;
-  for_each_sequence([&](int candidate) {
-    const int units = shared.entries[candidate].at[0];
-    int others = 0;
-    for (u32 other = 0; other < gridDim.x; ++other)
-      others += shared.entries[other].at[0] >= units ? 1 : 0;
-    const int saving = 512 * units - 512 * units / (others + 1);
-    if (saving <= best_saving) return;
-    best_saving = saving;
-    best_units = units;
-  });
+  for (int index = static_cast<int>(threadIdx.x); index < whole_warps; index += threads) {
+    // A warp weighs each distinct length among its candidates.
+    int candidate = shared.entries[index].at[0];
+    for (int units = hw::warp_max(candidate); units != 0; units = hw::warp_max(candidate)) {
+      if (candidate == units) candidate = 0;
+      float others = 0;
+      for (int other = lane_index(); other < sequences; other += warp_size)
+        others += shared.entries[other].at[0] >= units ? 1 : 0;
+      const int saving = 512 * units - 512 * units / (static_cast<int>(warp_sum(others)) + 1);
+      if (saving <= best_saving) continue;
+      best_saving = saving;
+      best_units = units;
+    }
+  }
   const int units =
       block_max(shared, best_saving == block_max(shared, best_saving) ? best_units : 0);
 
@@ -122,13 +169,13 @@ NEREID_DEVICE void form_groups(const PrefixParams& params, Shared& shared) {
   for_each_sequence([&](int index) {
     const auto [pick, queries] = shared.entries[index].at;
     Member member = {index, 0, 0, 0, 0, 0};
-    for (int other = pick == 0 ? -1 : static_cast<int>(gridDim.x) - 1; other >= 0; --other) {
-      const hw::Vector<int, 2> entry = shared.entries[other];
-      if (entry.at[0] != pick) continue;
-      member.first = other;
-      member.tokens += entry.at[1];
-      member.tokens_before += other < index ? entry.at[1] : 0;
-    }
+    const auto count = [&, pick = pick](int other, Entry entry) {
+      const int tokens = entry.at[0] == pick ? entry.at[1] : 0;
+      member.first = tokens != 0 ? hw::min(member.first, other) : member.first;
+      member.tokens += tokens;
+      member.tokens_before += other < index ? tokens : 0;
+    };
+    if (pick != 0) for_each_entry(shared, count);
     if (member.tokens == queries || member.first != index) member.tokens = 0;
     shared.members[index] = member;
   });
@@ -165,6 +212,7 @@ NEREID_DEVICE void plan_jobs(const PrefixParams& params, Shared& shared) {
   for (int first = 0; first < sequences; first += warp_size) {
     const int index = hw::min(first + lane_index(), sequences - 1);
     const int tokens = pays && index == first + lane_index() ? shared.members[index].tokens : 0;
+    if (!hw::any(tokens != 0)) continue;
     const int units = units_at(index);
     const int parts = tokens == 0 ? 0 : hw::min(hw::max(units / units_per_part, 1), most_parts);
     const int sizes[3] = {parts, tokens, parts * tokens};
@@ -202,6 +250,8 @@ NEREID_DEVICE void plan_jobs(const PrefixParams& params, Shared& shared) {
 NEREID_KERNEL(nereid_prefixes, threads, 1, PrefixParams) {
   auto& shared = hw::shared_memory<Shared>();
   PrefixPlan& plan = *params.plan;
+  for (u32 index = gridDim.x + threadIdx.x; index < most; index += threads)
+    shared.entries[index] = {};
   hw::release_next_grid();
   hw::wait_for_prior_grid();
 

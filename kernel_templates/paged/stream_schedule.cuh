@@ -16,6 +16,18 @@ namespace nereid::kernel {
 
 constexpr int pack_rows = stream_height(GROUP, RAGGED);
 
+/// Every launch waits on a chain of these, and a float division is a third as long as an integer
+/// one.
+NEREID_DEVICE u32 quotient(u64 dividend, u32 divisor) {
+  if (dividend >= 1 << 19) return static_cast<u32>(dividend / divisor);
+  return static_cast<u32>((static_cast<float>(static_cast<u32>(dividend)) + 0.5F) *
+                          hw::reciprocal(static_cast<float>(divisor)));
+}
+
+NEREID_DEVICE u32 quotient_up(u64 dividend, u32 divisor) {
+  return quotient(dividend + divisor - 1, divisor);
+}
+
 /// What the tile loop has done for a sequence. A plan that no longer fits it counts for nothing.
 NEREID_DEVICE PrefixShare share_of(const PagedParams& params, const Sequence& sequence) {
   if (!PREFIXES || sequence.index >= max_sharing_sequences) return {};
@@ -80,7 +92,7 @@ class StreamSchedule {
     Load own = load_of(lane_index() * per_lane, per_lane);
     u32 through_own = running_sum(own.length);
     const u64 line = u64{from_lane(through_own, warp_size - 1)} * params.kv_heads;
-    set_stretch(line, own);
+    set_stretch(line, own, from_lane(own.pack, 0));
     u64 place = u64{stretch_} * blockIdx.x;
     if (place >= line) return;
 
@@ -96,7 +108,7 @@ class StreamSchedule {
 
     Span span = start_of(sequence);
     const u32 pack_length = span.tiles() + gap_;
-    span.pack = static_cast<int>(place / pack_length);
+    span.pack = static_cast<int>(quotient(place, pack_length));
     span.begin = static_cast<int>(place - u64{pack_length} * span.pack);
     span.left_after = static_cast<int>(stretch_);
     const bool is_anothers = span.begin >= (INVARIANT ? 1 : span.tiles());
@@ -123,19 +135,20 @@ class StreamSchedule {
 
   // The blocks that share this span's sequence and pack.
   [[nodiscard]] NEREID_DEVICE u32 first_block(const Span& span) const {
-    return blockIdx.x - ceil_div<u32>(span.begin, stretch_);
+    return blockIdx.x - quotient_up(span.begin, stretch_);
   }
   [[nodiscard]] NEREID_DEVICE u32 last_block(const Span& span) const {
-    return blockIdx.x + ceil_div<u32>(span.tiles() - span.end, stretch_);
+    return blockIdx.x + quotient_up(span.tiles() - span.end, stretch_);
   }
 
  private:
   /// Where blocks have several spans, a gap of this many tiles after each pays for its merge.
-  static constexpr int span_cost = SPAN_COST;
+  static constexpr int span_cost = 5;
 
   /// Of some sequences, for one KV head.
   struct Load {
     u32 length;  // On the line.
+    u32 pack;    // The length of one, of the last sequence.
     float tiled_rows;
     float tiled_scores;
   };
@@ -161,7 +174,8 @@ class StreamSchedule {
     const int end = hw::min(first_sequence + count, params_.batch.sequences);
     for (int index = first_sequence; index < end; ++index) {
       const Span span = start_of(index);
-      load.length += span.packs_per_kv_head() * (span.tiles() + gap_);
+      load.pack = span.tiles() + gap_;
+      load.length += span.packs_per_kv_head() * load.pack;
       if (RAGGED && !is_streamed(span.sequence.queries, GROUP)) {
         const KeyRange middle =
             visible_keys(params_.score, span.sequence, span.sequence.queries / 2);
@@ -190,12 +204,17 @@ class StreamSchedule {
 
   /// Memory, not the number of blocks, sets the pace. So a few blocks may idle if the stretches of
   /// an even batch then end where its packs do, which saves merging between blocks.
-  NEREID_DEVICE void set_stretch(u64 line, const Load& own) {
-    stretch_ = hw::max(static_cast<u32>(ceil_div<u64>(line, streaming_blocks(line, own))), 1U);
-    const u32 pack = start_of(0).tiles() + gap_;
-    const u32 aligned =
-        stretch_ >= pack ? hw::round_up(stretch_, pack) : ceil_div(pack, pack / stretch_);
-    if (ALIGN && aligned <= stretch_ + stretch_ / 16) stretch_ = aligned;
+  NEREID_DEVICE void set_stretch(u64 line, const Load& own, u32 pack) {
+    // One block reads all the parts of a pack, so past this point more of them cost more than they
+    // save.
+    constexpr float part_per_tile =
+        4.0F * stream_height(GROUP, false) / (2 * kv_bytes * BLOCK_WIDTH);
+    const auto least =
+        static_cast<u32>(hw::exp2(hw::log2(static_cast<float>(pack) * part_per_tile) / 2));
+    stretch_ = hw::max(quotient_up(line, streaming_blocks(line, own)), hw::max(least, 1U));
+    const u32 aligned = stretch_ >= pack ? quotient_up(stretch_, pack) * pack
+                                         : quotient_up(pack, quotient(pack, stretch_));
+    if (aligned <= stretch_ + stretch_ / 16) stretch_ = aligned;
   }
 
   const PagedParams& params_;

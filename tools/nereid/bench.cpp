@@ -64,8 +64,10 @@ int bench(const Options& options) {
                    Figure{workload.bytes() / us / 1e3, "{:.0f}"},
                    Figure{first_call / 1e3, "{:.0f}"}, warm_call_time(runtime, trial, config, us)});
         if (!trial.has_plan()) return;
-        const double plan_us = autotune::time_launches(device, 16, [&](std::size_t /*index*/, Stream stream) { trial.plan(stream); });
-        table.add({workload.name, "nereid-plan-per-step", Figure{plan_us, "{:.2f}"}, {}, {}, {}, {}});
+        const double plan_us = autotune::time_launches(
+            device, 16, [&](std::size_t /*index*/, Stream stream) { trial.plan(stream); });
+        table.add(
+            {workload.name, "nereid-plan-per-step", Figure{plan_us, "{:.2f}"}, {}, {}, {}, {}});
       });
   table.print(options.json);
   if (!options.csv.empty()) write_file(options.csv, table.csv());

@@ -93,6 +93,25 @@ TEST_CASE("a sink counts once, however the keys are split") {
   }
 }
 
+TEST_CASE("a soft cap is right where some tiles lie far below it and others near it") {
+  constexpr int keys = 1000;
+  constexpr double cap = 20;
+  for (const double outlier : {0.25, 2.0, -2.0}) {
+    const auto key_value = [&](int key) { return key == 300 ? outlier : (key % 8 - 4) / 8.0; };
+    const auto value = [](int key) { return key == 300 ? 512 : key % 8; };
+    double sum = 0;
+    double weighted = 0;
+    for (int key = 0; key < keys; ++key) {
+      const double weight = std::exp(cap * std::tanh(std::sqrt(128.0) * key_value(key) / cap));
+      sum += weight;
+      weighted += weight * value(key);
+    }
+    check_everywhere(
+        {.keys = keys, .q = 1, .k = key_value, .v = value, .scoring = {.soft_cap = cap}},
+        {weighted / sum});
+  }
+}
+
 TEST_CASE("a scale of zero or below works") {
   const auto rising = [](int key) { return key; };
   check_everywhere({.keys = 5, .q = 1, .k = rising, .scale = 0}, {3});

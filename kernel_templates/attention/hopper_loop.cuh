@@ -103,8 +103,7 @@ class HopperConsumer {
     hw::pin(scores_);
     control_.key_ring.release(keys_at_);
     if (key_tile == key_tiles_.first) control_.query_ring.release(queries_at_);
-    scorer_.apply(job_.score(), scores_, key_tile * TILE_WIDTH);
-    softmax_.weigh(scores_, scorer_.softmax_scale());
+    scorer_.weigh(job_.score(), softmax_, scores_, key_tile * TILE_WIDTH);
     hw::pin(scores_);
   }
 

@@ -1,7 +1,7 @@
 // Turns the products of queries and keys into scores, and a row's mass into its final factor.
 //
-// Constants: SOFT_CAP, ALIBI, BIAS (and BIAS_DTYPE), MASK, TREE, SINKS, and SCALE_FIRST (the scale
-// is not a positive number that the softmax could apply).
+// Constants: SOFT_CAP, ALIBI, BIAS (and BIAS_DTYPE), MASK, TREE, SINKS, FUNCTION, and SCALE_FIRST
+// (the scale is not a positive number that the softmax could apply).
 #pragma once
 
 #include "kernel_templates/attention/softmax.cuh"
@@ -79,23 +79,43 @@ class Scorer {
     seen_by_warp_.end = hw::warp_min(hw::min(rows_[0].first_in_doubt(), rows_[1].first_in_doubt()));
   }
 
-  [[nodiscard]] NEREID_DEVICE float softmax_scale() const { return softmax_scale_; }
-
   /// Whether any row of the warp sees a key of this tile.
   [[nodiscard]] NEREID_DEVICE bool sees_any(int first_key, int count) const {
     return hw::any(touches(rows_[0].keys, first_key, count) ||
                    touches(rows_[1].keys, first_key, count));
   }
 
+  /// Turns a tile of products into weights.
+  template <int N>
+  NEREID_DEVICE void weigh(const ScoreParams& params, Softmax& softmax, float (&products)[N],
+                           int first_key) const {
+    const bool is_interior =
+        first_key >= seen_by_warp_.begin && first_key + 2 * N <= seen_by_warp_.end;
+    if constexpr (only_caps) {
+      if (is_interior && softmax.try_weigh_capped(products, cap_factor(params), softmax_scale_))
+        return;
+    }
+    apply(params, products, first_key, is_interior);
+    softmax.weigh(products, softmax_scale_);
+  }
+
+ private:
+  static constexpr bool only_caps = SOFT_CAP && !is_f32 && !scales_first && !MASK && FUNCTION == 0;
+
+  [[nodiscard]] NEREID_DEVICE float cap_factor(const ScoreParams& params) const {
+    return product_scale_ * hw::reciprocal(params.soft_cap);
+  }
+
   /// A mask selects -inf rather than adding it, so that NaN in a hidden key does no harm.
   template <int N>
-  NEREID_DEVICE void apply(const ScoreParams& params, float (&scores)[N], int first_key) const {
+  NEREID_DEVICE void apply(const ScoreParams& params, float (&scores)[N], int first_key,
+                           bool is_interior) const {
     const int first_own = first_key + lane_index() % 4 * 2;
     NEREID_UNROLL
     for (int i = 0; i < N; ++i) {
       scores[i] = score(params, scores[i], rows_[row_of(i)], first_own + column_of(i));
     }
-    if (first_key >= seen_by_warp_.begin && first_key + 2 * N <= seen_by_warp_.end) return;
+    if (is_interior) return;
     NEREID_UNROLL
     for (int i = 0; i < N; ++i) {
       const Row& row = rows_[row_of(i)];
@@ -105,8 +125,6 @@ class Scorer {
         scores[i] = minus_infinity;
     }
   }
-
- private:
   struct Row {
     QueryRow id;
     KeyRange keys;
@@ -149,7 +167,7 @@ class Scorer {
   [[nodiscard]] NEREID_DEVICE float score(const ScoreParams& params, float value, const Row& row,
                                           int key) const {
     if constexpr (SOFT_CAP) {
-      value *= product_scale_ * hw::reciprocal(params.soft_cap);
+      value *= cap_factor(params);
       value = is_f32 ? tanhf(value) : hw::rough_tanh(value);
     }
     if constexpr (scales_first) value *= SOFT_CAP ? params.soft_cap : product_scale_;

@@ -174,7 +174,7 @@ void specialise_attention(jit::KernelSpec& spec, const Key& key) {
   const bool has_bias = std::holds_alternative<Dtype>(key.at("BIAS"));
   spec.constants["BIAS_DTYPE"] = has_bias ? key.dtype("BIAS") : Dtype::f32;
   spec.constants["BIAS"] = flag(has_bias);
-  spec.constants["FUNCTION"] = key.number("FUNCTION") % max_count;  // It only labels the kernel.
+  spec.constants["FUNCTION"] = key.number("FUNCTION") % (1 << 30);  // It is odd, so not 0.
   spec.constants.try_emplace("TREE", 0);
   spec.starts_early = true;
 }

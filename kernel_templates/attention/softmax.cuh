@@ -33,6 +33,15 @@ NEREID_DEVICE auto row_top(const float (&scores)[N], int row, Convert convert, M
   return max(chains[0], chains[1]);
 }
 
+/// Floats of one sign are in the order of their bits, and Hopper compares three integers at once.
+/// As ints, the highest positive score wins; unsigned, the lowest negative one.
+template <class Integer, int N>
+NEREID_DEVICE Integer top_bits(const float (&scores)[N], int row) {
+  return row_top(
+      scores, row, [](float score) { return static_cast<Integer>(hw::bits_of(score)); },
+      [](Integer a, Integer b) { return hw::max(a, b); });
+}
+
 /// The softmax denominator of some of a row's keys.
 struct alignas(8) Mass {
   float reference;  // A score near the largest, or -inf if no key was visible.
@@ -51,25 +60,38 @@ class Softmax {
   /// Turns scores into weights. `scale` includes log2(e).
   template <int N>
   NEREID_DEVICE void weigh(float (&scores)[N], float scale) {
-    // Positive floats are in the order of their bits, and Hopper compares three integers at once.
-    const auto as_integer = [](float score) { return static_cast<int>(hw::bits_of(score)); };
-    const auto may_move = [&](int row) {
-      return row_top(scores, row, as_integer, [](int a, int b) { return hw::max(a, b); }) >=
-             rows_[row].alarm;
-    };
-    const bool alarms[2] = {may_move(0), may_move(1)};
+    const bool alarms[2] = {top_bits<int>(scores, 0) >= rows_[0].alarm,
+                            top_bits<int>(scores, 1) >= rows_[1].alarm};
     moved_ = false;
     if (hw::any(alarms[0] || alarms[1])) move_references(scores, scale);
-    NEREID_UNROLL
-    for (int i = 0; i < N; ++i) {
-      Row& row = rows_[row_of(i)];
-      if constexpr (is_f32) {
-        scores[i] = hw::exp2((scores[i] + row.offset) * scale) * unit_weight;
-      } else {
-        scores[i] = hw::exp2(hw::fma(scores[i], scale, row.offset));
-      }
-      row.mass.sum += scores[i];
-    }
+    exponentiate(scores, [&](float score, float offset) {
+      return is_f32 ? (score + offset) * scale : hw::fma(score, scale, offset);
+    });
+  }
+
+  /// Weighs the scores tanh(products * factor), or returns false and does nothing.
+  ///
+  /// The special-function unit has no time for a tanh beside each exponential. Where scores lie
+  /// well below their cap, as most do, a cubic in the exponent is as precise as that unit's tanh.
+  template <int N>
+  NEREID_DEVICE bool try_weigh_capped(float (&products)[N], float factor, float scale) {
+    constexpr float reach = 0.3F;
+    const auto is_safe = [&](int row) {
+      const float highest = hw::float_from_bits(top_bits<int>(products, row)) * factor;
+      const float lowest = hw::float_from_bits(top_bits<u32>(products, row)) * factor;
+      const int bits = static_cast<int>(hw::bits_of(hw::fmax(highest, 0)));
+      return hw::fmax(hw::fabs(highest), hw::fabs(lowest)) <= reach && bits < rows_[row].alarm;
+    };
+    const bool safe[2] = {is_safe(0), is_safe(1)};
+    if (hw::any(!safe[0] || !safe[1] || factor < 1e-10F || factor > 1e10F)) return false;
+
+    const float linear = factor * scale;
+    const float cubic = -0.32360F * factor * factor * linear;
+    moved_ = false;
+    exponentiate(products, [&](float product, float offset) {
+      return hw::fma(product, hw::fma(product * product, cubic, linear), offset);
+    });
+    return true;
   }
 
   /// What `rescale` multiplies a row by.
@@ -96,6 +118,16 @@ class Softmax {
     float offset = 0;
     float factor = 1;
   };
+
+  template <int N, class Exponent>
+  NEREID_DEVICE void exponentiate(float (&scores)[N], Exponent exponent) {
+    NEREID_UNROLL
+    for (int i = 0; i < N; ++i) {
+      Row& row = rows_[row_of(i)];
+      scores[i] = hw::exp2(exponent(scores[i], row.offset)) * (is_f32 ? unit_weight : 1);
+      row.mass.sum += scores[i];
+    }
+  }
 
   /// Folding a large reference into the offset would round away the differences that matter. Such a
   /// row has it subtracted exactly, from every tile.

@@ -47,8 +47,7 @@ class WarpAttention {
     multiply_keys<Width>(scores, [&](int m, int step) { return query(m, step); }, tile.keys);
     NEREID_UNROLL
     for (int m = 0; m < M; ++m) {
-      scorers_[m].apply(params_, scores[m], first_key);
-      softmaxes_[m].weigh(scores[m], scorers_[m].softmax_scale());
+      scorers_[m].weigh(params_, softmaxes_[m], scores[m], first_key);
       if constexpr (!is_f32) softmaxes_[m].rescale(out_[m]);
     }
     if constexpr (is_f32) {

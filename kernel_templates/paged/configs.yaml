@@ -4,6 +4,15 @@ defaults:
     config: {USE_TMA: 1, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 2}
   - when: {MIXED: 0, KV_DTYPE: i8}
     config: {USE_TMA: 1, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 2}
+  # Few sequences are split among many blocks. With less in flight, those keep closer in step.
+  - when: {MIXED: 0}
+    up_to: {heads: 8, keys: 16384}
+    config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 3}
+  - when: {MIXED: 0, HEAD_DIM: 128}
+    up_to: {heads: 16}
+    config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 2}
+  - when: {MIXED: 0, HEAD_DIM: 64}
+    config: {USE_TMA: 1, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 2}
   - when: {MIXED: 0}
     config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2}
   - when: {MIXED: 0}

@@ -1,14 +1,9 @@
 # rows: tokens times heads.
 defaults:
   # Few rows are bound by latency: spread them out, with one piece for each thread.
-  - up_to: {rows: 512}
-    config: {BLOCK_HEIGHT: 8, BLOCK_WIDTH: 32, PREFETCH_BLOCKS: 1024, num_warps: 1}
-  - up_to: {rows: 16384}
-    config: {BLOCK_HEIGHT: 16, BLOCK_WIDTH: 64, PREFETCH_BLOCKS: 1024, num_warps: 4}
-  # Many are bound by memory. A token with few heads cannot fill a large block.
-  - up_to: {Q_HEADS: 16}
-    config: {BLOCK_HEIGHT: 16, BLOCK_WIDTH: 64, PREFETCH_BLOCKS: 1024, num_warps: 2}
-  - config: {BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, PREFETCH_BLOCKS: 1024, num_warps: 8}
+  - up_to: {rows: 4096}
+    config: {BLOCK_HEIGHT: 8, BLOCK_WIDTH: 64, PREFETCH_BLOCKS: 1024, num_warps: 2}
+  - config: {BLOCK_HEIGHT: 16, BLOCK_WIDTH: 64, PREFETCH_BLOCKS: 1024, num_warps: 4}
 search:
   BLOCK_HEIGHT: [4, 8, 16, 32, 64]
   BLOCK_WIDTH: [32, 64]

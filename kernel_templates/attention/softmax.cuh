@@ -86,7 +86,7 @@ class Softmax {
     if (hw::any(!safe[0] || !safe[1] || factor < 1e-10F || factor > 1e10F)) return false;
 
     const float linear = factor * scale;
-    const float cubic = -0.32360F * factor * factor * linear;
+    const float cubic = -0.32368F * factor * factor * linear;
     moved_ = false;
     exponentiate(products, [&](float product, float offset) {
       return hw::fma(product, hw::fma(product * product, cubic, linear), offset);

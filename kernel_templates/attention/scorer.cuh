@@ -111,10 +111,10 @@ class Scorer {
   NEREID_DEVICE void apply(const ScoreParams& params, float (&scores)[N], int first_key,
                            bool is_interior) const {
     const int first_own = first_key + lane_index() % 4 * 2;
-    NEREID_UNROLL
-    for (int i = 0; i < N; ++i) {
-      scores[i] = score(params, scores[i], rows_[row_of(i)], first_own + column_of(i));
-    }
+    const bool dense =
+        (!BIAS || params.bias.strides[3] == 1) && (!MASK || params.mask.strides[3] == 1);
+    if ((BIAS || MASK) && is_interior && dense) return score_all<true>(params, scores, first_own);
+    score_all<false>(params, scores, first_own);
     if (is_interior) return;
     NEREID_UNROLL
     for (int i = 0; i < N; ++i) {
@@ -164,23 +164,39 @@ class Scorer {
         TREE && sequence.queries <= max_tree_queries ? ~params.tree[sequence.start + id.query] : 0};
   }
 
+  /// If `Plain`, every key is in the bias and the mask, next to the one before. That saves most of
+  /// the work of reading them.
+  template <bool Plain, int N>
+  NEREID_DEVICE void score_all(const ScoreParams& params, float (&scores)[N], int first_key) const {
+    NEREID_UNROLL
+    for (int i = 0; i < N; ++i)
+      scores[i] = score<Plain>(params, scores[i], rows_[row_of(i)], first_key, column_of(i));
+  }
+
+  template <bool Plain>
   [[nodiscard]] NEREID_DEVICE float score(const ScoreParams& params, float value, const Row& row,
-                                          int key) const {
+                                          int first_key, int column) const {
+    const int key = first_key + column;
+    const auto element = [&](const auto* data, const AnyTensor& tensor) {
+      return Plain ? (data + first_key)[column] : data[key * tensor.strides[3]];
+    };
     if constexpr (SOFT_CAP) {
       value *= cap_factor(params);
       value = is_f32 ? tanhf(value) : hw::rough_tanh(value);
     }
     if constexpr (scales_first) value *= SOFT_CAP ? params.soft_cap : product_scale_;
     if constexpr (ALIBI) {
-      const int distance = row.id.sequence.position_of(row.id.query) - key;
-      value = hw::fma(-row.slope, hw::fabs(static_cast<float>(distance)), value);
+      // One conversion serves the row, since conversions share the unit that does exponentials.
+      const auto to_first =
+          static_cast<float>(row.id.sequence.position_of(row.id.query) - first_key);
+      value = hw::fma(-row.slope, hw::fabs(to_first - static_cast<float>(column)), value);
     }
-    const bool exists = key < row.keys.end;
-    if (BIAS && exists) value += hw::widen(row.bias[key * params.bias.strides[3]]);
+    const bool exists = Plain || key < row.keys.end;
+    if (BIAS && exists) value += hw::widen(element(row.bias, params.bias));
     const user::Function function = function_for(params, row.id.sequence, row.id.query);
     value = function.score(row.id.head, key, value);
     if (!function.mask(row.id.head, key)) value = minus_infinity;
-    if (MASK && exists && row.mask[key * params.mask.strides[3]] == 0) value = minus_infinity;
+    if (MASK && exists && element(row.mask, params.mask) == 0) value = minus_infinity;
     return value;
   }
 

@@ -12,13 +12,11 @@ constexpr int row_of(int element) { return element / 2 % 2; }
 /// The column of this element, less `2 * (lane % 4)`.
 constexpr int column_of(int element) { return element / 4 * 8 + element % 2; }
 
-/// A score's weight is 2^((score - reference) * scale) * unit_weight. bf16 and f32 have the range
-/// for tiny weights, and with them a sum of values near the type's limit cannot overflow.
+/// A score's weight is 2^((score - reference) * scale + weight_exponent). bf16 and f32 have the
+/// range for tiny weights, and with them a sum of values near the type's limit does not overflow.
 constexpr bool tiny_weights = !hw::is_same<Weight, hw::f16>;
-constexpr float unit_weight = tiny_weights ? 0x1p-32F : 1;
-/// Folding it, and the reference, into one offset is free, but costs more precision than f32 can
-/// spare.
-constexpr float weight_exponent = tiny_weights ? -32 : 0;
+constexpr float weight_exponent = tiny_weights ? -24 : 0;
+constexpr float unit_weight = tiny_weights ? 0x1p-24F : 1;
 
 /// The greatest of a thread's part of a row, after `convert`. It keeps several chains of maxima,
 /// since one would stall on its own results.
@@ -64,9 +62,7 @@ class Softmax {
                             top_bits<int>(scores, 1) >= rows_[1].alarm};
     moved_ = false;
     if (hw::any(alarms[0] || alarms[1])) move_references(scores, scale);
-    exponentiate(scores, [&](float score, float offset) {
-      return is_f32 ? (score + offset) * scale : hw::fma(score, scale, offset);
-    });
+    exponentiate(scores, [&](float score, float offset) { return hw::fma(score, scale, offset); });
   }
 
   /// Weighs the scores tanh(products * factor), or returns false and does nothing.
@@ -124,7 +120,7 @@ class Softmax {
     NEREID_UNROLL
     for (int i = 0; i < N; ++i) {
       Row& row = rows_[row_of(i)];
-      scores[i] = hw::exp2(exponent(scores[i], row.offset)) * (is_f32 ? unit_weight : 1);
+      scores[i] = hw::exp2(exponent(scores[i], row.offset));
       row.mass.sum += scores[i];
     }
   }
@@ -132,7 +128,7 @@ class Softmax {
   /// Folding a large reference into the offset would round away the differences that matter. Such a
   /// row has it subtracted exactly, from every tile.
   static NEREID_DEVICE bool is_large(float reference, float scale) {
-    return !is_f32 && hw::fabs(reference * scale) > 256;
+    return hw::fabs(reference * scale) > (is_f32 ? 32 : 256);
   }
 
   /// A score above it moves the reference.
@@ -165,11 +161,11 @@ class Softmax {
       // An empty row takes 0, since -inf less -inf is NaN.
       const float reference = top == minus_infinity ? 0 : top;
       shifts[index] = is_large(reference, scale) ? reference : 0;
-      row.offset = is_f32 ? -reference : hw::fma(shifts[index] - reference, scale, weight_exponent);
+      row.offset = hw::fma(shifts[index] - reference, scale, weight_exponent);
       const float limit = limit_for(top, scale);
       row.alarm = limit > 0 ? static_cast<int>(hw::bits_of(limit)) : always;
     }
-    if (!is_f32 && hw::any(shifts[0] != 0 || shifts[1] != 0)) {
+    if (hw::any(shifts[0] != 0 || shifts[1] != 0)) {
       NEREID_UNROLL
       for (int i = 0; i < N; ++i) scores[i] -= shifts[row_of(i)];
     }

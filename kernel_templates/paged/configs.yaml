@@ -1,5 +1,12 @@
 # heads: sequences times KV heads. keys: the block table's capacity for one sequence.
 defaults:
+  # TMA takes a copy for each page, which for the smallest is slower than cp.async.
+  - when: {MIXED: 0}
+    up_to: {PAGE_SIZE: 3}
+    config: {USE_TMA: 0, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2}
+  - when: {MIXED: 1}
+    up_to: {PAGE_SIZE: 1}
+    config: {USE_TMA: 0, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2, USE_WGMMA: 0, TILE_WIDTH: 64, TILE_STAGES: 2, TILED_COST: 60}
   - when: {MIXED: 0, KV_DTYPE: e4m3}
     config: {USE_TMA: 1, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 2}
   - when: {MIXED: 0, KV_DTYPE: i8}
@@ -11,8 +18,6 @@ defaults:
   - when: {MIXED: 0, HEAD_DIM: 128}
     up_to: {heads: 16}
     config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 2}
-  - when: {MIXED: 0, HEAD_DIM: 64}
-    config: {USE_TMA: 1, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 2}
   - when: {MIXED: 0}
     config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2}
   - when: {MIXED: 0}

@@ -35,7 +35,7 @@ class PagedJob {
       const auto [sequence, table_start] = read_sequence(params_.batch, index);
       tile.sequence = sequence;
       tile.key_start = table_start;
-      if (is_streamed(sequence.queries, GROUP)) tile.sequence.queries = 0;
+      if (params_.batch.is_streamed(sequence.queries)) tile.sequence.queries = 0;
     }
     return tile;
   }

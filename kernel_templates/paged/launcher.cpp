@@ -11,6 +11,8 @@ namespace {
 using autotune::constant;
 using autotune::Key;
 
+constexpr int most_streamed_rows = 128;
+
 /// What a paged kernel is specialised on, besides the attention's class.
 struct Mode {
   bool ragged;
@@ -46,7 +48,11 @@ const int* integers(std::string_view name, const Tensor& tensor, std::string_vie
   return static_cast<const int*>(tensor.data());
 }
 
-kernel::PagedBatch checked_batch(const PagedArgs& args) {
+int queries_in(int rows, const PagedShape& shape) {
+  return std::max(rows / (shape.q_heads / shape.kv_heads), 1);
+}
+
+kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args) {
   const Tensor& table = args.block_table;
   const std::int64_t sequences = args.lengths.size(0);
   const auto offsets = [&](std::string_view name, const Tensor& tensor) {
@@ -70,14 +76,15 @@ kernel::PagedBatch checked_batch(const PagedArgs& args) {
           .table_pages = static_cast<int>(table.shape().back()),
           .sequences = static_cast<int>(sequences),
           // The search for prefixes need not be given q.
-          .queries = static_cast<int>(args.q ? std::min(args.q.size(0), max_count) : max_count)};
+          .queries = static_cast<int>(args.q ? std::min(args.q.size(0), max_count) : max_count),
+          .streamed_queries = queries_in(kernel::always_streamed_rows, shape)};
 }
 
 /// A call whose arguments have passed their checks.
 class Call {
  public:
   Call(const PagedShape& shape, const PagedArgs& args)
-      : shape_(shape), args_(args), batch_(checked_batch(args)), class_(checked_class()) {}
+      : shape_(shape), args_(args), batch_(checked_batch(shape, args)), class_(checked_class()) {}
 
   [[nodiscard]] bool is_empty() const { return batch_.sequences == 0 || batch_.queries == 0; }
 
@@ -116,6 +123,15 @@ class Call {
         .prefix_rows = plan.at<float>(plan.layout.prefix_rows),
         .score = class_.score_params(args_.scales, batch_.sequences,
                                      args_.query_offsets ? any_size : 1, any_size)};
+    // The tile loop does not split a sequence's keys. In a batch too small to fill the GPU that
+    // way, it is quicker to stream them again for every 16 rows.
+    const std::int64_t heads =
+        std::max(std::int64_t{batch_.sequences} * shape_.kv_heads, std::int64_t{1});
+    const auto spare_rows =
+        static_cast<int>(2 * plan.dispatcher.multiprocessors() / 3 / heads) * 16;
+    if (!args_.batch_invariant)
+      params.batch.streamed_queries = std::max(
+          batch_.streamed_queries, queries_in(std::min(spare_rows, most_streamed_rows), shape_));
     params.score.tree = static_cast<const hw::u64*>(args_.tree_mask.data());
     return params;
   }
@@ -167,8 +183,9 @@ class Call {
   void check_size() const {
     const double tiles = static_cast<double>(args_.block_table.elements()) * shape_.page_size / 16 +
                          16.0 * batch_.sequences;
-    const int packs = std::max(hw::ceil_div(shape_.q_heads / shape_.kv_heads, 16), 2) *
-                      hw::ceil_div(value_dim_of(shape_), 256);
+    const int packs =
+        hw::ceil_div(std::max(shape_.q_heads / shape_.kv_heads, most_streamed_rows), 16) *
+        hw::ceil_div(value_dim_of(shape_), 256);
     require_supported(tiles * packs < 0x1p32 && args_.q.size(0) * shape_.q_heads <= max_count,
                       "q of shape {} with a block table of shape {} is too large; split the call",
                       args_.q.shape(), args_.block_table.shape());
@@ -243,7 +260,7 @@ void find_shared_prefixes(PagedPlan& plan, const PagedArgs& args, Stream stream)
           "find_shared_prefixes needs a plan whose shape has shared_prefixes");
   state.check_context(stream);
   const kernel::PrefixParams params{
-      .batch = checked_batch(args),
+      .batch = checked_batch(shape, args),
       .plan = state.at<kernel::PrefixPlan>(state.layout.prefix_plan),
       .slots = state.layout.prefix_slots,
       .kv_heads = shape.kv_heads,

@@ -15,6 +15,11 @@ struct PagedBatch {
   int table_pages;  // In a row, or in all of a CSR table.
   int sequences;
   int queries;
+  int streamed_queries;  // A sequence with more goes to the tile loop.
+
+  [[nodiscard]] constexpr bool is_streamed(int own_queries) const {
+    return own_queries <= streamed_queries;
+  }
 };
 
 /// Prefixes are shared in multiples of this many keys, which every tile width divides.
@@ -98,8 +103,8 @@ constexpr int stream_height(int group, bool ragged) {
   return ragged ? 16 : ceil_div(group, ceil_div(group, 16));
 }
 
-/// A sequence with few rows is bound by memory, and is streamed. The others go to the tile loop.
-constexpr bool is_streamed(int queries, int group) { return queries <= hw::max(32 / group, 1); }
+/// Up to this many rows for a KV head, a sequence is bound by memory in any batch.
+constexpr int always_streamed_rows = 32;
 
 /// A tile of keys is fetched in pieces, none of which crosses a page.
 constexpr int piece_tokens(int page_size, int width) {

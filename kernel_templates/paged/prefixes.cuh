@@ -62,8 +62,8 @@ NEREID_DEVICE void for_each_entry(const Shared& shared, Visit visit) {
 }
 
 /// Only what lies before a sequence's queries can be shared, since all of them see all of that.
-NEREID_DEVICE int sharable_units(const Sequence& sequence) {
-  const bool takes_part = sequence.queries != 0 && is_streamed(sequence.queries, GROUP);
+NEREID_DEVICE int sharable_units(const PagedBatch& batch, const Sequence& sequence) {
+  const bool takes_part = sequence.queries != 0 && batch.is_streamed(sequence.queries);
   return takes_part ? hw::min(hw::max(sequence.position_of(0), 0) / prefix_unit, (1 << 21) - 1) : 0;
 }
 
@@ -117,7 +117,8 @@ NEREID_DEVICE u32 choose(const PagedBatch& batch, Shared& shared) {
     const PagedSequence other = read_sequence(batch, hw::min(index, sequences - 1));
     const bool counts = index < sequences && index != own.sequence.index;
     const int most_units =
-        counts ? hw::min(sharable_units(own.sequence), sharable_units(other.sequence)) : 0;
+        counts ? hw::min(sharable_units(batch, own.sequence), sharable_units(batch, other.sequence))
+               : 0;
     const int units = units_in_common({batch, own.table_start, other.table_start, 0, most_units});
     if (index < sequences) shared.entries[index].at[0] = units;
     longest = hw::max(longest, units);

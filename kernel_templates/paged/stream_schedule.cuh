@@ -55,12 +55,8 @@ struct Span {
   [[nodiscard]] NEREID_DEVICE bool is_empty() const { return begin >= end; }
   [[nodiscard]] NEREID_DEVICE bool is_whole() const { return end - begin == tiles(); }
 
-  /// It is 0 for a sequence that is not streamed.
   [[nodiscard]] NEREID_DEVICE u32 packs_per_kv_head() const {
-    if constexpr (!RAGGED) return ceil_div(GROUP, pack_rows) * slices;
-    return is_streamed(sequence.queries, GROUP)
-               ? ceil_div(sequence.queries * GROUP, pack_rows) * slices
-               : 0;
+    return ceil_div((RAGGED ? sequence.queries : 1) * GROUP, pack_rows) * slices;
   }
   [[nodiscard]] NEREID_DEVICE int kv_head() const {
     return static_cast<int>(pack / packs_per_kv_head());
@@ -124,7 +120,7 @@ class StreamSchedule {
   [[nodiscard]] NEREID_DEVICE Span after(Span span) const {
     const int left = span.left_after;
     if (left <= 0) return {};
-    for (++span.pack; span.pack >= span.packs_per_kv_head() * params_.kv_heads;) {
+    for (++span.pack; span.pack >= streamed_packs(span) * params_.kv_heads;) {
       if (span.sequence.index + 1 == params_.batch.sequences) return {};
       span = start_of(span.sequence.index + 1);
     }
@@ -153,6 +149,12 @@ class StreamSchedule {
     float tiled_scores;
   };
 
+  /// For one KV head.
+  [[nodiscard]] NEREID_DEVICE u32 streamed_packs(const Span& span) const {
+    return !RAGGED || params_.batch.is_streamed(span.sequence.queries) ? span.packs_per_kv_head()
+                                                                       : 0;
+  }
+
   [[nodiscard]] NEREID_DEVICE Span cut(Span span) const {
     const int tiles = span.tiles() - span.begin;
     span.end = span.begin + (INVARIANT ? tiles : hw::min(tiles, span.left_after));
@@ -163,7 +165,7 @@ class StreamSchedule {
   [[nodiscard]] NEREID_DEVICE Span start_of(int index) const {
     const auto [sequence, table_start] = read_sequence(params_.batch, index);
     Span span = {sequence, table_start, {}, 0, 0, 0, 0};
-    if (span.packs_per_kv_head() == 0) return span;
+    if (streamed_packs(span) == 0) return span;
     span.keys = keys_seen_by(params_.score, sequence, 0, sequence.queries);
     if constexpr (PREFIXES) span.keys.begin = share_of(params_, sequence).keys;
     return span;
@@ -175,8 +177,8 @@ class StreamSchedule {
     for (int index = first_sequence; index < end; ++index) {
       const Span span = start_of(index);
       load.pack = span.tiles() + gap_;
-      load.length += span.packs_per_kv_head() * load.pack;
-      if (RAGGED && !is_streamed(span.sequence.queries, GROUP)) {
+      load.length += streamed_packs(span) * load.pack;
+      if (RAGGED && !params_.batch.is_streamed(span.sequence.queries)) {
         const KeyRange middle =
             visible_keys(params_.score, span.sequence, span.sequence.queries / 2);
         const float rows =

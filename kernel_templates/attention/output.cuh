@@ -13,6 +13,21 @@ NEREID_DEVICE int output_column(int element) {
          (lane_index() % 4 * 2 + element % 2) * Interleave;
 }
 
+/// Writes four neighbouring columns of a row.
+template <class T>
+NEREID_DEVICE void store_four(T* row, int column, i64 element_stride,
+                              const hw::Vector<float, 4>& values) {
+  if constexpr (STRIDED) {
+    NEREID_UNROLL
+    for (int i = 0; i < 4; ++i) row[(column + i) * element_stride] = hw::narrow<T>(values.at[i]);
+  } else if constexpr (sizeof(T) == 2) {
+    *reinterpret_cast<hw::Vector<u32, 2>*>(row + column) = {
+        hw::pack<T>(values.at[0], values.at[1]), hw::pack<T>(values.at[2], values.at[3])};
+  } else {
+    *reinterpret_cast<hw::Vector<float, 4>*>(row + column) = values;
+  }
+}
+
 /// Finishes and writes one of a thread's two rows, unless it is past the sequence's end.
 template <int Interleave>
 NEREID_DEVICE void store_row(const ScoreParams& params, RowFinder out, RowFinder lse,
@@ -37,16 +52,14 @@ NEREID_DEVICE void store_row(const ScoreParams& params, RowFinder out, RowFinder
       const int column = first + lane_index() % 4 * 8;
       if (column < columns) *reinterpret_cast<hw::Vector<u32, 4>*>(target + column) = words;
     }
-  } else if constexpr (Interleave == 4 && !STRIDED) {
+  } else if constexpr (Interleave == 4) {
     // The same element of four fragments makes four neighbouring columns.
     NEREID_UNROLL
     for (int i = 0; i < out_columns / 2; ++i) {
       if (row_of(i) != row || i % 16 >= 4 || output_column<4>(i) >= columns) continue;
-      hw::Vector<OUT_DTYPE, 4> values;
-      NEREID_UNROLL
-      for (int j = 0; j < 4; ++j)
-        values.at[j] = hw::narrow<OUT_DTYPE>(end.finish(accumulator[i + 4 * j]));
-      *reinterpret_cast<decltype(values)*>(target + output_column<4>(i)) = values;
+      const auto finished = [&](int fragment) { return end.finish(accumulator[i + 4 * fragment]); };
+      store_four(target, output_column<4>(i), stride,
+                 {finished(0), finished(1), finished(2), finished(3)});
     }
   } else {
     NEREID_UNROLL

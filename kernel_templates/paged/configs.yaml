@@ -11,14 +11,22 @@ defaults:
     config: {USE_TMA: 1, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 2}
   - when: {MIXED: 0, KV_DTYPE: i8}
     config: {USE_TMA: 1, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 2}
-  # Few sequences are split among many blocks. With less in flight, those keep closer in step.
+  # Few sequences are split among many blocks, whose merge is quicker with fewer warps.
   - when: {MIXED: 0}
     up_to: {heads: 8, keys: 16384}
     config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 3}
   - when: {MIXED: 0, HEAD_DIM: 128}
     up_to: {heads: 16}
     config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 2}
+  # Short spans need more warps to hide their merges. Over long ones, less in flight is fairer.
   - when: {MIXED: 0}
+    up_to: {heads: 32}
+    config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2}
+  - when: {MIXED: 0}
+    up_to: {keys: 2048}
+    config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2}
+  - when: {MIXED: 0}
+    up_to: {HEAD_DIM: 120}
     config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2}
   - when: {MIXED: 0}
     config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 2}

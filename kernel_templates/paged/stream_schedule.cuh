@@ -174,6 +174,7 @@ class StreamSchedule {
   [[nodiscard]] NEREID_DEVICE Load load_of(int first_sequence, int count) const {
     Load load = {};
     const int end = hw::min(first_sequence + count, params_.batch.sequences);
+    NEREID_NO_UNROLL
     for (int index = first_sequence; index < end; ++index) {
       const Span span = start_of(index);
       load.pack = span.tiles() + gap_;

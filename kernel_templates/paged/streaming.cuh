@@ -136,13 +136,10 @@ class Streaming {
     }
     const RowEnd end(params_.score, row, total.mass);
     auto* target = RowFinder{params_.out, false}.at<OUT_DTYPE>(row);
-    hw::Vector<OUT_DTYPE, 4> values;
+    Float4 values;
     NEREID_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      values.at[i] = hw::narrow<OUT_DTYPE>(end.finish(total.sums.at[i]));
-      if constexpr (STRIDED) target[(column + i) * params_.out.element_stride] = values.at[i];
-    }
-    if constexpr (!STRIDED) *reinterpret_cast<decltype(values)*>(target + column) = values;
+    for (int i = 0; i < 4; ++i) values.at[i] = end.finish(total.sums.at[i]);
+    store_four(target, column, params_.out.element_stride, values);
     if (column == 0 && params_.lse.data != nullptr)
       *RowFinder{params_.lse, false}.at<float>(row) = end.lse;
   }
@@ -185,7 +182,10 @@ class Streaming {
       const int count = static_cast<int>(schedule_.last_block(span) - first) + 1;
       for_each_four_columns(span, [&](int row, int column) {
         const auto part = [&](int i) { return shared_partial(first + i, i == 0).get(row, column); };
-        store_output(span, row, column, merge<17>(count, merge_scale(span), {}, part));
+        // Empty places of a batch cost as much as parts, and most packs have few.
+        store_output(span, row, column,
+                     count <= 5 ? merge<5>(count, merge_scale(span), {}, part)
+                                : merge<17>(count, merge_scale(span), {}, part));
       });
     }
   }

@@ -51,7 +51,7 @@ class PortableLoop {
   /// Starts the copy for one step of a tile, if it has that many. Keys go from the last to the
   /// first.
   static NEREID_DEVICE void fetch(const Job& job, Tiles& tiles, const QueryTile& tile,
-                                  const typename Job::KeyRows (&keys)[2], int step) {
+                                  const Job::KeyRows (&keys)[2], int step) {
     if (step < tile.key_tiles().count) {
       const int first_key = (tile.key_tiles().last() - step) * TILE_WIDTH;
       copy_keys_and_values<threads>(

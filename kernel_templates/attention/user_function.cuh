@@ -8,6 +8,7 @@ namespace nereid::user {
 constexpr bool has_range = false;
 constexpr bool has_score = false;
 
+// NOLINTBEGIN(readability-convert-member-functions-to-static): the real ones are not static.
 struct Function : Query {
   [[nodiscard]] NEREID_DEVICE KeyRange range() const { return {0, keys}; }
   [[nodiscard]] NEREID_DEVICE bool mask(int /*head*/, int /*key*/) const { return true; }
@@ -15,5 +16,6 @@ struct Function : Query {
     return score;
   }
 };
+// NOLINTEND(readability-convert-member-functions-to-static)
 
 }  // namespace nereid::user

@@ -108,23 +108,8 @@ NEREID_DEVICE int units_in_common(Search search) {
   return search.low;
 }
 
-NEREID_DEVICE u32 choose(const PagedBatch& batch, Shared& shared) {
-  const PagedSequence own = read_sequence(batch, static_cast<int>(blockIdx.x));
-  int longest = 0;
-  const int sequences = static_cast<int>(gridDim.x);
+NEREID_DEVICE int most_saving_units(Shared& shared, int sequences) {
   const int whole_warps = hw::round_up(sequences, warp_size);
-  for (int index = static_cast<int>(threadIdx.x); index < whole_warps; index += threads) {
-    const PagedSequence other = read_sequence(batch, hw::min(index, sequences - 1));
-    const bool counts = index < sequences && index != own.sequence.index;
-    const int most_units =
-        counts ? hw::min(sharable_units(batch, own.sequence), sharable_units(batch, other.sequence))
-               : 0;
-    const int units = units_in_common({batch, own.table_start, other.table_start, 0, most_units});
-    if (index < sequences) shared.entries[index].at[0] = units;
-    longest = hw::max(longest, units);
-  }
-  if (block_max(shared, longest) == 0) return 0;
-
   // With n others, a sequence reads 1/(n + 1) of a prefix.
   int best_saving = 0;
   int best_units = 0;
@@ -142,8 +127,26 @@ NEREID_DEVICE u32 choose(const PagedBatch& batch, Shared& shared) {
       best_units = units;
     }
   }
-  const int units =
-      block_max(shared, best_saving == block_max(shared, best_saving) ? best_units : 0);
+  return block_max(shared, best_saving == block_max(shared, best_saving) ? best_units : 0);
+}
+
+NEREID_DEVICE u32 choose(const PagedBatch& batch, Shared& shared) {
+  const PagedSequence own = read_sequence(batch, static_cast<int>(blockIdx.x));
+  int longest = 0;
+  const int sequences = static_cast<int>(gridDim.x);
+  const int whole_warps = hw::round_up(sequences, warp_size);
+  for (int index = static_cast<int>(threadIdx.x); index < whole_warps; index += threads) {
+    const PagedSequence other = read_sequence(batch, hw::min(index, sequences - 1));
+    const bool counts = index < sequences && index != own.sequence.index;
+    const int most_units =
+        counts ? hw::min(sharable_units(batch, own.sequence), sharable_units(batch, other.sequence))
+               : 0;
+    const int units = units_in_common({batch, own.table_start, other.table_start, 0, most_units});
+    if (index < sequences) shared.entries[index].at[0] = units;
+    longest = hw::max(longest, units);
+  }
+  if (block_max(shared, longest) == 0) return 0;
+  const int units = most_saving_units(shared, sequences);
 
   int leader = own.sequence.index;
   for_each_sequence([&](int other) {

@@ -120,7 +120,7 @@ class StreamSchedule {
   [[nodiscard]] NEREID_DEVICE Span after(Span span) const {
     const int left = span.left_after;
     if (left <= 0) return {};
-    for (++span.pack; span.pack >= streamed_packs(span) * params_.kv_heads;) {
+    for (++span.pack; static_cast<u32>(span.pack) >= streamed_packs(span) * params_.kv_heads;) {
       if (span.sequence.index + 1 == params_.batch.sequences) return {};
       span = start_of(span.sequence.index + 1);
     }
@@ -202,6 +202,7 @@ class StreamSchedule {
     const float tiles = warp_sum(own.tiled_rows) * heads / (16 * NUM_WARPS);
     const float share =
         static_cast<float>(gridDim.x) * tiled * hw::reciprocal(tiled + static_cast<float>(line));
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): the share is never negative.
     return gridDim.x - hw::min(static_cast<u32>(hw::min(share, tiles) + 0.5F), gridDim.x - 1);
   }
 

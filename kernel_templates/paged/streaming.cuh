@@ -201,8 +201,8 @@ class Streaming {
 NEREID_DEVICE void prefetch_batch(const PagedBatch& batch) {
   const u32 thread = blockIdx.x * stream_threads + threadIdx.x;
   const u32 first = thread * (32 / sizeof(int));
-  if (first < batch.sequences) hw::prefetch_to_l2(batch.lengths + first);
-  if (first < (batch.sequences - 1) * batch.table_stride + batch.table_pages)
+  if (first < static_cast<u32>(batch.sequences)) hw::prefetch_to_l2(batch.lengths + first);
+  if (first < static_cast<u32>((batch.sequences - 1) * batch.table_stride + batch.table_pages))
     hw::prefetch_to_l2(batch.block_table + first);
 }
 

@@ -6,7 +6,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(rapidcheck REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(nereid_tests ${sources})
+add_executable(nereid_tests ${sources} ../tools/nereid/model.cpp ../tools/nereid/model_config.cpp)
 target_link_libraries(nereid_tests PRIVATE nereid nereid_internals doctest::doctest rapidcheck
                       nlohmann_json::nlohmann_json)
 file(GLOB kernels CONFIGURE_DEPENDS kernels/* fixtures/*)

@@ -14,7 +14,9 @@ namespace {
 class AppendTrial final : public autotune::Trial {
  public:
   AppendTrial(Runtime& runtime, const Workload& workload, Stream stream)
-      : AppendTrial(runtime, workload, {workload.dtype}, stream) {}
+      : AppendTrial(runtime, workload,
+                    workload.rotary_dim != 0 ? workload.rotary() : RopeShape{workload.dtype},
+                    stream) {}
 
   /// `given` is the shape of the tokens, whose `rotary_dim` is 0 if they are not turned.
   AppendTrial(Runtime& runtime, const Workload& workload, const RopeShape& given, Stream stream)
@@ -121,7 +123,10 @@ std::unique_ptr<autotune::Trial> append_trial(Runtime& runtime, const autotune::
 CatalogEntry append_entry() {
   return {&append_operation(),
           [](const Workload& workload, const Limits& limits) {
-            return append_keys(paged_shape_of(workload), limits);
+            const PagedShape shape = paged_shape_of(workload);
+            return workload.rotary_dim != 0
+                       ? append_keys(RotaryAppendShape{shape, workload.rotary()}, limits)
+                       : append_keys(shape, limits);
           },
           make_trial<AppendTrial>};
 }

@@ -14,7 +14,7 @@ namespace {
 RopeShape shape_of(const Workload& workload) {
   require(workload.kv_dtype == workload.dtype, "rotary takes q and k in one dtype, not {} and {}",
           workload.dtype, workload.kv_dtype);
-  return checked({workload.dtype, workload.q_heads, workload.kv_heads, workload.head_dim});
+  return checked(workload.rotary());
 }
 
 /// Turns Q and K inside a fused QKV tensor: in place, or into another like it.

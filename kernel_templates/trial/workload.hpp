@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "nereid/rope.hpp"
 #include "nereid/tensor.hpp"
 
 namespace nereid {
@@ -55,10 +56,15 @@ struct Workload {
   AttentionFeatures features{};
   /// It will be timed, so its trial needs enough copies of the tensors to overflow L2.
   bool timed = true;
+  int rotary_dim = 0;  ///< If 0, rope turns whole heads and append turns nothing.
+  Pairing pairing = Pairing::half_split;
 
   [[nodiscard]] std::int64_t batch() const { return std::ssize(sequences); }
   [[nodiscard]] int value_width() const { return value_dim != 0 ? value_dim : head_dim; }
   [[nodiscard]] std::int64_t query_tokens() const;
+  [[nodiscard]] RopeShape rotary() const {
+    return {dtype, q_heads, kv_heads, head_dim, rotary_dim, pairing};
+  }
   /// The least that must move through memory.
   [[nodiscard]] double bytes() const;
   [[nodiscard]] double flops() const;

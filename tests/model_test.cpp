@@ -1,0 +1,132 @@
+// From a config.json to the calls that its model makes.
+#include "tools/nereid/model.hpp"
+
+#include <set>
+
+#include "kernel_templates/catalog.hpp"
+#include "tests/sandbox.hpp"
+#include "tests/support.hpp"
+
+namespace nereid::test {
+namespace {
+
+using Classes = std::set<std::string>;
+
+constexpr std::string_view llama =
+    R"("hidden_size": 4096, "num_attention_heads": 32, "num_key_value_heads": 8)";
+
+std::string class_of(const Workload& call) {
+  const AttentionFeatures& features = call.features;
+  std::string text = fmt::format("{} {} {}/{} {}", call.op, jit::to_string(call.dtype),
+                                 call.q_heads, call.kv_heads, call.head_dim);
+  if (call.value_dim != 0) text += fmt::format("/{}", call.value_dim);
+  if (call.rotary_dim != 0) text += fmt::format(" turns {}", call.rotary_dim);
+  if (call.pairing == Pairing::interleaved) text += " interleaved";
+  if (!call.causal) text += " full";
+  if (features.window >= 0) text += fmt::format(" window {}", features.window);
+  if (features.soft_cap != 0) text += fmt::format(" cap {}", features.soft_cap);
+  if (features.sinks) text += " sinks";
+  if (features.alibi) text += " alibi";
+  return text;
+}
+
+struct Model : Sandbox {
+  /// Each workload must also be one that its operation takes.
+  [[nodiscard]] Classes of_file(std::string_view text, std::string_view op = "",
+                                int gpus = 1) const {
+    Classes classes;
+    for (const Workload& call : cli::workloads_of_model(write("config.json", text), gpus)) {
+      CHECK(!catalog_entry(call.op).keys(call, {1, 1}).empty());
+      if (call.op.starts_with(op)) classes.insert(class_of(call));
+    }
+    return classes;
+  }
+
+  [[nodiscard]] Classes llama_with(std::string_view more, std::string_view op = "",
+                                   int gpus = 1) const {
+    return of_file(fmt::format("{{{}{}{}}}", llama, more.empty() ? "" : ", ", more), op, gpus);
+  }
+};
+
+TEST_SUITE_BEGIN("host");
+
+TEST_CASE_FIXTURE(Model, "model: a Llama needs every operation, however its file is saved") {
+  const Classes wanted = {"paged bf16 32/8 128", "flash bf16 32/8 128", "append bf16 32/8 128",
+                          "append bf16 32/8 128 turns 128", "rope bf16 32/8 128 turns 128"};
+  CHECK(llama_with("") == wanted);
+  CHECK(llama_with(R"("head_dim": null, "sliding_window": null, "text_config": null, "x": [1])") ==
+        wanted);
+  CHECK(of_file(fmt::format("\xef\xbb\xbf// Mine\r\n{{\r\n{} /* GQA */\r\n}}\r\n", llama)) ==
+        wanted);
+  CHECK(cli::workloads_of_model(path(), 1).size() ==
+        cli::workloads_of_model(path() / "config.json", 1).size());
+}
+
+TEST_CASE_FIXTURE(Model, "model: text_config goes before the settings around it") {
+  CHECK(llama_with(R"("torch_dtype": "float16", "vision_config": {"head_dim": 72}, "text_config":
+                      {"num_attention_heads": 16, "head_dim": 64, "torch_dtype": null})",
+                   "flash") == Classes{"flash f16 16/8 64"});
+}
+
+TEST_CASE_FIXTURE(Model, "model: GPUs split the heads, and copy KV heads once those run out") {
+  CHECK(llama_with("", "paged", 4) == Classes{"paged bf16 8/2 128"});
+  CHECK(llama_with("", "paged", 16) == Classes{"paged bf16 2/1 128"});
+  check_error(ErrorCode::bad_file, {"32 query heads", "3 GPUs"},
+              [&] { std::ignore = llama_with("", "", 3); });
+}
+
+TEST_CASE_FIXTURE(Model, "model: each kind of layer has its workloads") {
+  CHECK(llama_with(R"("sliding_window": 4096)", "flash") ==
+        Classes{"flash bf16 32/8 128 window 4095"});
+  CHECK(llama_with(R"("sliding_window": 4096, "use_sliding_window": false)", "flash") ==
+        Classes{"flash bf16 32/8 128"});
+  CHECK(
+      llama_with(R"("model_type": "gemma2", "sliding_window": 512, "attn_logit_softcapping": 50.0)",
+                 "paged") ==
+      Classes{"paged bf16 32/8 256 cap 50", "paged bf16 32/8 256 window 511 cap 50"});
+  CHECK(llama_with(R"("model_type": "gpt_oss", "head_dim": 64, "sliding_window": 128,
+                      "layer_types": ["sliding_attention", "full_attention"])",
+                   "flash") ==
+        Classes{"flash bf16 32/8 64 sinks", "flash bf16 32/8 64 window 127 sinks"});
+}
+
+TEST_CASE_FIXTURE(Model, "model: rotary may turn a part of a head, or be absent") {
+  CHECK(llama_with(R"("rope_parameters": {"partial_rotary_factor": 0.25})", "rope") ==
+        Classes{"rope bf16 32/8 128 turns 32"});
+  CHECK(llama_with(R"("alibi": true)", "rope").empty());
+  CHECK(
+      of_file(
+          R"({"num_attention_heads": 128, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128})",
+          "", 8) == Classes{"flash bf16 16/16 192/128", "paged bf16 16/16 192/128",
+                            "append bf16 16/16 192/128", "rope bf16 16/1 64 turns 64 interleaved"});
+}
+
+TEST_CASE_FIXTURE(Model, "model: an encoder has no mask, no cache and no length beyond its own") {
+  CHECK(of_file(R"({"model_type": "bert", "hidden_size": 768, "num_attention_heads": 12,
+                    "dtype": "float32", "max_position_embeddings": 512})") ==
+        Classes{"flash f32 12/12 64 full"});
+  for (const Workload& call : cli::workloads_of_model(path(), 1))
+    CHECK(call.sequences[0].keys <= 512);
+}
+
+TEST_CASE_FIXTURE(Model, "model: a wrong file is refused with the cause") {
+  const auto check_refused = [&](std::string_view text, std::string_view cause) {
+    check_error(ErrorCode::bad_file, {"config.json", cause}, [&] { std::ignore = of_file(text); });
+  };
+  check_error(ErrorCode::bad_file, {"no file", "config.json"},
+              [&] { std::ignore = cli::workloads_of_model(path(), 1); });
+  check_refused("{\n\"head_dim\": 64,\n}", "line 3");
+  check_refused("\xff\xfe{", "UTF-8");
+  check_refused("[]", "array");
+  check_refused("{}", "no num_attention_heads");
+  check_refused(R"({"num_attention_heads": "32"})", R"(num_attention_heads is "32", not a number)");
+  check_refused(R"({"num_attention_heads": 0})", "num_attention_heads is 0");
+  check_refused(R"({"num_attention_heads": 8, "num_key_value_heads": 3})", "3 KV heads");
+  check_refused(R"({"num_attention_heads": 8, "head_dim": 64, "dtype": "int4"})", "'int4'");
+  check_refused(R"({"is_encoder_decoder": true})", "encoder-decoder");
+}
+
+TEST_SUITE_END();
+
+}  // namespace
+}  // namespace nereid::test

@@ -1,0 +1,205 @@
+#include "tools/nereid/model_config.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include <nlohmann/json.hpp>
+
+#include "support/fail.hpp"
+#include "support/files.hpp"
+
+namespace nereid::cli {
+namespace {
+
+using nlohmann::json;
+using Names = std::initializer_list<const char*>;
+
+/// Each look-up takes the names that a setting has in various model families. Null is as absent.
+class Settings {
+ public:
+  explicit Settings(json root) : values_(std::move(root)) {
+    require(values_.is_object(), "it holds a JSON {}, not an object", values_.type_name());
+    // A multimodal model keeps its language model's settings a level down.
+    for (const char* part : {"text_config", "llm_config", "rope_parameters"}) {
+      const json inner = values_.value(part, json());
+      if (!inner.is_object()) continue;
+      for (const auto& [name, value] : inner.items()) {
+        if (!value.is_null()) values_[name] = value;
+      }
+    }
+  }
+
+  [[nodiscard]] bool has(Names names) const { return first_of(names) != nullptr; }
+
+  [[nodiscard]] std::optional<int> count(Names names, int least = 1) const {
+    const auto value = number(names);
+    if (!value) return std::nullopt;
+    require(*value >= least && *value <= (1 << 30) && *value == std::floor(*value),
+            "{} is {}, not a whole number from {} to 2^30", first_of(names), *value, least);
+    return static_cast<int>(*value);
+  }
+  [[nodiscard]] int required_count(Names names) const {
+    const auto value = count(names);
+    if (!value) {
+      fail(ErrorCode::bad_file,
+           "it gives no {}. If it leaves out its family's defaults, save it whole with "
+           "to_json_file(path, use_diff=False)",
+           *names.begin());
+    }
+    return *value;
+  }
+  [[nodiscard]] std::optional<double> number(Names names) const {
+    return get<double>(names, "a number");
+  }
+  [[nodiscard]] std::optional<bool> flag(Names names) const {
+    return get<bool>(names, "true or false");
+  }
+  [[nodiscard]] std::optional<std::string> text(Names names) const {
+    return get<std::string>(names, "a string");
+  }
+  [[nodiscard]] std::vector<std::string> texts(Names names) const {
+    using Texts = std::vector<std::string>;
+    return get<Texts>(names, "a list of strings").value_or(Texts());
+  }
+
+  [[nodiscard]] bool is_of_type(Names types) const {
+    return std::ranges::count(types, text({"model_type"}).value_or("")) != 0;
+  }
+
+ private:
+  [[nodiscard]] const char* first_of(Names names) const {
+    const auto* found = std::ranges::find_if(
+        names, [&](const char* name) { return !values_.value(name, json()).is_null(); });
+    return found == names.end() ? nullptr : *found;
+  }
+
+  template <class Value>
+  [[nodiscard]] std::optional<Value> get(Names names, const char* kind) const {
+    const char* name = first_of(names);
+    if (name == nullptr) return std::nullopt;
+    try {
+      return values_.at(name).get<Value>();
+    } catch (const json::type_error&) {
+      fail(ErrorCode::bad_file, "{} is {}, not {}", name, values_.at(name).dump(), kind);
+    }
+  }
+
+  json values_;
+};
+
+Dtype dtype_of(const Settings& settings) {
+  const std::string name = settings.text({"dtype", "torch_dtype"}).value_or("bfloat16");
+  if (name == "float16") return Dtype::f16;
+  if (name == "float32") return Dtype::f32;
+  require(name == "bfloat16", "its dtype is '{}', not bfloat16, float16 or float32", name);
+  return Dtype::bf16;
+}
+
+bool is_encoder(const Settings& settings) {
+  if (settings.flag({"use_bidirectional_attention"}).value_or(false)) return true;
+  if (const auto causal = settings.flag({"is_causal"})) return !*causal;
+  const bool in_family = settings.text({"model_type"}).value_or("").ends_with("bert") ||
+                         settings.is_of_type({"roberta", "xlm-roberta", "electra", "mpnet", "esm"});
+  return in_family && !settings.flag({"is_decoder"}).value_or(false);
+}
+
+int kv_heads_of(const Settings& settings, int q_heads) {
+  const bool shares_one = settings.flag({"multi_query"}).value_or(false) &&
+                          !settings.flag({"new_decoder_architecture"}).value_or(false);
+  return shares_one ? 1 : settings.count({"num_key_value_heads", "num_kv_heads"}).value_or(q_heads);
+}
+
+int head_dim_of(const Settings& settings, int q_heads) {
+  if (settings.has({"qk_nope_head_dim"})) {
+    return settings.required_count({"qk_nope_head_dim"}) +
+           settings.required_count({"qk_rope_head_dim"});
+  }
+  if (const auto given = settings.count({"head_dim"})) return *given;
+  // Gemma's files leave out what equals its own default, which is not the quotient.
+  if (settings.is_of_type({"gemma", "gemma2", "gemma3_text"})) return 256;
+  const int hidden = settings.required_count({"hidden_size", "n_embd", "dim"});
+  require(hidden % q_heads == 0, "it gives no head_dim, and {} heads do not divide a size of {}",
+          q_heads, hidden);
+  return hidden / q_heads;
+}
+
+Workload attention_of(const Settings& settings, int gpus) {
+  const int q_heads = settings.required_count({"num_attention_heads", "n_head", "n_heads"});
+  const int kv_heads = kv_heads_of(settings, q_heads);
+  require(q_heads % kv_heads == 0, "its {} query heads are no multiple of its {} KV heads", q_heads,
+          kv_heads);
+  require(gpus >= 1 && q_heads % gpus == 0 && (kv_heads % gpus == 0 || gpus % kv_heads == 0),
+          "its {} query heads and {} KV heads cannot be split evenly over {} GPUs", q_heads,
+          kv_heads, gpus);
+  return {.dtype = dtype_of(settings),
+          .q_heads = q_heads / gpus,
+          .kv_heads = std::max(kv_heads / gpus, 1),
+          .head_dim = head_dim_of(settings, q_heads),
+          .causal = !is_encoder(settings),
+          .value_dim = settings.count({"v_head_dim"}).value_or(0),
+          .features = {.soft_cap = settings.number({"attn_logit_softcapping"}).value_or(0),
+                       .alibi = settings.flag({"alibi"}).value_or(settings.is_of_type({"bloom"})),
+                       .sinks = settings.is_of_type({"gpt_oss"})}};
+}
+
+std::vector<std::int64_t> windows_of(const Settings& settings) {
+  const int width = settings.count({"sliding_window"}, 0).value_or(0);
+  if (width == 0 || !settings.flag({"use_sliding_window"}).value_or(true)) return {-1};
+  const std::vector<std::string> layers = settings.texts({"layer_types"});
+  const auto sliding = std::ranges::count(layers, "sliding_attention");
+  if (!layers.empty() && sliding == 0) return {-1};
+  const bool alternates = layers.empty()
+                              ? settings.has({"sliding_window_pattern", "max_window_layers"}) ||
+                                    settings.is_of_type({"gemma2", "gemma3_text", "gpt_oss"})
+                              : sliding != std::ssize(layers);
+  if (alternates) return {-1, width - 1};
+  return {width - 1};
+}
+
+std::optional<RopeShape> rotary_of(const Settings& settings, const Workload& attention) {
+  // Early Llama files name no rotary setting, so a decoder has rotary unless it is known not to.
+  const bool turns =
+      attention.causal
+          ? !attention.features.alibi && !settings.is_of_type({"gpt2", "gpt_bigcode", "opt"})
+          : settings.has({"rope_theta", "global_rope_theta", "rope_parameters", "rotary_emb_base"});
+  if (!turns) return std::nullopt;
+
+  RopeShape shape{attention.dtype, attention.q_heads, attention.kv_heads, attention.head_dim};
+  const double share = settings.number({"partial_rotary_factor", "rotary_pct"}).value_or(1);
+  require(share > 0 && share <= 1, "its rotary share of a head is {}, not above 0 and up to 1",
+          share);
+  shape.rotary_dim =
+      settings.count({"rotary_dim"}).value_or(static_cast<int>(share * shape.head_dim));
+  // DeepSeek turns a part of each query on its own, and one such part for all keys.
+  const auto apart = settings.count({"qk_rope_head_dim"});
+  if (apart) shape = {attention.dtype, attention.q_heads, 1, *apart, *apart};
+  const bool neighbours =
+      apart || settings.is_of_type({"gptj", "cohere", "cohere2", "glm", "glm4", "llama4_text"});
+  if (settings.flag({"rope_interleave"}).value_or(neighbours)) shape.pairing = Pairing::interleaved;
+  return shape;
+}
+
+}  // namespace
+
+ModelShape read_model(const std::string& path, int tensor_parallel) {
+  namespace fs = std::filesystem;
+  const fs::path file = fs::is_directory(path) ? fs::path(path) / "config.json" : fs::path(path);
+  const auto text = read_file(file);
+  if (!text) fail(ErrorCode::bad_file, "there is no file {}", file.string());
+  try {
+    const Settings settings(json::parse(*text, nullptr, true, /*ignore_comments=*/true));
+    require(!settings.flag({"is_encoder_decoder"}).value_or(false),
+            "it is an encoder-decoder model; give its shapes in a workloads file");
+    const Workload attention = attention_of(settings, tensor_parallel);
+    return {attention, windows_of(settings), rotary_of(settings, attention),
+            settings.count({"max_position_embeddings", "n_positions"}).value_or(1 << 20)};
+  } catch (const json::exception& error) {
+    const std::string_view cause = error.what();
+    fail(ErrorCode::bad_file, "{} is not JSON in UTF-8: {}", file.string(),
+         cause.substr(cause.find(' ') + 1));
+  } catch (const Error& error) {
+    fail(ErrorCode::bad_file, "{}: {}", file.string(), error.what());
+  }
+}
+
+}  // namespace nereid::cli

@@ -86,6 +86,20 @@ TEST_CASE("hw: every thread of a grid takes a ticket of its own") {
   for (u32 i = 0; i < count; ++i) CHECK(data.tickets[i] == first + i);
 }
 
+TEST_CASE("hw: a block that reads a count sees the writes of those that added to it") {
+  constexpr u32 blocks = RelayData::blocks;
+  constexpr u32 threads = RelayData::threads;
+  RelayData data{};
+  run_probe({"threads.cuh", "relay", threads, blocks}, data);
+  CHECK(data.count == blocks * (blocks + 1) / 2);
+  CHECK(data.contended_count == blocks * threads * (threads - 1) / 2);
+  for (u32 thread = 0; thread < threads; ++thread) {
+    u32 in_order = 0;
+    for (u32 ticket = 0; ticket < blocks; ++ticket) in_order = 3 * in_order + ticket + thread;
+    CHECK(data.sums[thread] == in_order);
+  }
+}
+
 TEST_CASE("hw: a grid that starts early waits for the writes of the one before") {
   ChainData data{};
   run_probe({.file = "threads.cuh", .kernel = "chain", .launches = 20}, data);

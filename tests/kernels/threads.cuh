@@ -62,6 +62,20 @@ NEREID_KERNEL(tickets, TicketData::threads, 1, Probe<TicketData>) {
   data.tickets[blockIdx.x * blockDim.x + threadIdx.x] = hw::take_ticket(&data.counter);
 }
 
+/// A block waits only for those with earlier tickets, which have started.
+NEREID_KERNEL(relay, RelayData::threads, 1, Probe<RelayData>) {
+  RelayData& data = *params.data;
+  auto& ticket = hw::shared_memory<u32>();
+  hw::add_to_count(&data.contended_count, threadIdx.x);
+  if (threadIdx.x == 0) ticket = hw::take_ticket(&data.next_ticket);
+  hw::sync_block();
+  while (hw::read_count(&data.count) < ticket * (ticket + 1) / 2) {
+  }
+  data.sums[threadIdx.x] = 3 * data.sums[threadIdx.x] + ticket + threadIdx.x;
+  hw::sync_block();
+  if (threadIdx.x == 0) hw::add_to_count(&data.count, ticket + 1);
+}
+
 /// The long stretch between its read and its write is where an early start would lose a step.
 NEREID_KERNEL(chain, 32, 1, Probe<ChainData>) {
   hw::release_next_grid();

@@ -38,6 +38,16 @@ struct TicketData {
   hw::u32 tickets[blocks * threads];
 };
 
+/// Blocks pass a row of sums along in the order of their tickets.
+struct RelayData {
+  static constexpr int blocks = 24;
+  static constexpr int threads = 64;
+  hw::u32 next_ticket;
+  hw::u32 count;            ///< The block with ticket t adds t + 1.
+  hw::u32 contended_count;  ///< Every thread adds its index.
+  hw::u32 sums[threads];
+};
+
 struct ChainData {
   hw::u32 value;
 };

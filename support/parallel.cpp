@@ -33,9 +33,9 @@ void parallel_for(std::size_t count, const std::function<void(std::size_t)>& wor
     }
   };
   {
-    std::vector<std::jthread> helpers;
+    std::vector<std::jthread> workers;
     const std::size_t threads = std::min(count, usable_cores());
-    for (std::size_t i = 1; i < threads; ++i) helpers.emplace_back(drain);
+    for (std::size_t i = 1; i < threads; ++i) workers.emplace_back(drain);
     drain();
   }
   if (failure) std::rethrow_exception(failure);

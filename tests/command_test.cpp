@@ -1,5 +1,7 @@
 // The `nereid` command, as a process.
 #include <algorithm>
+#include <iterator>
+#include <sstream>
 
 #include <nlohmann/json.hpp>
 
@@ -20,6 +22,11 @@ constexpr std::string_view odd_head_dim_row = "odd,rope,f16,f16,2,1,63,0,0,0,1x5
 
 struct Command : Sandbox {
   Words variables;
+
+  static Words split(const std::string& line) {
+    std::istringstream words(line);
+    return {std::istream_iterator<std::string>(words), {}};
+  }
 
   [[nodiscard]] ProcessResult nereid(const Words& arguments) const {
     return run("nereid", arguments, variables);
@@ -190,6 +197,63 @@ TEST_CASE_FIXTURE(Interpreted, "command: verify prints errors, and a second run 
   const json row = json_of(verify).at(0);
   CHECK(row["passed"] == true);
   CHECK(row["error"] <= row["limit"]);
+}
+
+TEST_CASE_FIXTURE(Interpreted, "command: the flags of attention reach the kernel that is checked") {
+  variables.emplace_back("NEREID_LOG=1");
+  const auto check_flags = [&](const std::string& flags,
+                               std::initializer_list<std::string_view> constants) {
+    const ProcessResult result =
+        nereid(split("verify --q-heads 2 --kv-heads 1 --head-dim 64 --sequences 2x5:70 " + flags));
+    CHECK_MESSAGE(result.status == 0, result.output, result.errors);
+    check_words(result.errors, constants);
+  };
+  check_flags(
+      "flash --value-dim 32 --window 9 --soft-cap 30 --alibi --sinks --mask --bias f16 --packed "
+      "--scale -0.1 --strided",
+      {"VALUE_DIM=32", "WINDOW=1", "SOFT_CAP=1", "ALIBI=1", "SINKS=1", "MASK=1", "BIAS_DTYPE=f16",
+       "PACKED=1", "SCALE_FIRST=1", "STRIDED=1"});
+  check_flags("paged --kv-dtype i8 --dtype f16 --batch-invariant --tree --token-major",
+              {"KV_DTYPE=i8", " DTYPE=f16", "INVARIANT=1", "TREE=1"});
+}
+
+TEST_CASE_FIXTURE(Interpreted, "command: compile warms all that a shared prefix needs") {
+  const std::string shape =
+      " paged --q-heads 2 --kv-heads 1 --head-dim 64 --shared-prefix 128 --config num_warps=4";
+  const json compiled = json_of(split("compile --arch sm_90a" + shape));
+  CHECK(json_of(split("verify --sequences 3x1:150" + shape)).at(0)["passed"] == true);
+  int interpreted = 0;
+  for (const json& entry : json_of({"cache", "list"})) {
+    const auto has_same = [&](const char* field) {
+      return std::ranges::any_of(compiled,
+                                 [&](const json& row) { return row[field] == entry[field]; });
+    };
+    if (has_same("key")) continue;
+    ++interpreted;
+    CHECK_MESSAGE(has_same("constants"), entry.dump());
+  }
+  CHECK(interpreted == 2);  // The search, and attention.
+}
+
+TEST_CASE_FIXTURE(WithoutGpu, "command: a flag that does not apply to the operation is refused") {
+  for (const std::string command : {"compile", "verify", "tune", "bench"}) {
+    check_refused(split(command + " rope --window 8"),
+                  {"--window does not apply to rope", "flash, paged"});
+  }
+  for (const std::string request :
+       {"flash --kv-dtype e4m3", "flash --page-size 16", "flash --shared-prefix 64",
+        "flash --batch-invariant", "append --token-major", "append --no-causal", "merge --sinks",
+        "merge --value-dim 64", "merge --kv-heads 2", "rope --out-dtype f16"}) {
+    check_refused(split("compile --arch sm_80 " + request),
+                  {"does not apply to", split(request)[0]});
+  }
+  check_refused(split("verify --alibi"), {"--alibi", "operation"});
+  check_refused(split("verify flush --alibi"), {"'flush'", "rope, flash"});
+  check_refused(split("verify flash --window -1"), {"--window"});
+  check_refused(split("verify flash --bias yes"), {"'yes'", "f16, bf16"});
+  check_refused(split("verify paged --shared-prefix 64 --batch-invariant"), {"excludes"});
+  check_refused(split("compile flash --arch sm_80 --soft-cap -1"), {"soft_cap"});
+  CHECK(!fs::exists(cache_dir()));
 }
 
 TEST_CASE_FIXTURE(Interpreted, "command: verify exits with 1 if a kernel is wrong") {

@@ -54,10 +54,16 @@ double Workload::bytes() const {
 
 double Workload::flops() const {
   if (op != "flash" && op != "paged") return 0;
+  const auto triangle = [](std::int64_t side) {
+    return side > 0 ? static_cast<double>(side) * static_cast<double>(side + 1) / 2 : 0;
+  };
   double pairs = 0;
   for (const auto& [queries, keys] : sequences) {
     const auto seeing = static_cast<double>(causal ? std::min(queries, keys) : queries);
     pairs += seeing * (static_cast<double>(keys) - (causal ? (seeing - 1) / 2 : 0));
+    if (features.window < 0) continue;
+    const std::int64_t hidden_from_last = keys - 1 - features.window;
+    pairs -= triangle(hidden_from_last) - triangle(hidden_from_last - queries);
   }
   return 2 * pairs * q_heads * (head_dim + value_width());
 }

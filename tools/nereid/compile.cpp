@@ -4,6 +4,7 @@
 #include "autotune/runtime_state.hpp"
 #include "jit/gpu.hpp"
 #include "jit/nvrtc.hpp"
+#include "kernel_templates/untuned.hpp"
 #include "support/fail.hpp"
 #include "support/parallel.hpp"
 #include "tools/nereid/commands.hpp"
@@ -27,10 +28,11 @@ int compile(const Options& options) {
   const CatalogEntry& entry = catalog_entry(shape.op);
   const jit::Chip chip = target_chip(runtime, options.arch);
   const Config changes = options.parsed_config().value_or(Config{});
-  const std::vector<jit::KernelSpec> specs =
+  std::vector<jit::KernelSpec> specs =
       entry.operation->distinct_specs(entry.keys(shape, {}), chip, [&](const autotune::Key& key) {
         return entry.operation->default_config(key, chip, changes);
       });
+  for (jit::KernelSpec& spec : untuned_specs(shape)) specs.push_back(std::move(spec));
 
   const jit::Nvrtc nvrtc(chip, runtime.options().nvrtc,
                          options.arch.empty() ? jit::driver_version() : 0);

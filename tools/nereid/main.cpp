@@ -5,6 +5,7 @@
 #include "support/fail.hpp"
 #include "support/text.hpp"
 #include "tools/nereid/commands.hpp"
+#include "tools/nereid/shape_flags.hpp"
 
 namespace nereid::cli {
 
@@ -37,7 +38,7 @@ class Grammar {
     auto& compiler =
         command(app_, "compile", "Compile a shape's kernels into the cache; needs no GPU", compile,
                 "nereid compile flash --arch sm_90a --head-dim 128 --dtype bf16");
-    add_shape(compiler)->required();
+    add_shape_flags(compiler, options_.workloads.shape)->required();
     add_config(compiler);
     compiler.add_option("--arch", options_.arch, "Such as sm_90a [the GPU's]");
 
@@ -99,25 +100,9 @@ class Grammar {
         ->allow_extra_args(false);
   }
 
-  CLI::Option* add_shape(CLI::App& sub) {
-    WorkloadChoice& choice = options_.workloads;
-    Workload& shape = choice.shape;
-    CLI::Option* op = sub.add_option("operation", shape.op, "rope, flash, paged, append or merge");
-    const auto add = [&](const char* name, auto& value, const char* help) {
-      return sub.add_option(name, value, help)->capture_default_str()->needs(op);
-    };
-    add("--dtype", choice.dtype, "f16, bf16, f32 or e4m3");
-    add("--head-dim", shape.head_dim, "")->check(CLI::Range(1, 1 << 16));
-    add("--q-heads", shape.q_heads, "")->check(CLI::Range(1, 1 << 20));
-    add("--kv-heads", shape.kv_heads, "")->check(CLI::Range(1, 1 << 20));
-    add("--page-size", shape.page_size, "")->check(CLI::Range(1, 1 << 20));
-    sub.add_flag("--causal,!--no-causal", shape.causal, "Causal unless told otherwise")->needs(op);
-    return op;
-  }
-
   void add_workloads(CLI::App& sub) {
     WorkloadChoice& choice = options_.workloads;
-    CLI::Option* op = add_shape(sub);
+    CLI::Option* op = add_shape_flags(sub, choice.shape);
     sub.add_option("--sequences", choice.sequences,
                    "COUNTxQUERIES:KEYS words, as in '1x1:32768 7x1:4000'")
         ->needs(op);

@@ -101,7 +101,6 @@ std::vector<Workload> chosen_rows(const WorkloadChoice& choice, std::string_view
 
 Workload WorkloadChoice::from_flags() const {
   Workload workload = shape;
-  workload.dtype = workload.kv_dtype = parse_dtype(dtype);
   const char* usual = shape.op == "paged" ? "4x1:1000" : "1x500:500";
   workload.sequences = parse_sequences(sequences.empty() ? usual : sequences);
   workload.name = fmt::format("{} {}", shape.op, sequences.empty() ? usual : sequences);

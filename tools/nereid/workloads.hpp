@@ -13,7 +13,6 @@ namespace nereid::cli {
 /// One workload from flags, or those of a file, or else the command's own.
 struct WorkloadChoice {
   Workload shape;
-  std::string dtype = "bf16";
   std::string sequences;
   std::string file;
   std::vector<std::string> prefixes;

@@ -66,6 +66,20 @@ TEST_CASE("values near the dtype's limit do not overflow") {
   }
 }
 
+TEST_CASE("the mean of values at the dtype's very limit stays finite, whatever the weights") {
+  for (const auto& [dtype, most] :
+       {std::pair(Dtype::f16, 65504.0), {Dtype::bf16, 0x1.fep127}, {Dtype::f32, 0x1.fffffep127}}) {
+    const auto value = [most = most](int /*key*/) { return most; };
+    check_everywhere({.dtype = dtype,
+                      .queries = 60,
+                      .keys = 60,
+                      .q = 1,
+                      .k = [](int key) { return std::sin(key * key) / 2; },
+                      .v = value},
+                     std::vector(60, most));
+  }
+}
+
 TEST_CASE("a window keeps both of its edges") {
   for (const Dtype dtype : {Dtype::bf16, Dtype::f32}) {
     check_everywhere({.dtype = dtype, .keys = 7, .scoring = {.window = {3, 0}}}, {5.5});
@@ -116,6 +130,7 @@ TEST_CASE("a scale of zero or below works") {
   const auto rising = [](int key) { return key; };
   check_everywhere({.keys = 5, .q = 1, .k = rising, .scale = 0}, {3});
   check_everywhere({.keys = 5, .q = 1, .k = rising, .scale = -1}, {1});
+  check_everywhere({.keys = 5, .scale = 1e10, .scoring = {.soft_cap = 1e-30}}, {3});
 }
 
 TEST_CASE("the scales of 8-bit tensors apply, and one of zero is no fault") {

@@ -77,6 +77,21 @@ TEST_CASE("a capture needs no launch counter, and replays with or without one" *
   }
 }
 
+TEST_CASE("f32 keeps its accuracy where attention is sharp") {
+  for (const int head_dim : {8, 128}) {
+    for (const double deviation : {1.5, 2.0, 3.0, 5.0, 10.0}) {
+      INFO("head dim ", head_dim, ", deviation ", deviation);
+      Workspace workspace(runtime());
+      const FlashArgs args = {.q = workspace.normal(Dtype::f32, {1, 128, 1, head_dim}, deviation),
+                              .k = workspace.normal(Dtype::f32, {1, 512, 1, head_dim}, deviation),
+                              .v = workspace.normal(Dtype::f32, {1, 512, 1, head_dim}),
+                              .out = workspace.poisoned(Dtype::f32, {1, 128, 1, head_dim})};
+      flash_attention(runtime(), args);
+      check_accuracy(compare(workspace, args, reference_for(workspace, args)));
+    }
+  }
+}
+
 TEST_CASE("more batches and heads than a grid dimension holds" * needs_gpu()) {
   for (const auto& [batch, heads] : {std::pair(70000, 2), {1, 140000}}) {
     Workspace workspace(runtime());

@@ -164,6 +164,23 @@ TEST_CASE("a cache's scale applies in decode, prefill and mixed batches") {
   }
 }
 
+TEST_CASE("bf16 queries keep the tiny weights of an 8-bit cache") {
+  for (const int queries : {1, 40}) {
+    // The first key outweighs all others by e^24, and its value is 0.
+    PagedCall call(narrow_runtime(), {{queries, 2048}});
+    std::vector<double> keys(call.args.cache.k.elements(), 0);
+    std::vector<double> values(keys.size(), 1);
+    std::fill_n(keys.begin(), 64, 3);
+    std::fill_n(values.begin(), 64, 0);
+    const Workspace::Shape pool = {call.args.cache.k.size(0), 1, 16, 64};
+    call.args.cache = {call.workspace.filled(Dtype::e4m3, pool, keys),
+                       call.workspace.filled(Dtype::e4m3, pool, values)};
+    call.args.q = call.workspace.filled(Dtype::bf16, {queries, 4, 64}, std::array{1.0});
+    call.plan = PagedPlan(narrow_runtime(), {Dtype::bf16, 4, 1, 64, 16, Dtype::e4m3});
+    CHECK(call.run().back() / (2047 * std::exp(-24.0)) == doctest::Approx(1).epsilon(0.01));
+  }
+}
+
 TEST_CASE("a graph that was captured at length 16 gives the eager bits at 30,000" * needs_gpu()) {
   for (const int queries : {1, 16}) {
     PagedCall call(runtime(), {{1, 30000}, {queries, 30000}});

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <random>
 
 #include "kernel_templates/paged/plan.hpp"
@@ -86,6 +87,24 @@ TEST_CASE("a wild page in a shared prefix gives NaN for its whole group") {
   CHECK(call.nans_in_rows(0, 2) == 2 * 4 * 64);
   CHECK(call.nans_in_rows(2, 3) == 0);
   check_error(ErrorCode::invalid_argument, {"page id"}, [&] { call.plan.check(); });
+}
+
+TEST_CASE("a group that outgrows the workspace still shares for those that fit") {
+  std::vector<PagedRequest> requests(600, {7, 135, 0, 128});
+  requests[0] = {7, 135};
+  PagedCall call(narrow_runtime(), requests);
+  CHECK(std::ranges::count(share(call), 128) == 4096 / 7);
+}
+
+TEST_CASE("an old search stays right when a leader finishes, or the batch has another size") {
+  PagedCall call(narrow_runtime(), {{1, 4200}, {1, 4200, 0, 4096}, {1, 4200, 0, 4096}});
+  CHECK(share(call) == std::vector(3, 4096));
+  call.set(call.args.lengths, {0, 4200, 4150});
+  call.run_and_check();
+  for (Tensor* tensor :
+       {&call.args.q, &call.args.block_table, &call.args.lengths, &call.args.out, &call.args.lse})
+    *tensor = tensor->slice(0, 1, 3);
+  call.run_and_check();
 }
 
 TEST_CASE("random trees of prefixes match float64") {

@@ -23,9 +23,9 @@ struct PagedShape {
   std::optional<double> scale{};
   bool ragged = false;  ///< Also for calls with `query_offsets`.
   bool causal = true;
-  bool tree_mask = false;  ///< Also for calls with one.
-  bool batch_invariant = false;
-  Scoring scoring{};     ///< Only which features are on matters, and the bias's dtype.
+  bool tree_mask = false;        ///< Also for calls with one.
+  bool batch_invariant = false;  ///< Also for calls with it.
+  Scoring scoring{};             ///< Only which features are on matters, and the bias's dtype.
   bool strided = false;  ///< Also for tensors whose rows are not contiguous and 16-byte aligned.
 };
 

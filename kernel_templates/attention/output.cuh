@@ -33,7 +33,10 @@ template <int Interleave>
 NEREID_DEVICE void store_row(const ScoreParams& params, RowFinder out, RowFinder lse,
                              const QueryRow& id, int slice,
                              const float (&accumulator)[out_columns / 2], int row, Mass mass) {
-  const RowEnd end(params, id, mass);
+  RowEnd end(params, id, mass);
+  end.keep_finite(row_top(
+      accumulator, row, [](float sum) { return hw::fabs(sum); },
+      [](float a, float b) { return hw::fmax(a, b); }));
   const int columns = id.exists() ? hw::min(VALUE_DIM - slice * slice_width, slice_width) : 0;
   const i64 stride = STRIDED ? out.rows.element_stride : 1;
   auto* target = out.at<OUT_DTYPE>(id) + stride * slice * slice_width;

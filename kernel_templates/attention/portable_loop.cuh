@@ -51,9 +51,9 @@ class PortableLoop {
   /// Starts the copy for one step of a tile, if it has that many. Keys go from the last to the
   /// first.
   static NEREID_DEVICE void fetch(const Job& job, Tiles& tiles, const QueryTile& tile,
-                                  const Job::KeyRows (&keys)[2], int step) {
-    if (step < tile.key_tiles().count) {
-      const int first_key = (tile.key_tiles().last() - step) * TILE_WIDTH;
+                                  TileRange key_tiles, const Job::KeyRows (&keys)[2], int step) {
+    if (step < key_tiles.count) {
+      const int first_key = (key_tiles.last() - step) * TILE_WIDTH;
       copy_keys_and_values<threads>(
           tiles.stages[step % TILE_STAGES], static_cast<int>(threadIdx.x), job.k(), job.v(),
           tile.slice, [&](int which, int row) { return keys[which].at(first_key, row); });
@@ -69,18 +69,21 @@ class PortableLoop {
     };
     const typename Job::KeyRows keys[2] = {job.key_rows(tile, job.k()),
                                            job.key_rows(tile, job.v())};
+    const TileRange key_tiles = {uniform(tile.key_tiles().first), uniform(tile.key_tiles().count)};
     NEREID_NO_UNROLL
-    for (int step = 0; step < TILE_STAGES - 1; ++step) fetch(job, tiles, tile, keys, step);
+    for (int step = 0; step < TILE_STAGES - 1; ++step)
+      fetch(job, tiles, tile, key_tiles, keys, step);
     Attention attention(job.score(), job.queries(), tiles.queries + warp,
                         [&](int block, int row) { return job.row(tile, index(block, row)); });
 
-    const TileRange key_tiles = tile.key_tiles();
+    // With more rows, too few tiles are wholly hidden from a warp to pay for asking.
+    const int end_of_keys = row_blocks > 1 ? 0 : attention.end_of_keys();
     for (int step = 0; step < key_tiles.count; ++step) {
       hw::wait_for_copies<TILE_STAGES - 2>();
       hw::sync_block();  // This step's tile has come, and the last step's is free.
-      fetch(job, tiles, tile, keys, step + TILE_STAGES - 1);
+      fetch(job, tiles, tile, key_tiles, keys, step + TILE_STAGES - 1);
       const int first_key = (key_tiles.last() - step) * TILE_WIDTH;
-      if (attention.may_see(first_key))
+      if (row_blocks > 1 || first_key < end_of_keys)
         attention.attend(tiles.stages[step % TILE_STAGES], first_key);
     }
 

@@ -79,10 +79,18 @@ class Scorer {
     seen_by_warp_.end = hw::warp_min(hw::min(rows_[0].first_in_doubt(), rows_[1].first_in_doubt()));
   }
 
-  /// Whether any row of the warp sees a key of this tile.
-  [[nodiscard]] NEREID_DEVICE bool sees_any(int first_key, int count) const {
-    return hw::any(touches(rows_[0].keys, first_key, count) ||
-                   touches(rows_[1].keys, first_key, count));
+  /// Whether the top of any row of the warp, once scaled, is further than this from 0.
+  template <int N>
+  [[nodiscard]] NEREID_DEVICE bool any_above(const float (&products)[N], float size) const {
+    const auto top = [&](int row) {
+      return hw::fabs(hw::float_from_bits(top_bits<int>(products, row)));
+    };
+    return hw::any(hw::fmax(top(0), top(1)) * hw::fabs(product_scale_) > size);
+  }
+
+  /// No row of the warp sees a key from this one on.
+  [[nodiscard]] NEREID_DEVICE int end_of_keys() const {
+    return hw::warp_max(hw::max(rows_[0].keys.end, rows_[1].keys.end));
   }
 
   /// Turns a tile of products into weights.
@@ -103,7 +111,8 @@ class Scorer {
   static constexpr bool only_caps = SOFT_CAP && !is_f32 && !scales_first && !MASK && FUNCTION == 0;
 
   [[nodiscard]] NEREID_DEVICE float cap_factor(const ScoreParams& params) const {
-    return product_scale_ * hw::reciprocal(params.soft_cap);
+    // Finite, so that a product of 0 stays 0.
+    return hw::max(hw::min(product_scale_ * hw::reciprocal(params.soft_cap), 1e38F), -1e38F);
   }
 
   /// A mask selects -inf rather than adding it, so that NaN in a hidden key does no harm.
@@ -228,6 +237,15 @@ struct RowEnd {
       factor *= keys * hw::reciprocal(all);
       lse = hw::fma(hw::log2(all), ln_2, top);
     }
+  }
+
+  /// The weights are rounded but their sum is not, so a mean of values at the dtype's limit can
+  /// come out just past it. `top` is the largest magnitude among what the caller will finish.
+  NEREID_DEVICE void keep_finite(float top) {
+    constexpr float most =
+        hw::is_same<OUT_DTYPE, hw::f16> ? 65504 : (is_f32 ? 0x1.fffffp127F : 0x1.fep127F);
+    const float excess = top * (factor / 4) * (4 / most);
+    if (excess > 1 && excess < 1.01F) factor *= hw::reciprocal(excess);
   }
 
   [[nodiscard]] NEREID_DEVICE float finish(float accumulated) const {

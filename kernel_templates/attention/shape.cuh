@@ -11,8 +11,8 @@ namespace nereid::kernel {
 constexpr int kv_bytes = sizeof(KV_DTYPE);
 constexpr bool is_f32 = hw::is_same<DTYPE, hw::f32>;
 
-/// The type of the weights, and of the values that they multiply. f16 holds any 8-bit value.
-using Weight = hw::If<kv_bytes == 1, hw::f16, KV_DTYPE>;
+/// The type of the weights, and of what mma.sync multiplies. It holds any 8-bit value.
+using Weight = hw::If<sizeof(DTYPE) == 1, hw::f16, DTYPE>;
 
 constexpr TileShape tile_shape = {HEAD_DIM, VALUE_DIM, kv_bytes};
 constexpr int slice_width = slice_columns(VALUE_DIM);

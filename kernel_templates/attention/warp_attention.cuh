@@ -37,14 +37,17 @@ class WarpAttention {
     }
   }
 
-  /// With more rows, too few tiles are wholly hidden to pay for asking.
-  [[nodiscard]] NEREID_DEVICE bool may_see(int first_key) const {
-    return M > 1 || scorers_[0].sees_any(first_key, Width);
+  [[nodiscard]] NEREID_DEVICE int end_of_keys() const {
+    return hw::max(scorers_[0].end_of_keys(), scorers_[M - 1].end_of_keys());
   }
 
   NEREID_DEVICE void attend(const KeyValueTile<Width>& tile, int first_key) {
     float scores[M][Width / 2];
-    multiply_keys<Width>(scores, [&](int m, int step) { return query(m, step); }, tile.keys);
+    if constexpr (is_f32) {
+      find_f32_products(scores[0], tile.keys);
+    } else {
+      multiply_keys<Width>(scores, [&](int m, int step) { return query(m, step); }, tile.keys);
+    }
     NEREID_UNROLL
     for (int m = 0; m < M; ++m) {
       scorers_[m].weigh(params_, softmaxes_[m], scores[m], first_key);
@@ -62,6 +65,17 @@ class WarpAttention {
   [[nodiscard]] NEREID_DEVICE const auto& accumulator(int m) const { return out_[m]; }
 
  private:
+  /// A score's error is in proportion to its size, and it is the absolute error that reaches the
+  /// output. So once a warp has met large scores, it computes the rest with more care.
+  NEREID_DEVICE void find_f32_products(float (&products)[Width / 2], const u8* keys) {
+    const auto own_query = [&](int step) { return query(0, step); };
+    if (!needs_precision_) {
+      multiply_f32_keys<Width, false>(products, own_query, keys);
+      needs_precision_ = scorers_[0].any_above(products, 10);
+    }
+    if (needs_precision_) multiply_f32_keys<Width, true>(products, own_query, keys);
+  }
+
   NEREID_DEVICE QueryWords& query(int m, int step) {
     if constexpr (parks_queries) {
       return parked_->words[m][step][lane_index()];
@@ -75,6 +89,7 @@ class WarpAttention {
   QueryWords queries_[M][query_word_count / 4];
   Scorer scorers_[M];
   Softmax softmaxes_[M];
+  bool needs_precision_ = false;
   float out_[M][out_columns / 2] = {};
 };
 

@@ -10,9 +10,6 @@
 
 namespace nereid::kernel {
 
-/// The 16-bit type in which q meets k.
-using Operand = hw::If<sizeof(DTYPE) == 2, DTYPE, hw::f16>;
-
 /// Two 8-bit values, from the low half of `bytes`, as a pair of T. It is exact.
 template <class T>
 NEREID_DEVICE u32 widen_pair(u32 bytes) {
@@ -22,6 +19,17 @@ NEREID_DEVICE u32 widen_pair(u32 bytes) {
   return hw::pack<T>(hw::widen(hw::f16{static_cast<hw::u16>(halves)}),
                      hw::widen(hw::f16{static_cast<hw::u16>(halves >> 16)}));
 }
+
+constexpr u32 tf32_bits = 0xffffe000;
+
+/// The nearest TF32 value.
+NEREID_DEVICE u32 round_to_tf32(u32 bits) { return (bits + 0x1000) & tf32_bits; }
+
+NEREID_DEVICE float difference(u32 bits, u32 part) {
+  return hw::float_from_bits(bits) - hw::float_from_bits(part);
+}
+
+enum class Role : u8 { query_or_key, weight, value };
 
 /// A float32 operand that spans 16 columns, in `N` words.
 ///
@@ -33,17 +41,25 @@ struct SplitOperand {
   u32 whole[N / 2];
   u32 low[N / 2];
 
-  NEREID_DEVICE explicit SplitOperand(const u32* bits, u32 high_mask = 0xffffe000) {
-    const auto value = [&](int i) { return hw::float_from_bits(bits[i]); };
-    const auto rest = [&](int i) { return value(i) - hw::float_from_bits(high[i]); };
-    constexpr int rows = N / 4;
+  /// Values are cut, since rounding could take one past the limit. Weights are rounded, so that the
+  /// errors of the two do not add up to a bias.
+  NEREID_DEVICE SplitOperand(const u32* bits, Role role) {
+    // The assembler drops a mask of just TF32's bits, and then needs moves to pair the values'
+    // words.
+    const u32 mask = role == Role::value ? tf32_bits << 1 : tf32_bits;
     NEREID_UNROLL
-    for (int i = 0; i < N; ++i) high[i] = bits[i] & high_mask;
+    for (int i = 0; i < N; ++i)
+      high[i] = role == Role::weight ? round_to_tf32(bits[i]) : bits[i] & mask;
+    constexpr int rows = N / 4;
     NEREID_UNROLL
     for (int i = 0; i < N / 2; ++i) {
       const int first = i / rows * 2 * rows + i % rows;
-      whole[i] = hw::pack<hw::bf16>(value(first), value(first + rows));
-      low[i] = hw::pack<hw::bf16>(rest(first), rest(first + rows));
+      const int second = first + rows;
+      whole[i] = role == Role::value ? hw::permute_bytes(bits[first], bits[second], 0x7632)
+                                     : hw::pack<hw::bf16>(hw::float_from_bits(bits[first]),
+                                                          hw::float_from_bits(bits[second]));
+      low[i] = hw::pack<hw::bf16>(difference(bits[first], high[first]),
+                                  difference(bits[second], high[second]));
     }
   }
 };
@@ -55,6 +71,26 @@ NEREID_DEVICE void split_mma(float* d, const SplitOperand<8>& a, const SplitOper
   hw::mma<hw::bf16>(d, a.whole, b.low);
   hw::mma<hw::f32>(d, &a.high[0], &b.high[0]);
   hw::mma<hw::f32>(d, &a.high[4], &b.high[2]);
+}
+
+/// d += a b^T over 16 columns, as precisely as float32 would, at twice the cost of `split_mma`.
+NEREID_DEVICE void precise_mma(float* d, const u32* a, const u32* b) {
+  u32 a_parts[2][8];
+  u32 b_parts[2][4];
+  const auto split = [](u32 bits, u32& low, u32& high) {
+    high = round_to_tf32(bits);
+    low = round_to_tf32(hw::bits_of(difference(bits, high)));
+  };
+  NEREID_UNROLL
+  for (int i = 0; i < 8; ++i) split(a[i], a_parts[0][i], a_parts[1][i]);
+  NEREID_UNROLL
+  for (int i = 0; i < 4; ++i) split(b[i], b_parts[0][i], b_parts[1][i]);
+  float sums[4] = {};
+  NEREID_UNROLL
+  for (int i = 0; i < 8; ++i)
+    hw::mma<hw::f32>(sums, &a_parts[i / 4][i % 2 * 4], &b_parts[i / 2 % 2][i % 2 * 2]);
+  NEREID_UNROLL
+  for (int i = 0; i < 4; ++i) d[i] += sums[i];
 }
 
 constexpr int query_word_count = query_words(HEAD_DIM, kv_bytes);
@@ -76,7 +112,7 @@ NEREID_DEVICE QueryWords load_query(const DTYPE* const (&rows)[2], i64 element_s
       words.at[word] = *reinterpret_cast<const u32*>(at);
     } else {
       words.at[word] =
-          hw::pack<Operand>(hw::widen(at[0]), hw::widen(at[STRIDED ? element_stride : 1]));
+          hw::pack<Weight>(hw::widen(at[0]), hw::widen(at[STRIDED ? element_stride : 1]));
     }
   }
   return words;
@@ -92,7 +128,7 @@ NEREID_DEVICE void load_queries(const DTYPE* const (&rows)[2], i64 element_strid
     if constexpr (is_f32) {
       const QueryWords words[2] = {load_query(rows, element_stride, step / 3 * 2),
                                    load_query(rows, element_stride, step / 3 * 2 + 1)};
-      const SplitOperand<8> split(reinterpret_cast<const u32*>(words));
+      const SplitOperand<8> split(reinterpret_cast<const u32*>(words), Role::query_or_key);
       slot(step) = words[0];
       slot(step + 1) = words[1];
       slot(step + 2) = {split.low[0], split.low[1], split.low[2], split.low[3]};

@@ -25,46 +25,54 @@ NEREID_DEVICE void multiply_keys(float (&scores)[M][Width / 2], Query query, con
   NEREID_UNROLL
   for (int i = 0; i < M * Width / 2; ++i) scores[i % M][i / M] = 0;
 
-  if constexpr (is_f32) {
-    static_assert(M == 1);
+  constexpr int steps = kv_bytes == 1 ? 2 : 1;  // Of q, in 32 bytes of a key.
+  NEREID_UNROLL
+  for (int step = 0; step < query_word_count / 4; step += steps) {
+    QueryWords a[M][steps];
     NEREID_UNROLL
-    for (int step = 0; step < query_word_count / 4; step += 3) {
-      const QueryWords words[3] = {query(0, step), query(0, step + 1), query(0, step + 2)};
-      SplitOperand<8> a(reinterpret_cast<const u32*>(words));
+    for (int i = 0; i < M * steps; ++i)
+      a[i / steps][i % steps] = query(i / steps, step + i % steps);
+    NEREID_UNROLL
+    for (int key = 0; key < Width; key += 16) {
+      u32 loaded[4];
+      hw::load_matrices(loaded, matrix_row<Width>(keys, key, step / steps * step_bytes,
+                                                  lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16));
       NEREID_UNROLL
-      for (int i = 0; i < 8; ++i) a.high[i] = words[i / 4].at[i % 4];
-      NEREID_UNROLL
-      for (int i = 0; i < 4; ++i) a.low[i] = words[2].at[i];
-      NEREID_UNROLL
-      for (int key = 0; key < Width; key += 8) {
-        u32 b[4];
-        hw::load_matrices(
-            b, matrix_row<Width>(keys, key, step / 3 * 2 * step_bytes, lane % 8, lane / 8 * 16));
-        split_mma(&scores[0][key / 2], a, SplitOperand<4>(b));
+      for (int i = 0; i < 2 * steps; ++i) {
+        const u32 b[2] = {
+            kv_bytes == 1 ? widen_pair<Weight>(loaded[i]) : loaded[2 * i % 4],
+            kv_bytes == 1 ? widen_pair<Weight>(loaded[i] >> 16) : loaded[2 * i % 4 + 1]};
+        NEREID_UNROLL
+        for (int m = 0; m < M; ++m)
+          hw::mma<Weight>(&scores[m][key / 2 + i / steps * 4], a[m][i % steps].at, b);
       }
     }
-  } else {
-    constexpr int steps = kv_bytes == 1 ? 2 : 1;  // Of q, in 32 bytes of a key.
+  }
+}
+
+/// The same for f32, with `query(step)`.
+template <int Width, bool Precise, class Query>
+NEREID_DEVICE void multiply_f32_keys(float (&scores)[Width / 2], Query query, const u8* keys) {
+  const int lane = lane_index();
+  NEREID_UNROLL
+  for (int i = 0; i < Width / 2; ++i) scores[i] = 0;
+  NEREID_UNROLL
+  for (int step = 0; step < query_word_count / 4; step += 3) {
+    const QueryWords words[3] = {query(step), query(step + 1), query(step + 2)};
+    SplitOperand<8> a(reinterpret_cast<const u32*>(words), Role::query_or_key);
     NEREID_UNROLL
-    for (int step = 0; step < query_word_count / 4; step += steps) {
-      QueryWords a[M][steps];
-      NEREID_UNROLL
-      for (int i = 0; i < M * steps; ++i)
-        a[i / steps][i % steps] = query(i / steps, step + i % steps);
-      NEREID_UNROLL
-      for (int key = 0; key < Width; key += 16) {
-        u32 loaded[4];
-        hw::load_matrices(loaded, matrix_row<Width>(keys, key, step / steps * step_bytes,
-                                                    lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16));
-        NEREID_UNROLL
-        for (int i = 0; i < 2 * steps; ++i) {
-          const u32 b[2] = {
-              kv_bytes == 1 ? widen_pair<Operand>(loaded[i]) : loaded[2 * i % 4],
-              kv_bytes == 1 ? widen_pair<Operand>(loaded[i] >> 16) : loaded[2 * i % 4 + 1]};
-          NEREID_UNROLL
-          for (int m = 0; m < M; ++m)
-            hw::mma<Operand>(&scores[m][key / 2 + i / steps * 4], a[m][i % steps].at, b);
-        }
+    for (int i = 0; i < 8; ++i) a.high[i] = words[i / 4].at[i % 4];
+    NEREID_UNROLL
+    for (int i = 0; i < 4; ++i) a.low[i] = words[2].at[i];
+    NEREID_UNROLL
+    for (int key = 0; key < Width; key += 8) {
+      u32 b[4];
+      hw::load_matrices(
+          b, matrix_row<Width>(keys, key, step / 3 * 2 * step_bytes, lane % 8, lane / 8 * 16));
+      if constexpr (Precise) {
+        precise_mma(&scores[key / 2], a.high, b);
+      } else {
+        split_mma(&scores[key / 2], a, SplitOperand<4>(b, Role::query_or_key));
       }
     }
   }
@@ -97,8 +105,7 @@ NEREID_DEVICE void multiply_f32_values(float (&out)[out_columns / 2], const floa
       NEREID_UNROLL
       for (int i = 0; i < 4; ++i) {
         const u32 b[4] = {rows[0].at[i], rows[1].at[i], rows[2].at[i], rows[3].at[i]};
-        // The assembler drops a mask of just TF32's bits, and then needs moves to pair the words.
-        split_mma(&sums[4 * i], SplitOperand<8>(a), SplitOperand<4>(b, 0xffffc000));
+        split_mma(&sums[4 * i], SplitOperand<8>(a, Role::weight), SplitOperand<4>(b, Role::value));
       }
     }
     NEREID_UNROLL

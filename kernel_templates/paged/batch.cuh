@@ -11,6 +11,7 @@ namespace nereid::kernel {
 struct PagedSequence {
   Sequence sequence;
   int table_start;  // Of its page ids.
+  i64 capacity;     // In keys.
 };
 
 NEREID_DEVICE PagedSequence read_sequence(const PagedBatch& batch, int index) {
@@ -28,7 +29,7 @@ NEREID_DEVICE PagedSequence read_sequence(const PagedBatch& batch, int index) {
   constexpr int longest = 0x7fffffff - 1024;  // Leaves room to round up to a tile.
   const bool sound = length >= 0 && length <= longest && length <= i64{pages} * PAGE_SIZE;
   sequence.keys = sound ? length : -1;
-  return {sequence, sound ? start : 0};
+  return {sequence, pages >= 0 ? start : 0, i64{pages} * PAGE_SIZE};
 }
 
 /// The id of the page that holds a key.

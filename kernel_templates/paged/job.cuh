@@ -32,7 +32,7 @@ class PagedJob {
       tile.seen = {job.begin, job.end};
       tile.out_start = job.first_slot;
     } else {
-      const auto [sequence, table_start] = read_sequence(params_.batch, index);
+      const auto [sequence, table_start, capacity] = read_sequence(params_.batch, index);
       tile.sequence = sequence;
       tile.key_start = table_start;
       if (params_.batch.is_streamed(sequence.queries)) tile.sequence.queries = 0;
@@ -42,9 +42,10 @@ class PagedJob {
 
   NEREID_DEVICE void complete(QueryTile& tile) const {
     if (on_prefixes()) {
-      const auto [leader, table_start] = read_sequence(params_.batch, tile.sequence.index);
+      const auto [leader, table_start, capacity] =
+          read_sequence(params_.batch, tile.sequence.index);
       tile.key_start = table_start;
-      tile.is_faulty = leader.keys < tile.seen.end;
+      tile.is_faulty = capacity < tile.seen.end;
       if (tile.is_faulty) tile.seen = {};
     } else {
       tile.seen = tile.find_seen_keys(score());

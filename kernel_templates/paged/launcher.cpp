@@ -199,14 +199,14 @@ class Call {
 
 /// Those that the shape allows for.
 std::vector<Mode> modes_of(const PagedShape& shape) {
-  const bool shares =
-      shape.shared_prefixes && !shape.batch_invariant && sees_whole_prefixes(shape.scoring);
+  const bool shares = shape.shared_prefixes && sees_whole_prefixes(shape.scoring);
   std::vector<Mode> modes;
-  for (const bool prefixes : {false, true}) {
-    if (prefixes && !shares) continue;
-    modes.push_back({false, false, prefixes, shape.batch_invariant});
-    if (shape.ragged) modes.push_back({true, false, prefixes, shape.batch_invariant});
-    if (shape.tree_mask) modes.push_back({true, true, prefixes, shape.batch_invariant});
+  for (const auto& [prefixes, invariant] :
+       {std::pair(false, false), {true, false}, {false, true}}) {
+    if ((prefixes && !shares) || (invariant && !shape.batch_invariant)) continue;
+    modes.push_back({false, false, prefixes, invariant});
+    if (shape.ragged) modes.push_back({true, false, prefixes, invariant});
+    if (shape.tree_mask) modes.push_back({true, true, prefixes, invariant});
   }
   return modes;
 }
@@ -218,12 +218,12 @@ Key key_of(const PagedShape& shape, const PagedArgs& args) { return Call(shape, 
 std::vector<Key> paged_keys(const PagedShape& shape, const Limits& limits) {
   const AttentionClass usual = class_of(shape);
   check_limits(limits);
-  const auto pages = hw::ceil_div<std::int64_t>(limits.max_length, shape.page_size);
   std::vector<Key> reachable;
   for (const AttentionClass& variant : usual.variants()) {
     for (const Mode& mode : modes_of(shape)) {
       for (const auto heads : buckets_up_to({limits.max_batch, shape.kv_heads})) {
-        for (const auto keys : buckets_up_to({pages, shape.page_size}))
+        // A block table may have room for far more than the longest sequence.
+        for (const auto keys : buckets_up_to({max_count}))
           reachable.push_back(make_key(variant, shape.page_size, mode, heads, keys));
       }
     }
@@ -236,9 +236,8 @@ void paged_attention(PagedPlan& plan, const PagedArgs& args, Stream stream) {
   const PagedShape& shape = state.shape;
   const Call call(shape, args);
   kernel::PagedParams params = call.params(state);
-  require(!args.shared_prefixes || state.searched_sequences == params.batch.sequences,
-          "shared_prefixes needs a find_shared_prefixes call on this batch of {} sequences first",
-          params.batch.sequences);
+  require(!args.shared_prefixes || state.has_searched,
+          "shared_prefixes needs a call of find_shared_prefixes first");
   if (call.is_empty()) return;
   const autotune::Selection& selection =
       state.select(paged_operation(), call.key(), args.config, stream);
@@ -269,7 +268,7 @@ void find_shared_prefixes(PagedPlan& plan, const PagedArgs& args, Stream stream)
           shape.kv_heads * (shape.head_dim + value_dim_of(shape)) * size_of(shape.kv_dtype)};
   const int blocks = std::min(params.batch.sequences, kernel::max_sharing_sequences);
   if (blocks != 0) state.prefix_finder->launch(blocks, &params, stream);
-  state.searched_sequences = params.batch.sequences;
+  state.has_searched = true;
 }
 
 Choice choice_for(PagedPlan& plan, const PagedArgs& args, Stream stream) {

@@ -26,7 +26,7 @@ struct Shared {
 
 /// Hands the tiles' memory from one phase to the next.
 NEREID_DEVICE void end_phase() {
-  hw::fence_async_proxy();
+  if constexpr (USE_TMA) hw::fence_async_proxy();
   hw::sync_block();
 }
 
@@ -34,7 +34,7 @@ NEREID_DEVICE void end_phase() {
 /// part in the tile loop, and `stream` its part between the two phases of that.
 template <class Run, class Stream>
 NEREID_DEVICE bool take_phases(const PagedParams& params, Shared& shared, Run run, Stream stream) {
-  bool has_tiles = PREFIXES && params.prefixes->job_count != 0;
+  bool has_tiles = has_prefixes(params);
   bool had_tiles = false;
   NEREID_NO_UNROLL
   for (int phase = 0; phase < (RAGGED ? 2 : 1); ++phase) {

@@ -54,6 +54,7 @@ struct PrefixShare {
 };
 
 struct PrefixPlan {
+  int sharing_batch;  // The sequences of the batch that was searched, or 0 if none share.
   int job_count;
   int slot_count;
   u32 arrivals;

@@ -27,8 +27,8 @@ struct PagedPlan::State {
   std::shared_ptr<void> memory;
   PagedWorkspace layout;
   std::shared_ptr<kernel::PagedFaults> faults;
-  const jit::Kernel* prefix_finder;      ///< Null unless the shape has `shared_prefixes`.
-  std::int64_t searched_sequences = -1;  ///< In the last batch that it was given.
+  const jit::Kernel* prefix_finder;  ///< Null unless the shape has `shared_prefixes`.
+  bool has_searched = false;
 
   template <class T>
   [[nodiscard]] T* at(std::size_t offset) const {

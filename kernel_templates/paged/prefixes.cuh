@@ -215,7 +215,7 @@ NEREID_DEVICE void plan_jobs(const PrefixParams& params, Shared& shared) {
   int slot_count = 0;
   for (int first = 0; first < sequences; first += warp_size) {
     const int index = hw::min(first + lane_index(), sequences - 1);
-    const int tokens = pays && index == first + lane_index() ? shared.members[index].tokens : 0;
+    int tokens = pays && index == first + lane_index() ? shared.members[index].tokens : 0;
     if (!hw::any(tokens != 0)) continue;
     const int units = units_at(index);
     const int parts = tokens == 0 ? 0 : hw::min(hw::max(units / units_per_part, 1), most_parts);
@@ -226,11 +226,12 @@ NEREID_DEVICE void plan_jobs(const PrefixParams& params, Shared& shared) {
       starts[i] = static_cast<int>(end) - sizes[i];
       ends[i] = from_lane(end, warp_size - 1);
     }
-    // A group that finds no room is streamed like any other sequences, and so are all after it.
+    // Members that find no room are streamed like any other sequences.
     const auto [first_job, first_token, first_slot] = starts;
-    if (parts == 0 || first_job + parts > max_prefix_jobs ||
-        first_token + tokens > max_prefix_tokens || first_slot + parts * tokens > params.slots)
-      continue;
+    if (parts == 0 || first_job + parts > max_prefix_jobs) continue;
+    tokens = hw::min(tokens,
+                     hw::min(max_prefix_tokens - first_token, (params.slots - first_slot) / parts));
+    if (tokens < 2) continue;
     shared.members[index] = {index, 0, tokens, first_token, first_slot, parts};
     const auto key_at = [&](int part) { return units * part / parts * prefix_unit; };
     for (int part = 0; part < parts; ++part) {
@@ -247,6 +248,7 @@ NEREID_DEVICE void plan_jobs(const PrefixParams& params, Shared& shared) {
   job_count = hw::warp_max(job_count);
   slot_count = hw::warp_max(slot_count);
   if (lane_index() != 0) return;
+  params.plan->sharing_batch = job_count != 0 ? params.batch.sequences : 0;
   params.plan->job_count = job_count;
   params.plan->slot_count = slot_count;
 }
@@ -275,9 +277,10 @@ NEREID_KERNEL(nereid_prefixes, threads, 1, PrefixParams) {
     const auto [own_pick, queries] = shared.entries[index].at;
     const int before = shared.members[index].tokens_before;
     const Member& group = shared.members[shared.members[index].first];
-    plan.shares[index] = {group.parts == 0 ? 0 : units_of(own_pick) * prefix_unit, queries,
-                          group.first_slot + before, group.tokens, group.parts};
-    for (int query = 0; group.parts != 0 && query < queries; ++query)
+    const int listed = group.parts == 0 ? 0 : hw::min(queries, group.tokens - before);
+    plan.shares[index] = {listed != queries || listed == 0 ? 0 : units_of(own_pick) * prefix_unit,
+                          queries, group.first_slot + before, group.tokens, group.parts};
+    for (int query = 0; query < listed; ++query)
       plan.tokens[group.first_token + before + query] = {index, query};
   });
 }

@@ -28,11 +28,17 @@ NEREID_DEVICE u32 quotient_up(u64 dividend, u32 divisor) {
   return quotient(dividend + divisor - 1, divisor);
 }
 
+/// Replays of graphs can leave the plan of a batch of another size behind.
+NEREID_DEVICE bool has_prefixes(const PagedParams& params) {
+  return PREFIXES && params.prefixes->sharing_batch == params.batch.sequences;
+}
+
 /// What the tile loop has done for a sequence. A plan that no longer fits it counts for nothing.
 NEREID_DEVICE PrefixShare share_of(const PagedParams& params, const Sequence& sequence) {
   if (!PREFIXES || sequence.index >= max_sharing_sequences) return {};
   const PrefixShare share = params.prefixes->shares[sequence.index];
-  const bool fits = share.queries == sequence.queries && share.keys <= sequence.position_of(0);
+  const bool fits = has_prefixes(params) && share.queries == sequence.queries &&
+                    share.keys <= sequence.position_of(0);
   return fits ? share : PrefixShare{};
 }
 
@@ -163,7 +169,7 @@ class StreamSchedule {
   }
 
   [[nodiscard]] NEREID_DEVICE Span start_of(int index) const {
-    const auto [sequence, table_start] = read_sequence(params_.batch, index);
+    const auto [sequence, table_start, capacity] = read_sequence(params_.batch, index);
     Span span = {sequence, table_start, {}, 0, 0, 0, 0};
     if (streamed_packs(span) == 0) return span;
     span.keys = keys_seen_by(params_.score, sequence, 0, sequence.queries);

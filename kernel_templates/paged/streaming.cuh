@@ -103,7 +103,7 @@ class Streaming {
   /// Every tile of the prefixes has been drawn by a block that is running, so this cannot hang.
   NEREID_DEVICE void wait_for_prefixes() const {
     const u32 rows = params_.prefixes->slot_count * params_.kv_heads * GROUP * slices;
-    while (rows != 0 && hw::read_count(&params_.counters->prefix_rows) != rows) {
+    while (has_prefixes(params_) && hw::read_count(&params_.counters->prefix_rows) != rows) {
     }
   }
 
@@ -134,7 +134,9 @@ class Streaming {
                               *reinterpret_cast<const Float4*>(floats + column)};
       });
     }
-    const RowEnd end(params_.score, row, total.mass);
+    RowEnd end(params_.score, row, total.mass);
+    const auto size = [&](int i) { return hw::fabs(total.sums.at[i]); };
+    end.keep_finite(hw::fmax(hw::fmax(size(0), size(1)), hw::fmax(size(2), size(3))));
     auto* target = RowFinder{params_.out, false}.at<OUT_DTYPE>(row);
     Float4 values;
     NEREID_UNROLL

@@ -7,6 +7,7 @@
 #include "autotune/runtime_state.hpp"
 #include "jit/nvrtc.hpp"
 #include "kernel_templates/catalog.hpp"
+#include "kernel_templates/untuned.hpp"
 #include "support/parallel.hpp"
 #include "tests/support.hpp"
 
@@ -32,6 +33,16 @@ std::vector<Workload> common_shapes() {
           {.dtype = Dtype::f16, .kv_heads = 32, .head_dim = 64, .causal = false}};
 }
 
+/// Paged attention has other code for each of these. As it is slow to compile, only the kernel for
+/// the greatest sizes is taken.
+std::vector<Workload> paged_kinds() {
+  return {{.features = {.packed = true}},
+          {.features = {.find_prefixes = true}},
+          {.dtype = Dtype::f32, .features = {.packed = true}},
+          {.kv_dtype = Dtype::e4m3},
+          {.kv_dtype = Dtype::i8, .features = {.packed = true}}};
+}
+
 /// These are tried at their least and greatest sizes, and compiled where they bring a new default.
 std::vector<Workload> rarer_shapes() {
   std::vector<Workload> shapes;
@@ -42,6 +53,8 @@ std::vector<Workload> rarer_shapes() {
   return shapes;
 }
 
+enum class Coverage : std::uint8_t { all_sizes, greatest_size, new_defaults };
+
 /// The kernels that one operation's defaults come to on one chip.
 class Defaults {
  public:
@@ -49,11 +62,13 @@ class Defaults {
       : entry_(entry), chip_(jit::Chip::named(arch)) {}
 
   /// Gives the reason if the shape is not served.
-  std::optional<std::string> add(const Workload& shape, bool is_rare) {
+  std::optional<std::string> add(const Workload& shape, Coverage coverage) {
+    const bool is_rare = coverage == Coverage::new_defaults;
     const autotune::Operation& operation = *entry_.operation;
     try {
       std::vector<autotune::Key> keys = keys_of(shape);
       if (is_rare) keys = {keys.front(), keys.back()};
+      if (coverage == Coverage::greatest_size) keys = {keys.back()};
       for (const autotune::Key& key : keys) {
         const Config config = operation.default_config(key, chip_);
         jit::KernelSpec spec = operation.spec(key, config, chip_);
@@ -62,6 +77,7 @@ class Defaults {
           specs_.push_back(std::move(spec));
         }
       }
+      for (jit::KernelSpec& spec : untuned_specs(as_call(shape))) specs_.push_back(std::move(spec));
     } catch (const Error& error) {
       return error.what();
     }
@@ -106,10 +122,14 @@ class Defaults {
   }
 
  private:
-  [[nodiscard]] std::vector<autotune::Key> keys_of(Workload shape) const {
+  [[nodiscard]] Workload as_call(Workload shape) const {
     shape.op = entry_.operation->name();
     shape.sequences = {{1, 1}};
-    return entry_.keys(shape, {});
+    return shape;
+  }
+
+  [[nodiscard]] std::vector<autotune::Key> keys_of(const Workload& shape) const {
+    return entry_.keys(as_call(shape), {});
   }
 
   const CatalogEntry& entry_;
@@ -126,15 +146,21 @@ TEST_CASE("default configs: each compiles, and fits its chip" * doctest::test_su
     for (const std::string& arch : all_archs()) {
       Defaults defaults(entry, arch);
       const bool required = std::ranges::count(required_archs().at(name), arch) != 0;
-      for (const Workload& shape : common_shapes()) {
-        const auto refusal = defaults.add(shape, false);
-        if (required) CHECK_MESSAGE(!refusal, name, " on ", arch, ": ", refusal.value_or(""));
-      }
-      for (const Workload& shape : rarer_shapes()) defaults.add(shape, true);
+      const auto add_served = [&](const std::vector<Workload>& shapes, Coverage coverage) {
+        for (const Workload& shape : shapes) {
+          const auto refusal = defaults.add(shape, coverage);
+          if (required) CHECK_MESSAGE(!refusal, name, " on ", arch, ": ", refusal.value_or(""));
+        }
+      };
+      add_served(common_shapes(), Coverage::all_sizes);
+      if (name == "paged") add_served(paged_kinds(), Coverage::greatest_size);
+      for (const Workload& shape : rarer_shapes()) defaults.add(shape, Coverage::new_defaults);
       defaults.compile();
       defaults.erase_used(unused);
     }
     Defaults fallbacks(entry, "sm_90a");
+    // A decode kernel would take the configs of ragged batches too, and ignore half of each.
+    if (name == "paged") fallbacks.add_fallbacks(paged_kinds()[0], unused);
     fallbacks.add_fallbacks(common_shapes()[0], unused);
     fallbacks.compile();
     for (const Config& config : unused) {

@@ -38,7 +38,9 @@ struct Mbarrier {
 
 /// Orders this thread's shared-memory writes before later accesses by TMA or wgmma.
 NEREID_DEVICE void fence_async_proxy() {
+#if __CUDA_ARCH__ >= 900  // Earlier chips have neither.
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
 }
 
 NEREID_DEVICE void prefetch_tensor_map(const TensorMap& map) {

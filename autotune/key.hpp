@@ -49,6 +49,10 @@ class Key {
   [[nodiscard]] int constant(std::string_view name) const { return static_cast<int>(number(name)); }
   [[nodiscard]] Dtype dtype(std::string_view name) const { return std::get<Dtype>(at(name)); }
 
+  void set_size(std::size_t index, std::int64_t size) {
+    fields_[shape_count_ + index].value = bucket(size);
+  }
+
   [[nodiscard]] std::size_t hash() const;
   bool operator==(const Key& other) const;
 

@@ -9,6 +9,33 @@
 #include "support/fail.hpp"
 
 namespace nereid::autotune {
+namespace {
+
+Config config_of(const YAML::Node& node) {
+  Config config;
+  for (const auto& setting : node) set(config, setting.first.Scalar(), setting.second.as<int>());
+  return config;
+}
+
+/// `usual`, then the other configs that fit, each once.
+std::vector<Config> fitting(const Operation& operation, const Key& key, const jit::Chip& chip,
+                            const Config& usual, const std::vector<Config>& others) {
+  const auto fits = [&](const Config& config) {
+    try {
+      std::ignore = operation.spec(key, config, chip);
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  std::vector<Config> configs = {usual};
+  for (const Config& config : others) {
+    if (std::ranges::count(configs, config) == 0 && fits(config)) configs.push_back(config);
+  }
+  return configs;
+}
+
+}  // namespace
 
 Operation::Operation(std::string name, std::string_view configs, Specialise specialise,
                      MakeTrial make_trial)
@@ -18,9 +45,11 @@ Operation::Operation(std::string name, std::string_view configs, Specialise spec
     Rule& rule = defaults_.emplace_back();
     rule.when = node["when"].as<decltype(rule.when)>(rule.when);
     rule.up_to = node["up_to"].as<decltype(rule.up_to)>(rule.up_to);
-    for (const auto& setting : node["config"]) {
-      set(rule.config, setting.first.Scalar(), setting.second.as<int>());
-    }
+    rule.config = config_of(node["config"]);
+  }
+  if (file["verified"]) {
+    std::vector<Config>& verified = verified_.emplace();
+    for (const YAML::Node& node : file["verified"]) verified.push_back(config_of(node));
   }
   search_ = file["search"].as<decltype(search_)>();
 }
@@ -110,16 +139,24 @@ std::vector<Config> Operation::candidates(const Key& key, const jit::Chip& chip)
     }
     space = std::move(wider);
   }
-  std::erase_if(space, [&](const Config& config) {
-    try {
-      std::ignore = spec(key, config, chip);
-      return config == usual;
-    } catch (const Error&) {
-      return true;
-    }
-  });
-  space.insert(space.begin(), usual);
-  return space;
+  return fitting(*this, key, chip, usual, space);
+}
+
+std::vector<Config> Operation::first_use_candidates(const Key& key, const jit::Chip& chip) const {
+  if (!verified_) return candidates(key, chip);
+  std::vector<Config> configs = *verified_;
+  for (Rule rule : defaults_) {
+    rule.up_to.clear();
+    if (rule.holds_for(key)) configs.push_back(rule.config);
+  }
+  return fitting(*this, key, chip, default_config(key, chip), configs);
+}
+
+bool Operation::treats_alike(const Key& one, const Key& other) const {
+  const auto first_rule = [&](const Key& key) {
+    return std::ranges::find_if(defaults_, [&](const Rule& rule) { return rule.holds_for(key); });
+  };
+  return first_rule(one) == first_rule(other);
 }
 
 }  // namespace nereid::autotune

@@ -4,6 +4,7 @@
 #include <functional>
 #include <iterator>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,7 +25,8 @@ class Operation {
 
   /// `configs` is YAML. Its `defaults` are tried in order, and the first is taken that fits the
   /// chip and whose `when` (equal to) and `up_to` (at most) hold for the key. Its `search` lists
-  /// the values of each setting.
+  /// the values of each setting. If it has a list of configs `verified`, a first use tries only
+  /// those and the defaults.
   Operation(std::string name, std::string_view configs, Specialise specialise,
             MakeTrial make_trial);
 
@@ -44,6 +46,12 @@ class Operation {
   }
   /// The default, then every config of the search space that fits the chip.
   [[nodiscard]] std::vector<Config> candidates(const Key& key, const jit::Chip& chip) const;
+
+  /// The same, but of the configs that can be trusted not to fault or hang inside a host.
+  [[nodiscard]] std::vector<Config> first_use_candidates(const Key& key,
+                                                         const jit::Chip& chip) const;
+  /// Whether the defaults treat two keys alike, so that what is fast for one suits the other.
+  [[nodiscard]] bool treats_alike(const Key& one, const Key& other) const;
 
   /// The kernels that these keys need, each once.
   [[nodiscard]] std::vector<jit::KernelSpec> distinct_specs(
@@ -68,6 +76,7 @@ class Operation {
   Specialise specialise_;
   MakeTrial make_trial_;
   std::vector<Rule> defaults_;
+  std::optional<std::vector<Config>> verified_;
   std::map<std::string, std::vector<int>> search_;
 };
 

@@ -30,3 +30,5 @@ search:
   BLOCK_WIDTH: [32, 64, 80, 96, 128]
   num_warps: [4, 8, 12]
   num_stages: [2, 3]
+# What a first use tries besides the defaults.
+verified: []

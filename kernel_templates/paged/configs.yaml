@@ -67,3 +67,5 @@ search:
   BLOCK_WIDTH: [16, 32]
   num_warps: [4, 8]
   num_stages: [1, 2, 3]
+# What a first use tries besides the defaults.
+verified: []

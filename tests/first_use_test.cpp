@@ -1,0 +1,83 @@
+// A first use tunes inside its host, which a faulting kernel would take down. So every config that
+// it may try is run here.
+#include <set>
+
+#include "autotune/runtime_state.hpp"
+#include "kernel_templates/catalog.hpp"
+#include "support/parallel.hpp"
+#include "tests/support.hpp"
+
+namespace nereid::test {
+namespace {
+
+/// Heads are narrow, so that the largest tiles fit too.
+std::vector<Workload> workloads_of(const std::string& op) {
+  const Workload usual{.op = op,
+                       .q_heads = 8,
+                       .kv_heads = 2,
+                       .head_dim = 64,
+                       .sequences = {{300, 300}, {300, 300}},
+                       .timed = false};
+  if (op != "paged") return {usual};
+  Workload decode = usual;
+  decode.sequences = {{1, 700}, {1, 33}};
+  Workload quantised = decode;
+  quantised.kv_dtype = Dtype::e4m3;
+  return {usual, decode, quantised};
+}
+
+void check_first_use_candidates(const std::string& op) {
+  const CatalogEntry& entry = catalog_entry(op);
+  autotune::Dispatcher& dispatcher = runtime().state().dispatcher(nullptr);
+  const jit::Chip& chip = dispatcher.device()->chip();
+  std::set<std::string> verified;
+  for (const Workload& workload : workloads_of(op)) {
+    const auto trial = entry.trial(runtime(), workload, nullptr);
+    const autotune::Key key = trial->key();
+    const std::vector<Config> configs = entry.operation->first_use_candidates(key, chip);
+    parallel_for(configs.size(), [&](std::size_t index) {
+      std::ignore = dispatcher.kernels().get(entry.operation->spec(key, configs[index], chip));
+    });
+    for (const Config& config : configs) {
+      INFO(op, " with ", to_string(config));
+      check_accuracy(trial->check(&config));
+      verified.insert(to_string(config));
+    }
+  }
+  if (!chip.has_wgmma()) return;  // Only Hopper fits them all.
+  for (const Config& config : entry.operation->default_configs()) {
+    CHECK_MESSAGE(verified.contains(to_string(config)), "no workload reaches ", to_string(config));
+  }
+}
+
+TEST_CASE("first use: every config of rotary, append and merge is right" * needs_gpu()) {
+  for (const char* op : {"rope", "append", "merge"}) check_first_use_candidates(op);
+}
+
+TEST_CASE("first use: every config of flash attention is right" * needs_gpu()) {
+  check_first_use_candidates("flash");
+}
+
+TEST_CASE("first use: every config of paged attention is right" * needs_gpu()) {
+  check_first_use_candidates("paged");
+}
+
+TEST_CASE("first use: it tries only the defaults and the verified configs that fit" *
+          doctest::test_suite("host")) {
+  const autotune::Operation operation(
+      "narrow", R"(
+defaults:
+  - {when: {KIND: 2}, config: {num_warps: 1}}
+  - {up_to: {rows: 4}, config: {num_warps: 2}}
+  - config: {num_warps: 3}
+verified: [{num_warps: 4}, {num_warps: 99}]
+search: {num_warps: [5, 6]}
+)",
+      [](jit::KernelSpec&, const autotune::Key&, const Config&, const jit::Chip&) {}, nullptr);
+  const autotune::Key key({{"KIND", 1}}, {{"rows", 64}});
+  CHECK(operation.first_use_candidates(key, jit::Chip::named("sm_80")) ==
+        std::vector<Config>{{.num_warps = 3}, {.num_warps = 4}, {.num_warps = 2}});
+}
+
+}  // namespace
+}  // namespace nereid::test

@@ -41,8 +41,8 @@ Dispatcher::Dispatcher(Runtime& runtime, std::shared_ptr<jit::Device> device, ji
 const Selection& Dispatcher::select(const Operation& operation, const Key& key,
                                     const Config* requested, Stream stream) {
   const Selection* known = find(operation, key, requested);
-  if (tunes_at_first_use_ && requested == nullptr &&
-      (known == nullptr || known->source == ConfigSource::shipped_default)) [[unlikely]] {
+  if (tunes_at_first_use_ && requested == nullptr && (known == nullptr || known->awaits_tuning))
+      [[unlikely]] {
     tune_at_first_use(operation, key, stream);
     known = find(operation, key, requested);
   }
@@ -56,7 +56,7 @@ const Selection& Dispatcher::select(const Operation& operation, const Key& key,
         "with limits that cover the call",
         operation.name(), to_string(key));
   }
-  return load(operation, key, requested);
+  return load(operation, key, requested, tunes_at_first_use_ && requested == nullptr);
 }
 
 void Dispatcher::prepare(const Operation& operation, std::span<const Key> keys) {
@@ -67,32 +67,72 @@ void Dispatcher::prepare(const Operation& operation, std::span<const Key> keys) 
 }
 
 Tuning Dispatcher::tune(const Operation& operation, const Key& key, Trial& trial) {
+  Tuning tuning = compile_and_tune(operation, key, trial,
+                                   {untried(operation.candidates(key, device_->chip()))});
+  load(operation, key, nullptr, false);
+  return tuning;
+}
+
+Tuning Dispatcher::compile_and_tune(const Operation& operation, const Key& key, Trial& trial,
+                                    Search plan) {
   device_->require_timer();
-  Tuning tuning = search(operation, key, trial, *device_, kernels_, log_);
+  // A trial may be smaller than the call that it stands for, but must run the same kernels.
+  const Key tried = trial.key();
+  require(
+      std::ranges::equal(key.shape(), tried.shape(), {}, &Key::Field::value, &Key::Field::value),
+      "the trial has another shape: {}", to_string(tried));
+  parallel_for(plan.candidates.size(), [&](std::size_t index) {
+    Candidate& candidate = plan.candidates[index];
+    candidate.dropped =
+        build_failure(kernels_, operation.spec(key, candidate.config, device_->chip()));
+  });
+  return tune(operation, trial, std::move(plan));
+}
+
+Tuning Dispatcher::tune(const Operation& operation, Trial& trial, Search plan) {
+  const Key key = trial.key();
+  const bool first_use = plan.first_use;
+  Tuning tuning = search(operation, trial, std::move(plan), *device_, kernels_, log_);
+  const Candidate& usual = tuning.candidates[0];
   const Candidate& best = tuning.candidates[tuning.best];
   std::exception_ptr unsaved;
   try {
-    records_.store(operation.name(), key, best.config, best.microseconds);
+    records_.store(operation.name(), key,
+                   {best.config, best.microseconds, usual.dropped.empty() ? usual.microseconds : 0,
+                    first_use});
   } catch (const Error&) {
     unsaved = std::current_exception();  // The record still holds for this process.
   }
-  load(operation, key, nullptr);
+  load(operation, key, nullptr, false);
   if (unsaved) std::rethrow_exception(unsaved);
   return tuning;
+}
+
+std::optional<Record> Dispatcher::own_record(const Operation& operation, const Key& key) {
+  std::ignore = resolve(operation, key, nullptr);  // It sets aside a record that does not fit.
+  return records_.find(operation.name(), key);
 }
 
 void Dispatcher::tune_at_first_use(const Operation& operation, const Key& key, Stream stream) {
   if (device_->is_capturing(stream)) return;
   const std::scoped_lock lock(tuning_);
-  if (std::ranges::count(tuned_, std::pair(&operation, key)) != 0) return;
-  tuned_.emplace_back(&operation, key);
-  if (resolve(operation, key, nullptr).source == ConfigSource::tuning_record) return;
+  const Selection* known = find(operation, key, nullptr);
+  if (known != nullptr && !known->awaits_tuning) return;
   try {
-    tune(operation, key, *operation.trial(runtime_, key, stream));
+    const auto trial =
+        own_record(operation, key) ? nullptr : operation.trial(runtime_, key, stream);
+    if (trial && !own_record(operation, trial->key())) {
+      std::vector<Config> configs = operation.first_use_candidates(key, device_->chip());
+      // A nearby record's kernel has passed its check, and may beat all of these.
+      const Config nearby = resolve(operation, key, nullptr).config;
+      if (std::ranges::count(configs, nearby) == 0) configs.push_back(nearby);
+      compile_and_tune(operation, key, *trial, {.candidates = untried(configs), .first_use = true});
+    }
   } catch (const Error& error) {
     // The call itself may still work, as when only the trial's tensors do not fit in memory.
     log_(LogTopic::warning, "tuning {} for {}: {}", operation.name(), to_string(key), error.what());
   }
+  load(operation, key, nullptr, false);
 }
 
 const Selection* Dispatcher::find(const Operation& operation, const Key& key,
@@ -109,26 +149,29 @@ Dispatcher::Resolved Dispatcher::resolve(const Operation& operation, const Key& 
     return Resolved{config, source, operation.spec(key, config, device_->chip())};
   };
   if (requested != nullptr) return with(*requested, ConfigSource::caller);
-  if (const auto recorded = records_.find(operation.name(), key)) {
+  const std::optional<Key> nearest = records_.nearest(
+      operation.name(), key, [&](const Key& other) { return operation.treats_alike(key, other); });
+  if (const auto record = nearest ? records_.find(operation.name(), *nearest) : std::nullopt;
+      nearest && record) {
     try {
-      return with(*recorded, ConfigSource::tuning_record);
+      return with(record->config, ConfigSource::tuning_record);
     } catch (const Error& error) {
-      records_.ignore(operation.name(), key);
+      records_.ignore(operation.name(), *nearest);
       log_(LogTopic::warning, "the record in {} for {} no longer fits, so the default is used: {}",
-           records_.path().string(), to_string(key), error.what());
+           records_.path().string(), to_string(*nearest), error.what());
     }
   }
   return with({}, ConfigSource::shipped_default);
 }
 
 const Selection& Dispatcher::load(const Operation& operation, const Key& key,
-                                  const Config* requested) {
+                                  const Config* requested, bool awaits_tuning) {
   Resolved resolved = resolve(operation, key, requested);
   const jit::LoadedKernel& loaded = kernels_.get(resolved.spec);
 
   const std::scoped_lock lock(mutex_);
-  const Selection& selection =
-      selections_.emplace_back(Selection{std::move(resolved.config), resolved.source, &loaded});
+  const Selection& selection = selections_.emplace_back(
+      Selection{std::move(resolved.config), resolved.source, &loaded, awaits_tuning});
   if (Entry* entry = find_entry(entries_, operation, key, requested)) {
     entry->selection = &selection;
   } else {

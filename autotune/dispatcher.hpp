@@ -20,6 +20,7 @@ struct Selection {
   Config config;
   ConfigSource source;
   const jit::LoadedKernel* loaded;
+  bool awaits_tuning = false;  ///< At its first use outside a capture.
 
   void launch(std::int64_t blocks, const void* params, Stream stream) const {
     loaded->kernel->launch(static_cast<unsigned>(blocks), params, stream);
@@ -32,7 +33,7 @@ class Dispatcher {
  public:
   Dispatcher(Runtime& runtime, std::shared_ptr<jit::Device> device, jit::DiskCache& disk, Log& log);
 
-  /// The caller's config if there is one, else this GPU's record, else the shipped default.
+  /// The caller's config if there is one, else this GPU's nearest record, else the shipped default.
   /// For a key that it has seen, this is one look-up.
   [[nodiscard]] const Selection& select(const Operation& operation, const Key& key,
                                         const Config* requested, Stream stream);
@@ -40,6 +41,10 @@ class Dispatcher {
   void prepare(const Operation& operation, std::span<const Key> keys);
   /// Finds the best config, records it, and uses it from then on.
   Tuning tune(const Operation& operation, const Key& key, Trial& trial);
+  /// The same, among given candidates. The record is kept for the key that the trial really has.
+  Tuning tune(const Operation& operation, Trial& trial, Search plan);
+  /// The record of this very key, if it has one that still fits.
+  [[nodiscard]] std::optional<Record> own_record(const Operation& operation, const Key& key);
 
   [[nodiscard]] const std::shared_ptr<jit::Device>& device() const { return device_; }
   [[nodiscard]] jit::KernelCache& kernels() { return kernels_; }
@@ -65,7 +70,9 @@ class Dispatcher {
                                       const Config* requested) const;
   [[nodiscard]] Resolved resolve(const Operation& operation, const Key& key,
                                  const Config* requested);
-  const Selection& load(const Operation& operation, const Key& key, const Config* requested);
+  const Selection& load(const Operation& operation, const Key& key, const Config* requested,
+                        bool awaits_tuning);
+  Tuning compile_and_tune(const Operation& operation, const Key& key, Trial& trial, Search plan);
   void tune_at_first_use(const Operation& operation, const Key& key, Stream stream);
 
   Runtime& runtime_;
@@ -82,7 +89,6 @@ class Dispatcher {
   std::unordered_multimap<std::size_t, Entry> entries_;  // By the hash of the key.
   std::deque<Selection> selections_;                     // Callers hold references into it.
   std::mutex tuning_;
-  std::vector<std::pair<const Operation*, Key>> tuned_;  // Tried at first use, under `tuning_`.
 };
 
 }  // namespace nereid::autotune

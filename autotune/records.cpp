@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <charconv>
+#include <cstdlib>
 #include <set>
 
 #include "autotune/config.hpp"
@@ -19,11 +21,11 @@ namespace {
 
 constexpr int format_version = 1;
 
-struct Record {
-  Config config;
+struct Entry {
+  Record record;
   YAML::Node node;  // Kept whole, so that fields which a user has added survive a rewrite.
 };
-using Table = std::map<Records::Subject, Record>;
+using Table = std::map<Records::Subject, Entry>;
 
 Records::Subject subject_of(const std::string& operation, const Key& key) {
   Records::Subject subject{operation, {}, {}};
@@ -83,7 +85,15 @@ std::string size_text(const YAML::Node& node) {
   return fmt::to_string(size);
 }
 
-std::pair<Records::Subject, Record> parse_record(const YAML::Node& node) {
+/// Times only inform, so one that is missing or garbled is unknown.
+double time_in(const YAML::Node& node) {
+  const std::string text = node && node.IsScalar() ? node.Scalar() : "";
+  double time = 0;
+  std::from_chars(text.data(), text.data() + text.size(), time);
+  return time;
+}
+
+std::pair<Records::Subject, Entry> parse_record(const YAML::Node& node) {
   Records::Subject subject{field(node, "operation", YAML::NodeType::Scalar).Scalar(), {}, {}};
   for (const auto& entry : field(node, "shape", YAML::NodeType::Map)) {
     const std::string text = shape_text(entry.second);
@@ -96,7 +106,9 @@ std::pair<Records::Subject, Record> parse_record(const YAML::Node& node) {
   for (const auto& setting : field(node, "config", YAML::NodeType::Map)) {
     set(config, setting.first.Scalar(), whole_number(setting.second));
   }
-  return {subject, {config, node}};
+  const Record record{config, time_in(node["microseconds"]), time_in(node["default_microseconds"]),
+                      node["first_use"].as<bool>(false)};
+  return {subject, {record, node}};
 }
 
 YAML::Node only_document(std::string text) {
@@ -114,28 +126,40 @@ YAML::Node only_document(std::string text) {
 struct RecordFile {
   YAML::Node root;
   Table table;
+  std::string gpu;
+
+  /// Assigning a node would change the one that it replaces, wherever else that is used.
+  void put(const Records::Subject& subject, const Entry& entry) {
+    table.erase(subject);
+    table.emplace(subject, entry);
+  }
 };
 
-RecordFile read_records(const fs::path& path, const std::string& gpu) {
+/// An empty `gpu` takes the records of any.
+RecordFile parse_records(const std::string& text, const fs::path& path, const std::string& gpu) {
   try {
-    RecordFile file{only_document(read_file(path).value_or("")), {}};
+    RecordFile file{only_document(text), {}, gpu};
     const YAML::Node& root = file.root;
-    if (root.IsNull()) return {YAML::Node(YAML::NodeType::Map), {}};
+    if (root.IsNull()) return {YAML::Node(YAML::NodeType::Map), {}, gpu};
     const YAML::Node version = field(root, "version", YAML::NodeType::Scalar);
     if (whole_number(version) != format_version) {
       throw YAML::Exception(version.Mark(), fmt::format("this Nereid reads version {}, not {}",
                                                         format_version, version.Scalar()));
     }
-    if (const YAML::Node named = field(root, "gpu", YAML::NodeType::Scalar);
-        named.Scalar() != gpu) {
+    const YAML::Node named = field(root, "gpu", YAML::NodeType::Scalar);
+    file.gpu = named.Scalar();
+    // It becomes a file's name, and may come from a bundle.
+    if (file.gpu.empty() || file.gpu.size() > 200 || file.gpu.find('\0') != std::string::npos) {
+      throw YAML::Exception(named.Mark(), "'gpu' is not the name of a GPU");
+    }
+    if (!gpu.empty() && file.gpu != gpu) {
       throw YAML::Exception(named.Mark(),
                             fmt::format("the records are for '{}', not '{}'", named.Scalar(), gpu));
     }
     if (root["records"] && root["records"].IsNull()) return file;
     for (const YAML::Node& node : field(root, "records", YAML::NodeType::Sequence)) {
-      auto [subject, record] = parse_record(node);
-      file.table.erase(subject);
-      file.table.emplace(std::move(subject), std::move(record));
+      const auto [subject, entry] = parse_record(node);
+      file.put(subject, entry);
     }
     return file;
   } catch (const YAML::Exception& error) {
@@ -156,71 +180,189 @@ int open_lock(const fs::path& path) {
   return open((path.string() + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
 }
 
+RecordFile read_records(const fs::path& path, const std::string& gpu) {
+  return parse_records(read_file(path).value_or(""), path, gpu);
+}
+
+void write_records(const fs::path& path, const std::string& gpu, RecordFile& file) {
+  YAML::Node sorted(YAML::NodeType::Sequence);
+  for (const auto& [subject, entry] : file.table) sorted.push_back(entry.node);
+  file.root["version"] = format_version;
+  file.root["gpu"] = gpu;
+  file.root["records"] = sorted;
+  replace_file(path, YAML::Dump(file.root) + "\n");
+}
+
+void require_folder(bool is_named) {
+  if (!is_named)
+    fail(ErrorCode::bad_file, "there is no folder for tuning records; set NEREID_CACHE_DIR");
+}
+
+fs::path records_folder(const std::string& cache_dir) {
+  require_folder(!cache_dir.empty());
+  return fs::absolute(cache_dir) / "records";
+}
+
+fs::path records_path(const std::string& cache_dir, std::string gpu) {
+  std::ranges::replace_if(gpu, [](char letter) { return letter == ' ' || letter == '/'; }, '-');
+  return records_folder(cache_dir) / (gpu + ".yaml");
+}
+
+/// `key` with the sizes of a record, unless that names others.
+std::optional<Key> with_sizes(Key key, const std::map<std::string, std::string>& sizes) {
+  if (sizes.size() != key.sizes().size()) return std::nullopt;
+  for (std::size_t index = 0; index < sizes.size(); ++index) {
+    const auto found = sizes.find(key.sizes()[index].name);
+    const auto size =
+        found == sizes.end() ? std::nullopt : parse_integer<std::int64_t>(found->second);
+    if (!size) return std::nullopt;
+    key.set_size(index, *size);
+  }
+  return key;
+}
+
+/// The doublings between two keys' sizes, then how many of those make `to` the smaller.
+std::pair<int, int> doublings(const Key& from, const Key& to) {
+  const auto exponent = [](const Key::Field& size) {
+    return std::countr_zero(static_cast<std::uint64_t>(std::get<std::int64_t>(size.value)));
+  };
+  std::pair<int, int> steps;
+  for (std::size_t index = 0; index < from.sizes().size(); ++index) {
+    const int down = exponent(from.sizes()[index]) - exponent(to.sizes()[index]);
+    steps.first += std::abs(down);
+    steps.second += std::max(down, 0);
+  }
+  return steps;
+}
+
 }  // namespace
 
 Records::Records(const std::string& cache_dir, const std::string& gpu, Log& log) : gpu_(gpu) {
   if (cache_dir.empty()) return;
-  std::string model = gpu;
-  std::ranges::replace_if(model, [](char letter) { return letter == ' ' || letter == '/'; }, '-');
-  path_ = fs::absolute(cache_dir) / "records" / (model + ".yaml");
+  path_ = records_path(cache_dir, gpu);
   try {
-    for (const auto& [subject, record] : read_records(path_, gpu_).table) {
-      configs_[subject] = record.config;
-    }
+    for (const auto& [subject, entry] : read_records(path_, gpu_).table)
+      records_[subject] = entry.record;
   } catch (const Error& error) {
     log(LogTopic::warning, "{}. Default configs are used", error.what());
   }
 }
 
-std::optional<Config> Records::find(const std::string& operation, const Key& key) const {
+std::optional<Record> Records::find(const std::string& operation, const Key& key) const {
   const std::scoped_lock lock(mutex_);
-  const auto found = configs_.find(subject_of(operation, key));
-  return found == configs_.end() ? std::nullopt : std::optional(found->second);
+  const auto found = records_.find(subject_of(operation, key));
+  return found == records_.end() ? std::nullopt : found->second;
+}
+
+std::optional<Key> Records::nearest(const std::string& operation, const Key& key,
+                                    const std::function<bool(const Key&)>& may_serve) const {
+  Subject shape_class = subject_of(operation, key);
+  shape_class.sizes.clear();
+  std::optional<Key> best;
+  const std::scoped_lock lock(mutex_);
+  for (auto at = records_.lower_bound(shape_class);
+       at != records_.end() && at->first.operation == operation &&
+       at->first.shape == shape_class.shape;
+       ++at) {
+    const std::optional<Key> other = with_sizes(key, at->first.sizes);
+    if (other && (!best || doublings(key, *other) < doublings(key, *best)) && may_serve(*other))
+      best = other;
+  }
+  return best;
 }
 
 void Records::ignore(const std::string& operation, const Key& key) {
   const std::scoped_lock lock(mutex_);
-  configs_.erase(subject_of(operation, key));
+  records_[subject_of(operation, key)].reset();
 }
 
 std::size_t Records::size() const {
   const std::scoped_lock lock(mutex_);
-  return configs_.size();
+  return records_.size();
 }
 
 void Records::check_writable() const {
-  if (path_.empty()) {
-    fail(ErrorCode::bad_file, "there is no folder for tuning records; set NEREID_CACHE_DIR");
-  }
+  require_folder(!path_.empty());
   const OpenFile lock(open_lock(path_), path_);
   read_records(path_, gpu_);
 }
 
-void Records::store(const std::string& operation, const Key& key, const Config& config,
-                    double microseconds) {
+void Records::store(const std::string& operation, const Key& key, const Record& record) {
   const Subject subject = subject_of(operation, key);
+  bool is_new_here = false;
   {
     const std::scoped_lock lock(mutex_);
-    configs_[subject] = config;
+    is_new_here = records_.insert_or_assign(subject, record).second;
   }
   if (path_.empty()) return;
 
   const OpenFile lock(open_lock(path_), path_);
   lock.lock();
   RecordFile file = read_records(path_, gpu_);
+  // A host may have started before `nereid tune` searched all candidates for this key.
+
+  if (record.first_use && is_new_here && file.table.contains(subject)) return;
+
   YAML::Node& node = file.table[subject].node;
   node["operation"] = operation;
   node["shape"] = on_one_line(subject.shape);
   node["sizes"] = on_one_line(subject.sizes);
-  node["config"] = on_one_line(settings_of(config));
-  node["microseconds"] = fmt::format("{:.2f}", microseconds);
+  node["config"] = on_one_line(settings_of(record.config));
+  node["microseconds"] = fmt::format("{:.2f}", record.microseconds);
+  node.remove("default_microseconds");
+  node.remove("first_use");
+  if (record.default_microseconds > 0)
+    node["default_microseconds"] = fmt::format("{:.2f}", record.default_microseconds);
+  if (record.first_use) node["first_use"] = true;
+  write_records(path_, gpu_, file);
+}
 
-  YAML::Node sorted(YAML::NodeType::Sequence);
-  for (const auto& [each, record] : file.table) sorted.push_back(record.node);
-  file.root["version"] = format_version;
-  file.root["gpu"] = gpu_;
-  file.root["records"] = sorted;
-  replace_file(path_, YAML::Dump(file.root) + "\n");
+std::vector<fs::path> record_files(const std::string& cache_dir) {
+  std::vector<fs::path> paths;
+  if (cache_dir.empty() || !fs::exists(records_folder(cache_dir))) return paths;
+  for (const fs::directory_entry& file : fs::directory_iterator(records_folder(cache_dir))) {
+    if (file.path().extension() == ".yaml" && file.is_regular_file()) paths.push_back(file);
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
+RecordText RecordText::parse(std::string text, const std::string& name) {
+  std::string gpu = parse_records(text, name, "").gpu;
+  return {std::move(gpu), std::move(text)};
+}
+
+RecordText RecordText::read(const fs::path& path) {
+  return parse(read_file(path).value_or(""), path);
+}
+
+void RecordText::check_mergeable(const std::string& cache_dir) const {
+  if (!gpu.empty()) read_records(records_path(cache_dir, gpu), gpu);
+}
+
+RecordText::Merge RecordText::merge_into(const std::string& cache_dir) const {
+  if (gpu.empty()) return {};
+  const fs::path path = records_path(cache_dir, gpu);
+  const OpenFile lock(open_lock(path), path);
+  lock.lock();
+  RecordFile file = read_records(path, gpu);
+  Merge merge;
+  for (const auto& [subject, entry] : parse_records(text, path, gpu).table) {
+    const auto kept = file.table.find(subject);
+    if (kept == file.table.end() || (kept->second.record.first_use && !entry.record.first_use)) {
+      file.put(subject, entry);
+      ++merge.added;
+    } else if (kept->second.record.config != entry.record.config) {
+      ++merge.overruled;
+    }
+  }
+  // A rewrite would lose comments.
+  if (!fs::exists(path)) {
+    replace_file(path, text);
+  } else if (merge.added != 0) {
+    write_records(path, gpu, file);
+  }
+  return merge;
 }
 
 }  // namespace nereid::autotune

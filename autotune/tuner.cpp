@@ -5,7 +5,6 @@
 #include <thread>
 
 #include "support/fail.hpp"
-#include "support/parallel.hpp"
 
 namespace nereid::autotune {
 namespace {
@@ -41,7 +40,8 @@ std::string fault_of(jit::Device& device, Trial& trial, const Config& config) {
 }
 
 /// The default and the fastest few are timed again in turn, so that noise does not pick the winner.
-std::size_t run_final(std::vector<Candidate>& candidates, jit::Device& device, Trial& trial) {
+std::size_t run_final(Search& plan, jit::Device& device, Trial& trial) {
+  std::vector<Candidate>& candidates = plan.candidates;
   constexpr std::size_t finalist_count = 3;
   constexpr int rounds = 3;
   std::vector<Candidate*> finalists;
@@ -56,7 +56,10 @@ std::size_t run_final(std::vector<Candidate>& candidates, jit::Device& device, T
   std::map<Candidate*, std::vector<double>> times;
   for (int round = 0; round < rounds; ++round) {
     for (Candidate* finalist : finalists) {
+      const std::size_t index = finalist - candidates.data();
+      plan.before(index);
       times[finalist].push_back(time_rested(device, trial, &finalist->config));
+      plan.after(index, *finalist);
     }
   }
   for (Candidate* finalist : finalists) finalist->microseconds = median(times[finalist]);
@@ -84,27 +87,39 @@ double time_trial(jit::Device& device, Trial& trial, const Config* config) {
   });
 }
 
-Tuning search(const Operation& operation, const Key& key, Trial& trial, jit::Device& device,
-              jit::KernelCache& kernels, Log& log) {
+std::vector<Candidate> untried(const std::vector<Config>& configs) {
   std::vector<Candidate> candidates;
-  for (Config& config : operation.candidates(key, device.chip())) {
-    candidates.push_back({std::move(config)});
+  candidates.reserve(configs.size());
+  for (const Config& config : configs) candidates.push_back({config});
+  return candidates;
+}
+
+std::string build_failure(jit::KernelCache& kernels, const jit::KernelSpec& spec) {
+  try {
+    std::ignore = kernels.get(spec);
+    return "";
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::no_compiler) throw;
+    return error.what();
   }
+}
+
+Tuning search(const Operation& operation, Trial& trial, Search plan, jit::Device& device,
+              jit::KernelCache& kernels, Log& log) {
+  const Key key = trial.key();
+  std::vector<Candidate>& candidates = plan.candidates;
   log(LogTopic::tuning, "tuning {} for {}: {} candidates", operation.name(), to_string(key),
       candidates.size());
-
-  parallel_for(candidates.size(), [&](std::size_t index) {
-    try {
-      std::ignore = kernels.get(operation.spec(key, candidates[index].config, device.chip()));
-    } catch (const Error& error) {
-      if (error.code() == ErrorCode::no_compiler) throw;
-      candidates[index].dropped = error.what();
-    }
-  });
-  for (Candidate& candidate : candidates) {
-    if (candidate.dropped.empty()) candidate.dropped = fault_of(device, trial, candidate.config);
-    if (candidate.dropped.empty()) {
-      candidate.microseconds = time_rested(device, trial, &candidate.config);
+  for (std::size_t index = 0; index < candidates.size(); ++index) {
+    Candidate& candidate = candidates[index];
+    if (!candidate.is_tried()) {
+      plan.before(index);
+      candidate.dropped =
+          build_failure(kernels, operation.spec(key, candidate.config, device.chip()));
+      if (candidate.dropped.empty()) candidate.dropped = fault_of(device, trial, candidate.config);
+      if (candidate.dropped.empty())
+        candidate.microseconds = time_rested(device, trial, &candidate.config);
+      plan.after(index, candidate);
     }
     log(LogTopic::tuning, "  {}: {}", to_string(candidate.config),
         candidate.dropped.empty() ? fmt::format("{:.2f} us", candidate.microseconds)
@@ -114,7 +129,7 @@ Tuning search(const Operation& operation, const Key& key, Trial& trial, jit::Dev
     fail(ErrorCode::device_failed, "no config of {} works for {}. The default: {}",
          operation.name(), to_string(key), candidates[0].dropped);
   }
-  const std::size_t best = run_final(candidates, device, trial);
+  const std::size_t best = run_final(plan, device, trial);
   log(LogTopic::tuning, "best: {}", to_string(candidates[best].config));
   return {std::move(candidates), best};
 }

@@ -19,6 +19,8 @@ struct Candidate {
   Config config;
   double microseconds = 0;
   std::string dropped{};  ///< Why, or empty.
+
+  [[nodiscard]] bool is_tried() const { return microseconds > 0 || !dropped.empty(); }
 };
 
 struct Tuning {
@@ -26,9 +28,23 @@ struct Tuning {
   std::size_t best = 0;
 };
 
-/// Compiles the candidates in parallel, checks each against float64, and times those that pass.
-/// Throws if none does.
-[[nodiscard]] Tuning search(const Operation& operation, const Key& key, Trial& trial,
+struct Search {
+  /// The first is the shipped default. One that has been tried keeps its result.
+  std::vector<Candidate> candidates;
+  /// Called around all work on a candidate, so that another process can tell whom to blame.
+  std::function<void(std::size_t)> before = [](std::size_t) {};
+  std::function<void(std::size_t, const Candidate&)> after = [](std::size_t, const Candidate&) {};
+  bool first_use = false;
+};
+
+[[nodiscard]] std::vector<Candidate> untried(const std::vector<Config>& configs);
+
+/// Loads a kernel, and gives why that failed, or nothing. A missing compiler is thrown.
+[[nodiscard]] std::string build_failure(jit::KernelCache& kernels, const jit::KernelSpec& spec);
+
+/// Checks each candidate against float64, and times those that pass. Throws if none does, or if
+/// one costs the device its context.
+[[nodiscard]] Tuning search(const Operation& operation, Trial& trial, Search plan,
                             jit::Device& device, jit::KernelCache& kernels, Log& log);
 
 }  // namespace nereid::autotune

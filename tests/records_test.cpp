@@ -26,6 +26,10 @@ std::string replaced(std::string text, std::string_view from, std::string_view t
   return text;
 }
 
+Config config_in(const std::optional<autotune::Record>& record) {
+  return record ? record->config : Config{};
+}
+
 struct RecordsFolder : Sandbox {
   static constexpr std::string_view file = "cache/records/NVIDIA-H200.yaml";
   Log log{options().log};
@@ -44,9 +48,9 @@ struct RecordsFolder : Sandbox {
         {{"DTYPE", Dtype::f16}, {"HEAD_DIM", 128}, {"Q_HEADS", 32}, {"K_HEADS", 32}, {"VECTOR", 8}},
         {{"rows", 131072}});
     const Records records = open();
-    CHECK(records.find("flash", flash) ==
+    CHECK(config_in(records.find("flash", flash)) ==
           Config{{{"BLOCK_HEIGHT", 128}, {"BLOCK_WIDTH", 176}}, 0, 2, 0});
-    CHECK(records.find("rope", rope) ==
+    CHECK(config_in(records.find("rope", rope)) ==
           Config{{{"BLOCK_HEIGHT", 16}, {"BLOCK_WIDTH", 64}}, 4, 0, 64});
     CHECK(!records.find("flash", rope));
     CHECK(warnings.empty());
@@ -62,7 +66,7 @@ struct RecordsFolder : Sandbox {
     check_words(warnings[0], words);
     check_error(ErrorCode::bad_file, words, [&] { records.check_writable(); });
     check_error(ErrorCode::bad_file, words,
-                [&] { records.store("add", add_key(), add_config(1), 1); });
+                [&] { records.store("add", add_key(), {add_config(1), 1}); });
     CHECK(text() == content);
   }
 };
@@ -86,12 +90,36 @@ TEST_CASE_FIXTURE(RecordsFolder, "records: version 1 is read, however an editor 
 
 TEST_CASE_FIXTURE(RecordsFolder, "records: a new one keeps the others, and a user's own fields") {
   write(file, frozen_text() + "    note: from the night run\nowner: me\n");
-  open().store("add", add_key(), add_config(2), 3);
-  open().store("add", add_key(), add_config(6), 1234.5);
+  open().store("add", add_key(), {add_config(2), 3});
+  open().store("add", add_key(), {add_config(6), 1234.5});
   check_frozen_records();
   CHECK(open().size() == 3);
-  CHECK(open().find("add", add_key()) == add_config(6));
+  CHECK(config_in(open().find("add", add_key())) == add_config(6));
   check_words(text(), {"note: from the night run", "owner: me", "microseconds: 1234.50"});
+}
+
+TEST_CASE_FIXTURE(RecordsFolder, "records: a first use spares what a full search found meanwhile") {
+  Records host = open();
+  const autotune::Record searched{add_config(6), 5, 9};
+  open().store("add", add_key(), searched);
+  host.store("add", add_key(), {add_config(2), 7, 9, true});
+  host.store("add", add_key(2), {add_config(2), 7, 9, true});
+  CHECK(open().find("add", add_key()) == searched);
+  CHECK(open().find("add", add_key(2)) == autotune::Record{add_config(2), 7, 9, true});
+}
+
+TEST_CASE_FIXTURE(RecordsFolder,
+                  "records: the nearest is of the same shape, and the larger of two") {
+  Records records = open();
+  for (const int count : {4, 64, 1024}) records.store("add", add_key(1, count), {add_config(1)});
+  records.store("add", add_key(2, 16), {add_config(1)});
+  const auto any = [](const Key& /*key*/) { return true; };
+  CHECK(records.nearest("add", add_key(1, 4), any) == add_key(1, 4));
+  CHECK(records.nearest("add", add_key(1, 8), any) == add_key(1, 4));
+  CHECK(records.nearest("add", add_key(1, 16), any) == add_key(1, 64));
+  CHECK(records.nearest("add", add_key(1, 1 << 20), any) == add_key(1, 1024));
+  CHECK(!records.nearest("add", add_key(3, 4), any));
+  CHECK(!records.nearest("rope", add_key(1, 4), any));
 }
 
 TEST_CASE_FIXTURE(RecordsFolder, "records: racing writers lose nothing") {
@@ -104,7 +132,7 @@ TEST_CASE_FIXTURE(RecordsFolder, "records: racing writers lose nothing") {
       threads.emplace_back([&, writer] {
         Records own = open();  // As in a process of its own, only the file lock orders them.
         for (int i = 1; i <= each; ++i)
-          own.store("add", add_key(writer * each + i), add_config(i), 1);
+          own.store("add", add_key(writer * each + i), {add_config(i), 1});
       });
     }
   }
@@ -133,7 +161,7 @@ TEST_CASE_FIXTURE(RecordsFolder, "records: those of another version or GPU are n
   write(file, frozen_text());
   Records other = open("NVIDIA A100/PCIe");
   CHECK(other.size() == 0);
-  other.store("add", add_key(), add_config(1), 1);
+  other.store("add", add_key(), {add_config(1), 1});
   CHECK(other.path().filename() == "NVIDIA-A100-PCIe.yaml");
   CHECK(text() == frozen_text());
 }
@@ -150,7 +178,7 @@ TEST_CASE_FIXTURE(RecordsFolder, "records: the locale changes nothing") {
   } const in_german;
 
   write(file, frozen_text());
-  open().store("add", add_key(2000, 4096), add_config(3000), 1234.5);
+  open().store("add", add_key(2000, 4096), {add_config(3000), 1234.5});
   check_frozen_records();
   check_words(text(), {"AMOUNT: 2000", "count: 4096", "VARIANT: 3000", "microseconds: 1234.50"});
   check_refused(replaced(frozen_text(), "176", "1.024"), {"'1.024' is not a whole number"});

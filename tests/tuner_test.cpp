@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "autotune/runtime_state.hpp"
+#include "kernel_templates/catalog.hpp"
 #include "tests/add_operation.hpp"
 #include "tests/pretend_gpu.hpp"
 #include "tests/sandbox.hpp"
@@ -74,7 +75,8 @@ TEST_CASE("tuner: faulty candidates are dropped, and a later process uses the wi
   const Choice choice = Sums(later.runtime, nullptr, 3).add();
   CHECK(choice.source == ConfigSource::tuning_record);
   CHECK(choice.config == best.config);
-  CHECK(Sums(later.runtime, nullptr, 5).add().source == ConfigSource::shipped_default);
+  CHECK(Sums(later.runtime, nullptr, 5).add().config == best.config);
+  CHECK(Sums(later.runtime).add(2).source == ConfigSource::shipped_default);
   CHECK(sandbox.warnings.empty());
 }
 
@@ -110,6 +112,43 @@ TEST_CASE("tuner: the fastest of the right candidates is kept") {
   Process later(sandbox, true, true);
   Sums(later.runtime).add();
   CHECK_MESSAGE(later.runtime.kernels().size() == 1, "a shape with a record was tuned again");
+}
+
+TEST_CASE("tuner: a record serves other sizes until these are tuned, and prepare loads it") {
+  Sandbox sandbox;
+  Process(sandbox, false, true).tune();
+  Process later(sandbox, false, true);
+  later.dispatcher().prepare(add_operation(), std::vector{add_key(1, 16)});
+  CHECK(Sums(later.runtime, nullptr, 16).add().config == add_config(right_and_fastest));
+  CHECK(later.runtime.kernels().size() == 1);
+
+  Process tuning(sandbox, true, true);
+  Sums(tuning.runtime, nullptr, 16).add();
+  const auto record = tuning.dispatcher().own_record(add_operation(), add_key(1, 16));
+  CHECK((record && record->first_use));
+}
+
+TEST_CASE("tuner: a record does not serve sizes that have a default of their own") {
+  Sandbox sandbox;
+  const CatalogEntry& rope = catalog_entry("rope");
+  const auto trial_of = [&](Process& process, std::int64_t tokens) {
+    return rope.trial(
+        process.runtime,
+        {.op = "rope", .head_dim = 8, .sequences = {{tokens, tokens}}, .timed = false}, nullptr);
+  };
+  Process process(sandbox, false, true);
+  const autotune::Key one = trial_of(process, 1)->key();
+  CHECK(rope.operation->treats_alike(one, trial_of(process, 100)->key()));
+  CHECK(!rope.operation->treats_alike(one, trial_of(process, 200)->key()));
+}
+
+TEST_CASE("tuner: a trial of another shape leaves no record") {
+  Sandbox sandbox;
+  Process process(sandbox, false, true);
+  const auto trial = add_operation().trial(process.runtime, add_key(2), nullptr);
+  check_error(ErrorCode::invalid_argument, {"another shape", "AMOUNT=2"},
+              [&] { process.dispatcher().tune(add_operation(), add_key(1), *trial); });
+  CHECK(process.dispatcher().records().size() == 0);
 }
 
 TEST_CASE("tuner: a caller's config goes before a record, and starts no tuning") {

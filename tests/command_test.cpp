@@ -61,24 +61,6 @@ struct WithoutGpu : Command {
   WithoutGpu() { variables = {"NEREID_INTERPRET=0", "CUDA_VISIBLE_DEVICES="}; }
 };
 
-TEST_CASE_FIXTURE(Command,
-                  "command: tune records the best, and a later process takes it" * needs_gpu()) {
-  const std::string append_row = "append,append,f16,f16,2,1,64,1,16,0,1x5:5\n";
-  const json rows = json_of(
-      {"tune", "--all", "--workloads", workloads({header, append_row, odd_head_dim_row})}, 2);
-  CHECK(rows.size() > 1);
-  const auto best = std::ranges::find_if(rows, [](const json& row) { return row["best"] == true; });
-  REQUIRE(best != rows.end());
-
-  variables = {"NEREID_LOG=1", "NEREID_AUTOTUNE=1"};
-  const ProcessResult later = nereid({"verify", "--workloads", workloads({header, append_row})});
-  CHECK(later.status == 0);
-  const std::string config = best->at("config");
-  const std::string warps = config.substr(config.find("num_warps=") + 10, 1);
-  check_words(later.errors, {"loaded nereid_append", "NUM_WARPS=" + warps});
-  CHECK_MESSAGE(later.errors.find("tuning") == std::string::npos, later.errors);
-}
-
 TEST_CASE_FIXTURE(Command, "command: bench keeps the rows that finished" * needs_gpu()) {
   const std::string csv = path() / "results.csv";
   const json rows = json_of(

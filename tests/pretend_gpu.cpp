@@ -11,15 +11,21 @@ namespace {
 
 using Cost = std::function<double(const jit::KernelSpec&)>;
 
+using Launches = std::function<bool(const jit::KernelSpec&)>;
+
 class PretendKernel final : public jit::Kernel {
  public:
-  PretendKernel(std::unique_ptr<jit::Kernel> kernel, double cost, std::optional<double>& captured)
-      : kernel_(std::move(kernel)), cost_(cost), captured_(captured) {}
+  PretendKernel(std::unique_ptr<jit::Kernel> kernel, double cost, std::function<bool()> launches,
+                std::optional<double>& captured)
+      : kernel_(std::move(kernel)),
+        cost_(cost),
+        launches_(std::move(launches)),
+        captured_(captured) {}
 
   void launch(unsigned blocks, const void* params, Stream stream) const override {
     if (captured_) {
       *captured_ += cost_;
-    } else {
+    } else if (launches_()) {
       kernel_->launch(blocks, params, stream);
     }
   }
@@ -27,19 +33,22 @@ class PretendKernel final : public jit::Kernel {
  private:
   std::unique_ptr<jit::Kernel> kernel_;
   double cost_;
+  std::function<bool()> launches_;
   std::optional<double>& captured_;
 };
 
 class PretendGpu final : public jit::Device {
  public:
-  PretendGpu(const std::shared_ptr<jit::Device>& interpreter, Cost cost)
+  PretendGpu(const std::shared_ptr<jit::Device>& interpreter, Cost cost, Launches launches)
       : Device({"Pretend GPU", interpreter->chip().arch(), 1, false}, interpreter->chip()),
         interpreter_(interpreter),
-        cost_(std::move(cost)) {}
+        cost_(std::move(cost)),
+        launches_(std::move(launches)) {}
 
   std::unique_ptr<jit::Kernel> load(const jit::KernelSpec& spec, std::string_view binary) override {
-    return std::make_unique<PretendKernel>(interpreter_->load(spec, binary), cost_(spec),
-                                           captured_);
+    return std::make_unique<PretendKernel>(
+        interpreter_->load(spec, binary), cost_(spec),
+        [this, spec] { return !launches_ || launches_(spec); }, captured_);
   }
 
   [[nodiscard]] bool is_capturing(Stream /*stream*/) const override {
@@ -76,15 +85,16 @@ class PretendGpu final : public jit::Device {
  private:
   std::shared_ptr<jit::Device> interpreter_;
   Cost cost_;
+  Launches launches_;
   std::optional<double> captured_;  // The microseconds of the graph that is being captured.
 };
 
 }  // namespace
 
-void pretend_gpu(Runtime& runtime, Cost cost) {
-  runtime.state().adopt(
-      Runtime::State::interpreter_context,
-      std::make_shared<PretendGpu>(jit::open_interpreter(runtime.options()), std::move(cost)));
+void pretend_gpu(Runtime& runtime, Cost cost, Launches launches) {
+  runtime.state().adopt(Runtime::State::interpreter_context,
+                        std::make_shared<PretendGpu>(jit::open_interpreter(runtime.options()),
+                                                     std::move(cost), std::move(launches)));
 }
 
 }  // namespace nereid::test

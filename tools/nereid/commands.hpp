@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "tools/nereid/tune_options.hpp"
 #include "tools/nereid/workloads.hpp"
 
 namespace nereid::cli {
@@ -19,7 +20,7 @@ struct Options {
   std::string csv;
   std::string key;
   std::string part;  ///< Of a cache entry.
-  bool all_candidates = false;
+  TuneOptions tuning;
 
   /// The config that the user has set, if any.
   [[nodiscard]] std::optional<Config> parsed_config() const;

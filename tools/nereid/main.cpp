@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 
 #include "autotune/config.hpp"
+#include "support/dtype.hpp"
 #include "support/fail.hpp"
 #include "support/text.hpp"
 #include "tools/nereid/commands.hpp"
@@ -42,10 +43,13 @@ class Grammar {
     add_config(compiler);
     compiler.add_option("--arch", options_.arch, "Such as sm_90a [the GPU's]");
 
-    auto& tuner = command(app_, "tune", "Find and record the fastest configs for this GPU", tune,
-                          "nereid tune flash --sequences 4x4096:4096");
-    add_workloads(tuner);
-    tuner.add_flag("--all", options_.all_candidates, "List every candidate, not only the best");
+    add_tuning(command(
+        app_, "tune", "Find and record the fastest configs for this GPU", tune,
+        "nereid tune --model config.json --tp 2 --budget 120\n"
+        "         nereid tune flash --sequences 4x4096:4096\n"
+        "         nereid tune --workloads mine.csv --shard 1/8\n"
+        "         nereid tune --merge a/NVIDIA-H200.yaml b/NVIDIA-H200.yaml\n"
+        "Exit status: 0 on success or when the budget ends, 2 on an error, 130 after Ctrl-C."));
 
     auto& timer = command(app_, "bench", "Check and time workloads", bench,
                           "nereid bench --only decode --csv results.csv");
@@ -112,6 +116,42 @@ class Grammar {
     sub.add_option("--only", choice.prefixes, "Keep the workloads whose names start so")
         ->delimiter(',')
         ->excludes(op);
+  }
+
+  void add_tuning(CLI::App& sub) {
+    add_workloads(sub);
+    WorkloadChoice& choice = options_.workloads;
+    CLI::Option* op = sub.get_option("operation");
+    CLI::Option* model = sub.add_option("--model", choice.model, "A Hugging Face config.json")
+                             ->excludes(op, "--workloads")
+                             ->check(CLI::ExistingPath);
+    sub.add_option("--tp", choice.tensor_parallel, "The GPUs that share the model's heads")
+        ->needs(model)
+        ->check(CLI::Range(1, 1 << 16));
+    // A model's file does not say how an engine keeps its cache.
+    for (const char* name : {"--page-size", "--kv-dtype"}) {
+      sub.get_option(name)->remove_needs(op);
+      sub.get_option(name)->check([op, model](const std::string&) -> std::string {
+        return op->empty() && model->empty() ? "it needs an operation or --model" : "";
+      });
+    }
+
+    sub.get_option("--kv-dtype")->each([&choice](const std::string& name) {
+      choice.cache_dtype = parse_dtype(name);
+    });
+
+    TuneOptions& tuning = options_.tuning;
+    const CLI::Range seconds(0.001, 1e9, "SECONDS");
+    sub.add_option("--budget", tuning.budget_seconds, "Stop after this long")->check(seconds);
+    sub.add_option("--timeout", tuning.timeout_seconds, "Drop a candidate that takes longer")
+        ->capture_default_str()
+        ->check(seconds);
+    sub.add_flag("--retune", tuning.retune, "Also tune workloads that have a record");
+    sub.add_flag("--all", tuning.all_candidates, "List every candidate, not only the best");
+    sub.add_option("--shard", tuning.shard, "I/N: take every Nth workload, from the Ith");
+    sub.add_option("--merge", tuning.merge, "Only add these record files to the cache's")
+        ->excludes(op, "--workloads", "--model", "--only", "--shard", "--retune")
+        ->check(CLI::ExistingFile);
   }
 
   CLI::App app_{"GPU kernels for LLM inference", "nereid"};

@@ -19,7 +19,7 @@ class Calls {
     const Workload shape = attention("paged", window);
     using Batch = std::pair<int, std::int64_t>;
     for (const auto& [batch, keys] :
-         {Batch{1, 1024}, {1, 8192}, {1, 32768}, {8, 2048}, {64, 1024}, {32, 8192}}) {
+         {Batch{1, 1024}, {1, 8192}, {1, 32768}, {4, 4096}, {32, 2048}, {64, 512}, {64, 4096}}) {
       add(shape, "decode", fmt::format("{}x1:{}", batch, capped(keys)));
     }
     add(shape, "mixed", fmt::format("1x{}:{} 31x1:{}", capped(512), capped(4096), capped(2048)));

@@ -11,6 +11,7 @@
 #include "support/fail.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"
+#include "tools/nereid/model.hpp"
 
 namespace nereid::cli {
 
@@ -78,11 +79,29 @@ std::vector<Workload> read_rows(const std::string& name, std::string_view text) 
   return rows;
 }
 
-std::vector<Workload> chosen_rows(const WorkloadChoice& choice, std::string_view fallback) {
+std::vector<Workload> rows_of_model(const WorkloadChoice& choice) {
+  std::vector<Workload> rows = workloads_of_model(choice.model, choice.tensor_parallel);
+  for (Workload& row : rows) {
+    if (row.op != "paged" && row.op != "append") continue;
+    row.page_size = choice.shape.page_size;
+    row.kv_dtype = choice.cache_dtype.value_or(row.dtype);
+  }
+  return rows;
+}
+
+std::vector<Workload> rows_of_file(const WorkloadChoice& choice, std::string_view fallback) {
   const auto text =
       choice.file.empty() ? std::string(built_in_workloads().at(fallback)) : read_file(choice.file);
   if (!text) fail(ErrorCode::bad_file, "there is no file {}", choice.file);
-  std::vector<Workload> rows = read_rows(choice.file, *text);
+  return read_rows(choice.file, *text);
+}
+
+}  // namespace
+
+std::vector<Workload> chosen_workloads(const WorkloadChoice& choice, std::string_view fallback) {
+  if (!choice.shape.op.empty()) return {choice.from_flags()};
+  std::vector<Workload> rows =
+      choice.model.empty() ? rows_of_file(choice, fallback) : rows_of_model(choice);
   for (const std::string& prefix : choice.prefixes) {
     require(std::ranges::any_of(rows,
                                 [&](const Workload& row) { return row.name.starts_with(prefix); }),
@@ -96,8 +115,6 @@ std::vector<Workload> chosen_rows(const WorkloadChoice& choice, std::string_view
   });
   return rows;
 }
-
-}  // namespace
 
 Workload WorkloadChoice::from_flags() const {
   Workload workload = shape;
@@ -121,7 +138,7 @@ bool for_each_trial(Runtime& runtime, const WorkloadChoice& choice, std::string_
 
   bool any_ran = false;
   bool any_failed = false;
-  for (const Workload& row : chosen_rows(choice, fallback)) {
+  for (const Workload& row : chosen_workloads(choice, fallback)) {
     try {
       run(row);
       any_ran = true;

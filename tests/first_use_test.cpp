@@ -62,6 +62,15 @@ TEST_CASE("first use: every config of paged attention is right" * needs_gpu()) {
   check_first_use_candidates("paged");
 }
 
+TEST_CASE("first use: a paged trial has its call's key, though the table is wider than any pool" *
+          doctest::test_suite("host")) {
+  const CatalogEntry& paged = catalog_entry("paged");
+  const Workload shape{.op = "paged", .head_dim = 8, .sequences = {{1, 1}}};
+  autotune::Key key = paged.keys(shape, {.max_batch = 64}).back();
+  key.set_size(1, 32768);
+  CHECK(to_string(paged.operation->trial(interpreter(), key, nullptr)->key()) == to_string(key));
+}
+
 TEST_CASE("first use: it tries only the defaults and the verified configs that fit" *
           doctest::test_suite("host")) {
   const autotune::Operation operation(

@@ -9,7 +9,9 @@ namespace {
 
 class PagedTrial final : public autotune::Trial {
  public:
-  PagedTrial(Runtime& runtime, const Workload& workload, Stream stream)
+  /// The block table has room for `table_pages` in each sequence, or for all that one needs.
+  PagedTrial(Runtime& runtime, const Workload& workload, Stream stream,
+             std::int64_t table_pages = 0)
       : workspace_(runtime, stream),
         shape_(paged_shape_of(workload)),
         plan_(runtime, shape_, stream) {
@@ -18,7 +20,7 @@ class PagedTrial final : public autotune::Trial {
     };
     const std::int64_t shared = workload.shared_prefix / shape_.page_size;
     std::int64_t pages = shared;
-    std::int64_t width = 0;
+    std::int64_t width = table_pages;
     std::vector<double> lengths;
     std::vector<double> query_offsets = {0};
     for (const auto& [queries, keys] : workload.sequences) {
@@ -128,7 +130,11 @@ std::unique_ptr<autotune::Trial> paged_trial(Runtime& runtime, const autotune::K
   if (workload.features.packed)
     workload.sequences.front().queries = std::min<std::int64_t>(keys, 256);
   if (workload.features.find_prefixes) workload.shared_prefix = static_cast<int>(keys / 2);
-  return make_trial<PagedTrial>(runtime, workload, stream);
+  // The table keeps its room, which is part of the key.
+  constexpr std::int64_t largest_table = 1 << 22;
+  const std::int64_t table_pages =
+      std::min(key.number("keys") / workload.page_size, largest_table / workload.batch());
+  return std::make_unique<PagedTrial>(runtime, workload, stream, table_pages);
 }
 
 CatalogEntry paged_entry() {

@@ -7,9 +7,10 @@
 namespace nereid {
 namespace autotune {
 
-constexpr std::array<std::pair<const char*, int Config::*>, 3> named_fields = {
+constexpr std::array<std::pair<const char*, int Config::*>, 4> named_fields = {
     {{"num_warps", &Config::num_warps},
      {"num_stages", &Config::num_stages},
+     {"num_ctas", &Config::num_ctas},
      {"maxnreg", &Config::maxnreg}}};
 
 Settings settings_of(const Config& config) {
@@ -30,6 +31,14 @@ void set(Config& config, const std::string& name, int value) {
   config.constants[name] = value;
 }
 
+void check_ranges(const Config& config) {
+  require(config.num_warps >= 0 && config.num_warps <= 32, "num_warps must be from 1 to 32");
+  require(config.num_stages >= 0, "num_stages cannot be {}", config.num_stages);
+  require(config.num_ctas >= 0 && config.num_ctas <= 8, "num_ctas must be from 1 to 8");
+  require(config.maxnreg == 0 || (config.maxnreg >= 24 && config.maxnreg <= 255),
+          "maxnreg must be from 24 to 255");
+}
+
 Config overlay(Config base, const Config& changes) {
   for (const auto& [name, value] : changes.constants) {
     if (!base.constants.contains(name)) {
@@ -37,7 +46,6 @@ Config overlay(Config base, const Config& changes) {
            name, to_string(base));
     }
   }
-  require(changes.num_stages >= 0, "num_stages cannot be {}", changes.num_stages);
   for (const auto& [name, value] : settings_of(changes)) set(base, name, value);
   return base;
 }

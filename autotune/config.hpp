@@ -15,6 +15,9 @@ using Settings = std::vector<std::pair<std::string, int>>;
 [[nodiscard]] Settings settings_of(const Config& config);
 void set(Config& config, const std::string& name, int value);
 
+/// Throws if a named field has a value that no kernel can take.
+void check_ranges(const Config& config);
+
 /// `base` with every setting of `changes`. A constant that `base` lacks is an error.
 [[nodiscard]] Config overlay(Config base, const Config& changes);
 

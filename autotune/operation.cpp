@@ -39,7 +39,9 @@ std::vector<Config> fitting(const Operation& operation, const Key& key, const ji
 
 Operation::Operation(std::string name, std::string_view configs, Specialise specialise,
                      MakeTrial make_trial)
-    : name_(std::move(name)), specialise_(specialise), make_trial_(make_trial) {
+    : name_(std::move(name)),
+      specialise_(std::move(specialise)),
+      make_trial_(std::move(make_trial)) {
   const YAML::Node file = YAML::Load(std::string(configs));
   for (const YAML::Node& node : file["defaults"]) {
     Rule& rule = defaults_.emplace_back();
@@ -54,6 +56,14 @@ Operation::Operation(std::string name, std::string_view configs, Specialise spec
   search_ = file["search"].as<decltype(search_)>();
 }
 
+Operation::Operation(std::string name, std::span<const Config> configs, Specialise specialise,
+                     MakeTrial make_trial)
+    : name_(std::move(name)),
+      specialise_(std::move(specialise)),
+      make_trial_(std::move(make_trial)) {
+  for (const Config& config : configs) defaults_.emplace_back().config = config;
+}
+
 bool Operation::Rule::holds_for(const Key& key) const {
   const auto equal = [&](const auto& rule) {
     return jit::to_string(key.at(rule.first)) == rule.second;
@@ -65,9 +75,7 @@ bool Operation::Rule::holds_for(const Key& key) const {
 jit::KernelSpec Operation::spec(const Key& key, const Config& config, const jit::Chip& chip) const {
   jit::KernelSpec spec{.name = "nereid_" + name_, .path = ""};
   try {
-    require(config.num_warps >= 0 && config.num_warps <= 32, "num_warps must be from 1 to 32");
-    require(config.maxnreg == 0 || (config.maxnreg >= 24 && config.maxnreg <= 255),
-            "maxnreg must be from 24 to 255");
+    check_ranges(config);
     for (const auto& [name, value] : key.shape()) spec.constants[name] = value;
     for (const auto& [name, value] : config.constants) spec.constants[name] = value;
     if (config.num_warps != 0) spec.constants["NUM_WARPS"] = config.num_warps;
@@ -76,6 +84,8 @@ jit::KernelSpec Operation::spec(const Key& key, const Config& config, const jit:
     spec.max_registers = config.maxnreg;
     spec.files = key.files;
     specialise_(spec, key, config, chip);
+    require(config.num_ctas == 0 || config.num_ctas == spec.cluster_blocks,
+            "it does not use clusters, so num_ctas can only be 1");
     require(spec.shared_bytes <= chip.shared_bytes,
             "it needs {} bytes of shared memory, and a block can have {}; use smaller tiles or "
             "fewer stages",
@@ -89,6 +99,11 @@ jit::KernelSpec Operation::spec(const Key& key, const Config& config, const jit:
 
 Config Operation::default_config(const Key& key, const jit::Chip& chip,
                                  const Config& changes) const {
+  const auto is_asked_for = [&](const Rule& rule) {
+    return rule.config == changes && rule.holds_for(key);
+  };
+  if (changes != Config{} && std::ranges::any_of(defaults_, is_asked_for)) return changes;
+
   std::string last_refusal = fmt::format("{} has no default config for {}", name_, to_string(key));
   const Settings wanted = settings_of(changes);
   std::optional<Config> best;
@@ -128,7 +143,7 @@ std::vector<jit::KernelSpec> Operation::distinct_specs(
 
 std::vector<Config> Operation::candidates(const Key& key, const jit::Chip& chip) const {
   const Config usual = default_config(key, chip);
-  std::vector<Config> space = {usual};
+  std::vector<Config> space = search_.empty() ? default_configs() : std::vector{usual};
   for (const auto& [name, values] : search_) {
     std::vector<Config> wider;
     for (Config config : space) {

@@ -5,6 +5,7 @@
 #include <iterator>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -19,15 +20,19 @@ class Operation {
  public:
   /// Completes a spec that already has the key's and the config's constants, and NUM_WARPS and
   /// NUM_STAGES if the config sets them. Throws if the config cannot work.
-  using Specialise = void (*)(jit::KernelSpec&, const Key&, const Config&, const jit::Chip&);
+  using Specialise =
+      std::function<void(jit::KernelSpec&, const Key&, const Config&, const jit::Chip&)>;
   /// Makes a call that has this key.
-  using MakeTrial = std::unique_ptr<Trial> (*)(Runtime&, const Key&, Stream);
+  using MakeTrial = std::function<std::unique_ptr<Trial>(Runtime&, const Key&, Stream)>;
 
   /// `configs` is YAML. Its `defaults` are tried in order, and the first is taken that fits the
   /// chip and whose `when` (equal to) and `up_to` (at most) hold for the key. Its `search` lists
   /// the values of each setting. If it has a list of configs `verified`, a first use tries only
   /// those and the defaults.
   Operation(std::string name, std::string_view configs, Specialise specialise,
+            MakeTrial make_trial);
+  /// The configs are the whole search space, and the first that fits is the default.
+  Operation(std::string name, std::span<const Config> configs, Specialise specialise,
             MakeTrial make_trial);
 
   [[nodiscard]] const std::string& name() const { return name_; }

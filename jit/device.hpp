@@ -18,8 +18,13 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
 
-  /// `params` points at the kernel's one parameter struct.
-  virtual void launch(unsigned blocks, const void* params, Stream stream) const = 0;
+  /// `arguments` points at the value of each parameter. The grid is not empty.
+  virtual void launch_grid(const Grid& grid, const void* const* arguments, Stream stream) const = 0;
+
+  /// For a kernel whose one parameter is the struct at `params`.
+  void launch(unsigned blocks, const void* params, Stream stream) const {
+    launch_grid({blocks}, &params, stream);
+  }
 };
 
 /// What one TMA copy takes from a tensor with four axes. The last is 128 bytes wide.

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <string>
+#include <vector>
 
 #include "jit/driver.hpp"
 #include "jit/gpu_graph.hpp"
@@ -24,6 +25,26 @@ class ProfilerRange {
   ~ProfilerRange() { nvtxRangePop(); }
 };
 
+constexpr unsigned largest_portable_cluster = 8;
+
+std::vector<CUlaunchAttribute> launch_attributes(const KernelSpec& spec, const Chip& chip) {
+  std::vector<CUlaunchAttribute> attributes;
+  const auto add = [&](CUlaunchAttributeID id) -> CUlaunchAttributeValue& {
+    attributes.emplace_back().id = id;
+    return attributes.back().value;
+  };
+  if (spec.starts_early && chip.capability >= 90) {
+    add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+        .programmaticStreamSerializationAllowed = 1;
+  }
+  if (spec.cooperative) add(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
+  if (spec.cluster_blocks > 1) {
+    add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {
+        static_cast<unsigned>(spec.cluster_blocks), 1, 1};
+  }
+  return attributes;
+}
+
 class GpuKernel final : public Kernel {
  public:
   GpuKernel(CUcontext context, const Chip& chip, const KernelSpec& spec, std::string_view cubin)
@@ -31,7 +52,8 @@ class GpuKernel final : public Kernel {
         context_(context),
         threads_(spec.threads),
         shared_bytes_(spec.shared_bytes),
-        starts_early_(spec.starts_early && chip.capability >= 90) {
+        cluster_blocks_(spec.cluster_blocks),
+        attributes_(launch_attributes(spec, chip)) {
     const ContextScope scope(context_);
     // A library, unlike a module, can be unloaded safely after its context has gone.
     CUlibrary library = nullptr;
@@ -45,18 +67,28 @@ class GpuKernel final : public Kernel {
     check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                       static_cast<int>(shared_bytes_)),
           "give a kernel its shared memory");
+    if (cluster_blocks_ > largest_portable_cluster) {
+      check(driver().cuFuncSetAttribute(function_,
+                                        CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
+            "allow a kernel its large clusters");
+    }
   }
 
-  void launch(unsigned blocks, const void* params, Stream stream) const override {
+  void launch_grid(const Grid& grid, const void* const* arguments, Stream stream) const override {
     const ProfilerRange range(name_);
-    CUlaunchAttribute early{};
-    early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-    early.value.programmaticStreamSerializationAllowed = 1;
-    const CUlaunchConfig config{
-        blocks, 1, 1, threads_, 1, 1, shared_bytes_, stream, &early, starts_early_ ? 1U : 0U};
-    void* arguments = const_cast<void*>(params);
+    const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(grid.x) * cluster_blocks_,
+                                .gridDimY = static_cast<unsigned>(grid.y),
+                                .gridDimZ = static_cast<unsigned>(grid.z),
+                                .blockDimX = threads_,
+                                .blockDimY = 1,
+                                .blockDimZ = 1,
+                                .sharedMemBytes = shared_bytes_,
+                                .hStream = stream,
+                                .attrs = const_cast<CUlaunchAttribute*>(attributes_.data()),
+                                .numAttrs = static_cast<unsigned>(attributes_.size())};
     const ContextScope scope(context_);
-    check(driver().cuLaunchKernelEx(&config, function_, &arguments, nullptr), "launch a kernel");
+    check(driver().cuLaunchKernelEx(&config, function_, const_cast<void**>(arguments), nullptr),
+          "launch a kernel");
   }
 
  private:
@@ -66,7 +98,8 @@ class GpuKernel final : public Kernel {
   CUfunction function_ = nullptr;
   unsigned threads_;
   unsigned shared_bytes_;
-  bool starts_early_;
+  unsigned cluster_blocks_;
+  std::vector<CUlaunchAttribute> attributes_;
 };
 
 class Gpu final : public Device {

@@ -9,8 +9,9 @@ namespace {
 
 std::string identity(const KernelSpec& spec) {
   std::string text =
-      fmt::format("{} {} {} {} {} {} {}", spec.name, spec.path, to_string(spec.constants),
-                  spec.threads, spec.shared_bytes, spec.max_registers, spec.starts_early);
+      fmt::format("{} {} {} {} {} {} {} {} {}", spec.name, spec.path, to_string(spec.constants),
+                  spec.threads, spec.shared_bytes, spec.max_registers, spec.starts_early,
+                  spec.cluster_blocks, spec.cooperative);
   if (spec.files != nullptr) text += fmt::format("{}", *spec.files);
   return text;
 }

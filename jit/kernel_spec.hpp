@@ -36,6 +36,8 @@ struct KernelSpec {
   bool starts_early = false;
   /// Sources besides the embedded ones, which they take precedence over.
   const FileSet* files = nullptr;
+  int cluster_blocks = 1;    ///< Each program of a grid is this many blocks, along x.
+  bool cooperative = false;  ///< All blocks must be resident at once.
 
   bool operator==(const KernelSpec&) const = default;
 };

@@ -33,7 +33,7 @@ TEST_CASE("maxnreg limits a kernel's registers, and never lets a block outgrow a
   const autotune::Operation& operation = rope_operation();
   const autotune::Key key = reachable_keys({Dtype::f32, 512, 512, 256}, {}).front();
   const auto registers = [&](int num_warps, int maxnreg) {
-    const Config changes{{{"BLOCK_HEIGHT", 1024}, {"BLOCK_WIDTH", 128}}, num_warps, 0, maxnreg};
+    const Config changes{{{"BLOCK_HEIGHT", 1024}, {"BLOCK_WIDTH", 128}}, num_warps, 0, 0, maxnreg};
     const jit::KernelSpec spec =
         operation.spec(key, operation.default_config(key, chip, changes), chip);
     const jit::Nvrtc nvrtc(chip, options().nvrtc, 0);

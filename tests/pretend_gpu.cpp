@@ -22,11 +22,11 @@ class PretendKernel final : public jit::Kernel {
         launches_(std::move(launches)),
         captured_(captured) {}
 
-  void launch(unsigned blocks, const void* params, Stream stream) const override {
+  void launch_grid(const Grid& grid, const void* const* arguments, Stream stream) const override {
     if (captured_) {
       *captured_ += cost_;
     } else if (launches_()) {
-      kernel_->launch(blocks, params, stream);
+      kernel_->launch_grid(grid, arguments, stream);
     }
   }
 

@@ -71,6 +71,7 @@ TEST_CASE("runtime: a wrong config is refused, with the cause") {
   check_refused({{{"VARIANT", 99}}}, "add cannot run with VARIANT=99");
   check_refused({.num_warps = 33}, "num_warps must be from 1 to 32");
   check_refused({.num_stages = -1}, "num_stages");
+  check_refused({.num_ctas = 2}, "does not use clusters, so num_ctas can only be 1");
   check_refused({.maxnreg = 8}, "maxnreg must be from 24 to 255");
   CHECK(sums.are(0));
 }

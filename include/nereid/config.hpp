@@ -13,9 +13,17 @@ struct Config {
   std::map<std::string, int, std::less<>> constants{};  ///< Such as BLOCK_HEIGHT and BLOCK_WIDTH.
   int num_warps = 0;
   int num_stages = 0;
+  int num_ctas = 0;  ///< The blocks of one thread-block cluster.
   int maxnreg = 0;
 
   bool operator==(const Config&) const = default;
+};
+
+/// How many programs a launch has on each axis. A program is one block, or one cluster of them.
+struct Grid {
+  std::int64_t x = 1;
+  std::int64_t y = 1;
+  std::int64_t z = 1;
 };
 
 /// For example "BLOCK_HEIGHT=128 BLOCK_WIDTH=128 num_stages=2".

@@ -27,22 +27,23 @@ void Block::Groups<Operation>::drop(std::size_t count) {
   committed -= count;
 }
 
-Block::Block(unsigned index, unsigned grid, int size, std::size_t shared_bytes)
+Block::Block(std::size_t index, const Grid& grid, int size, std::size_t shared_bytes)
     : memory_(shared_bytes),
       threads_(size),
       warps_(hw::ceil_div(size, warp_size)),
       exchanged_(warps_.size()),
       fibers_(size) {
-  block = index;
-  blocks = grid;
+  blocks = {static_cast<u32>(grid.x), static_cast<u32>(grid.y), static_cast<u32>(grid.z)};
+  block = {static_cast<u32>(index % blocks.x), static_cast<u32>(index / blocks.x % blocks.y),
+           static_cast<u32>(index / blocks.x / blocks.y)};
   threads = size;
   shared = memory_.data();
 }
 
-void Block::run(hw::host::EntryPoint* entry, const void* params) {
+void Block::run(hw::host::EntryPoint* entry, const void* const* arguments) {
   fibers_.run(
       [&] {
-        entry(this, params);
+        entry(this, arguments);
         if (!threads_[thread].products.operations.empty()) {
           fail(ErrorCode::device_failed, "thread {} ended with a wgmma in flight", thread);
         }

@@ -10,6 +10,7 @@
 #include "jit/interpreter/tensor_cores.hpp"
 #include "jit/interpreter/tensor_map.hpp"
 #include "kernel_templates/hw/host/machine.h"
+#include "nereid/config.hpp"
 
 namespace nereid::jit::interpreter {
 
@@ -19,10 +20,11 @@ namespace nereid::jit::interpreter {
 /// any asynchronous operation takes effect only when it is waited for.
 class Block final : public hw::host::Machine {
  public:
-  Block(unsigned index, unsigned grid, int size, std::size_t shared_bytes);
+  /// `index` counts the blocks of the grid, with x fastest.
+  Block(std::size_t index, const Grid& grid, int size, std::size_t shared_bytes);
 
   /// Throws on a deadlock, with what each warp waits for, and on a misuse of the hardware.
-  void run(hw::host::EntryPoint* entry, const void* params);
+  void run(hw::host::EntryPoint* entry, const void* const* arguments);
 
  private:
   using Place = hw::host::Place;

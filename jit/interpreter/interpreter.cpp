@@ -22,21 +22,24 @@ class HostKernel final : public Kernel {
   HostKernel(const KernelSpec& spec, std::string_view binary)
       : name_(spec.name),
         threads_(spec.threads),
+        cluster_blocks_(spec.cluster_blocks),
         shared_bytes_(spec.shared_bytes),
         file_(memfd_create(name_.c_str(), MFD_CLOEXEC), "a file in memory") {
     file_.write(binary);
     // Not /proc/self, which a debugger would take for its own.
     const std::string path = fmt::format("/proc/{}/fd/{}", getpid(), file_.descriptor());
     library_.reset(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL));
-    if (!library_ || !find_symbol(library_.get(), name_.c_str(), entry_)) {
+    if (!library_ || !find_symbol(library_.get(), (name_ + "_entry").c_str(), entry_)) {
       fail(ErrorCode::device_failed, "the interpreter cannot load {}: {}", name_, loader_error());
     }
   }
 
-  void launch(unsigned blocks, const void* params, Stream /*stream*/) const override {
-    parallel_for(blocks, [&](std::size_t index) {
+  void launch_grid(const Grid& grid, const void* const* arguments,
+                   Stream /*stream*/) const override {
+    const Grid all{grid.x * cluster_blocks_, grid.y, grid.z};
+    parallel_for(all.x * all.y * all.z, [&](std::size_t index) {
       try {
-        interpreter::Block(index, blocks, threads_, shared_bytes_).run(entry_, params);
+        interpreter::Block(index, all, threads_, shared_bytes_).run(entry_, arguments);
       } catch (const Error& error) {
         fail(error.code(), "{}, block {}: {}", name_, index, error.what());
       }
@@ -50,6 +53,7 @@ class HostKernel final : public Kernel {
 
   std::string name_;
   int threads_;
+  int cluster_blocks_;
   std::size_t shared_bytes_;
   OpenFile file_;  // Stays open, since the loader knows a library by its path.
   std::unique_ptr<void, Unload> library_;

@@ -16,6 +16,12 @@ struct Place {
   }
 };
 
+struct Index {
+  u32 x;
+  u32 y;
+  u32 z;
+};
+
 enum class Format : u8 { f16, bf16, tf32, e4m3 };
 
 template <class T>
@@ -41,8 +47,8 @@ class Machine {
  public:
   u32 thread = 0;
   u32 threads = 0;
-  u32 block = 0;
-  u32 blocks = 0;
+  Index block{};
+  Index blocks{};
   u8* shared = nullptr;
 
   virtual void barrier(int id, int count, bool waits, Place place) = 0;
@@ -71,7 +77,7 @@ class Machine {
   ~Machine() = default;
 };
 
-/// What a kernel's shared object exports, under the kernel's name. It runs one thread.
-using EntryPoint = void(Machine* machine, const void* params);
+/// What a kernel's shared object exports, as `<name>_entry`. It runs one thread.
+using EntryPoint = void(Machine* machine, const void* const* arguments);
 
 }  // namespace nereid::hw::host

@@ -6,18 +6,23 @@
 #define NEREID_DEVICE inline
 #define NEREID_UNROLL
 #define NEREID_NO_UNROLL
+#define NEREID_BOUNDS(threads, blocks)
 
-#define NEREID_KERNEL(name, threads, blocks, Params)                                      \
-  static void name##_thread(const Params& params);                                        \
-  extern "C" [[gnu::visibility("default")]] void name(nereid::hw::host::Machine* machine, \
-                                                      const void* params) {               \
-    nereid::hw::host::machine = machine;                                                  \
-    name##_thread(*static_cast<const Params*>(params));                                   \
-  }                                                                                       \
+/// Lets the interpreter call a function as the kernel of this name.
+#define NEREID_EXPORT(name, function)                                                            \
+  extern "C" [[gnu::visibility("default")]] void name##_entry(nereid::hw::host::Machine* block_, \
+                                                              const void* const* arguments_) {   \
+    nereid::hw::host::machine = block_;                                                          \
+    nereid::hw::host::call(function, arguments_);                                                \
+  }
+
+#define NEREID_KERNEL(name, threads, blocks, Params) \
+  static void name##_thread(const Params& params);   \
+  NEREID_EXPORT(name, name##_thread)                 \
   static void name##_thread([[maybe_unused]] const Params& params)
 
-#define threadIdx (nereid::hw::host::Index{nereid::hw::host::machine->thread})
-#define blockDim (nereid::hw::host::Index{nereid::hw::host::machine->threads})
+#define threadIdx (nereid::hw::host::Index{nereid::hw::host::machine->thread, 0, 0})
+#define blockDim (nereid::hw::host::Index{nereid::hw::host::machine->threads, 1, 1})
 #define blockIdx (nereid::hw::host::Index{nereid::hw::host::machine->block})
 #define gridDim (nereid::hw::host::Index{nereid::hw::host::machine->blocks})
 
@@ -26,9 +31,21 @@ extern "C" int printf(const char* format, ...);
 namespace nereid::hw {
 namespace host {
 
-struct Index {
-  u32 x;
+template <class T>
+struct Stored {
+  using Type = T;
 };
+template <class T>
+struct Stored<const T&> : Stored<T> {};
+
+template <class... Parameters>
+void call(void (*kernel)(Parameters...), const void* const* arguments) {
+  // Unlike the arguments of a call, those in braces are evaluated in order.
+  struct Call {
+    Call(void (*kernel)(Parameters...), Parameters... values) { kernel(values...); }
+  };
+  Call{kernel, *static_cast<const Stored<Parameters>::Type*>(*arguments++)...};
+}
 
 // All the fibers of a block run on one thread of the CPU.
 static thread_local Machine* machine = nullptr;

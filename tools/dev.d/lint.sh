@@ -1,32 +1,45 @@
-# Part of tools/dev: clang-format and clang-tidy.
+# Part of tools/dev: clang-format and clang-tidy, and ruff for Python.
 
 linter_version=22.1.8
+ruff_version=0.17.8
 linters=.tools/venv/bin
 
 install_linters() {
   [[ $($linters/clang-tidy --version 2>/dev/null) == *"$linter_version"* &&
-    $($linters/clang-format --version 2>/dev/null) == *"$linter_version"* ]] && return
+    $($linters/clang-format --version 2>/dev/null) == *"$linter_version"* &&
+    $($linters/ruff --version 2>/dev/null) == *"$ruff_version"* ]] && return
   install_packages
-  pip_install "clang-format==$linter_version" "clang-tidy==$linter_version"
+  pip_install "clang-format==$linter_version" "clang-tidy==$linter_version" "ruff==$ruff_version"
 }
 
-# Sets `files` to the paths given, or else to all code.
+# Sets `files` (C++) and `scripts` (Python) to the paths given, or else to all code.
 choose_files() {
-  local file
-  files=()
+  local file all=()
   for file in "$@"; do
     file=$(cd "$caller_dir" && realpath -e --relative-to="$OLDPWD" "$file")
-    [[ $file =~ \.(cpp|hpp|cuh|h)$ ]] || die "$file is not C++"
-    files+=("$file")
+    [[ $file =~ \.(cpp|hpp|cuh|h|py)$ ]] || die "$file is neither C++ nor Python"
+    all+=("$file")
   done
-  (($#)) || mapfile -t files < <(find . \( -path './build*' -o -path './.*' \) -prune -o \
-    -type f -regextype egrep -regex '.*\.(cpp|hpp|cuh|h)' -printf '%P\n' | sort)
+  (($#)) || mapfile -t all < <(find . \( -path './build*' -o -path './.*' \) -prune -o \
+    -type f -regextype egrep -regex '.*\.(cpp|hpp|cuh|h|py)' -printf '%P\n' | sort)
+  files=() scripts=()
+  for file in "${all[@]}"; do
+    if [[ $file == *.py ]]; then scripts+=("$file"); else files+=("$file"); fi
+  done
+}
+
+# Given no file, clang-format would read standard input, and ruff the whole tree.
+run_clang_format() { ((${#files[@]} == 0)) || $linters/clang-format "$@" "${files[@]}"; }
+run_ruff() {
+  ((${#scripts[@]} == 0)) ||
+    $linters/ruff "$@" --quiet --no-cache --config tools/dev.d/ruff.toml "${scripts[@]}"
 }
 
 format() {
   install_linters
   choose_files "$@"
-  $linters/clang-format -i "${files[@]}"
+  run_clang_format -i
+  run_ruff format
 }
 
 is_device_code() { [[ $1 == *.cuh || $1 =~ ^(kernel_templates|tests/kernels)/.*\.h$ ]]; }
@@ -96,7 +109,9 @@ lint() {
   install_linters
   choose_files "$@"
   local file status=0 units=() options=() has_device_code=false
-  $linters/clang-format --dry-run --Werror "${files[@]}" || status=1
+  run_clang_format --dry-run --Werror || status=1
+  run_ruff format --check || status=1
+  run_ruff check || status=1
 
   for file in "${files[@]}"; do
     if is_device_code "$file"; then has_device_code=true; fi
@@ -113,5 +128,5 @@ lint() {
   printf '%s\n' "${units[@]}" |
     xargs -P "$(nproc)" -I {} bash -c 'tidy_file "$@"' _ {} "${options[@]}" || status=1
   ((status == 0)) || die "lint failed; 'tools/dev format' mends the formatting"
-  say "lint passed on ${#files[@]} files"
+  say "lint passed on $((${#files[@]} + ${#scripts[@]})) files"
 }

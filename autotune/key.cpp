@@ -6,13 +6,26 @@
 #include "support/fail.hpp"
 
 namespace nereid::autotune {
+namespace {
+
+Key::Field bucketed(const Key::Field& size) {
+  return {size.name, bucket(std::get<std::int64_t>(size.value))};
+}
+
+}  // namespace
 
 Key::Key(std::initializer_list<Field> shape, std::initializer_list<Field> more,
          std::initializer_list<Field> sizes)
     : shape_count_(shape.size() + more.size()), count_(shape_count_ + sizes.size()) {
   require(count_ <= fields_.size(), "a tuning key has {} fields at most", fields_.size());
   auto* next = std::ranges::copy(more, std::ranges::copy(shape, fields_.begin()).out).out;
-  for (const Field& size : sizes) *next++ = {size.name, bucket(std::get<std::int64_t>(size.value))};
+  std::ranges::transform(sizes, next, bucketed);
+}
+
+Key::Key(std::span<const Field> fields, std::size_t shape_count)
+    : shape_count_(shape_count), count_(fields.size()) {
+  auto* next = std::ranges::copy(fields.first(shape_count), fields_.begin()).out;
+  std::ranges::transform(fields.subspan(shape_count), next, bucketed);
 }
 
 const jit::Constant& Key::at(std::string_view name) const {
@@ -20,6 +33,20 @@ const jit::Constant& Key::at(std::string_view name) const {
   const auto found = std::ranges::find(all, name, &Field::name);
   require(found != all.end(), "the tuning key has no field {}", name);
   return found->value;
+}
+
+std::vector<Key> Key::and_all_smaller() const {
+  std::vector<Key> keys = {*this};
+  for (std::size_t field = shape_count_; field < count_; ++field) {
+    // The list grows as it is walked, until this size has been halved down to 1.
+    for (std::size_t index = 0; index < keys.size(); ++index) {
+      Key smaller = keys[index];
+      auto& size = std::get<std::int64_t>(smaller.fields_[field].value);
+      size /= 2;
+      if (size != 0) keys.push_back(smaller);
+    }
+  }
+  return keys;
 }
 
 std::size_t Key::hash() const {
@@ -32,7 +59,8 @@ std::size_t Key::hash() const {
 }
 
 bool Key::operator==(const Key& other) const {
-  return std::ranges::equal(fields(), other.fields(), {}, &Field::value, &Field::value);
+  return serial == other.serial &&
+         std::ranges::equal(fields(), other.fields(), {}, &Field::value, &Field::value);
 }
 
 std::string to_string(const Key& key) {

@@ -8,8 +8,13 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "jit/kernel_spec.hpp"
+
+namespace nereid {
+struct KernelCall;
+}
 
 namespace nereid::autotune {
 
@@ -22,7 +27,7 @@ namespace nereid::autotune {
 class Key {
  public:
   struct Field {
-    const char* name = nullptr;  ///< A literal.
+    const char* name = nullptr;  ///< A literal, or owned by the operation.
     jit::Constant value;
   };
 
@@ -33,10 +38,19 @@ class Key {
   /// With the shape in two parts.
   Key(std::initializer_list<Field> shape, std::initializer_list<Field> more,
       std::initializer_list<Field> sizes);
+  /// With fields that are known only at run time. The first `shape_count` are the shape, and there
+  /// are `max_fields` at most.
+  Key(std::span<const Field> fields, std::size_t shape_count);
+
+  static constexpr std::size_t max_fields = 28;
 
   /// Sources that the kernel takes besides the embedded ones. A field of the shape must stand for
   /// their text, since keys are compared by their fields alone.
   const FileSet* files = nullptr;
+  /// Tells apart the operations that are made at run time, whose addresses may be reused.
+  std::uint64_t serial = 0;
+  /// For an operation that tunes on its caller's own arguments. It lasts as long as the call.
+  const KernelCall* call = nullptr;
 
   [[nodiscard]] std::span<const Field> fields() const { return std::span(fields_).first(count_); }
   [[nodiscard]] std::span<const Field> shape() const { return fields().first(shape_count_); }
@@ -52,12 +66,14 @@ class Key {
   void set_size(std::size_t index, std::int64_t size) {
     fields_[shape_count_ + index].value = bucket(size);
   }
+  /// This key, and each that differs from it only in having smaller sizes.
+  [[nodiscard]] std::vector<Key> and_all_smaller() const;
 
   [[nodiscard]] std::size_t hash() const;
   bool operator==(const Key& other) const;
 
  private:
-  std::array<Field, 28> fields_;
+  std::array<Field, max_fields> fields_;
   std::size_t shape_count_;
   std::size_t count_;
 };

@@ -3,3 +3,6 @@ target_link_libraries(nereid_example PRIVATE nereid::nereid)
 
 add_executable(nereid_continuous_batching continuous_batching.cpp)
 target_link_libraries(nereid_continuous_batching PRIVATE nereid::nereid)
+
+add_executable(nereid_own_kernel own_kernel.cpp)
+target_link_libraries(nereid_own_kernel PRIVATE nereid::nereid)

@@ -1,0 +1,138 @@
+#include "jit/signature.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "support/dtype.hpp"
+#include "support/fail.hpp"
+
+namespace nereid::jit {
+namespace {
+
+using Kind = Signature::Type::Kind;
+
+constexpr std::array<Signature::Type, 9> number_types = {
+    {{"i1", Kind::integer, 1, 0, 1},
+     {"i8", Kind::integer, 1, INT8_MIN, INT8_MAX},
+     {"i16", Kind::integer, 2, INT16_MIN, INT16_MAX},
+     {"i32", Kind::integer, 4, INT32_MIN, INT32_MAX},
+     {"i64", Kind::integer, 8},
+     {"u32", Kind::integer, 4, 0, UINT32_MAX},
+     {"u64", Kind::integer, 8},
+     {"f32", Kind::floating, 4},
+     {"f64", Kind::floating, 8}}};
+
+Signature::Type type_of(std::string_view kernel, const KernelParameter& parameter) {
+  if (parameter.type.starts_with('*')) return {"*", Kind::pointer, sizeof(void*)};
+  std::vector<std::string_view> known;
+  for (const Signature::Type& type : number_types) {
+    if (type.name == parameter.type) return type;
+    known.push_back(type.name);
+  }
+  fail(ErrorCode::unsupported, "{}: {} has type '{}', which is no pointer and none of {}", kernel,
+       parameter.name, parameter.type, fmt::join(known, ", "));
+}
+
+/// What a pointer's tensor must hold, or nothing if any dtype will do.
+std::string_view element_of(std::string_view type, std::span<const KernelConstant> constants) {
+  const std::string_view element = type.substr(1);
+  for (const auto& [name, value] : constants) {
+    if (const auto* dtype = std::get_if<Dtype>(&value); dtype != nullptr && element == name) {
+      return name_of(*dtype);
+    }
+  }
+  return element;
+}
+
+}  // namespace
+
+Signature::Signature(std::string kernel, std::vector<KernelParameter> parameters)
+    : kernel_(std::move(kernel)), parameters_(std::move(parameters)) {
+  require_supported(parameters_.size() <= max_parameters,
+                    "{} has {} parameters, and {} is the most", kernel_, parameters_.size(),
+                    max_parameters);
+  for (const KernelParameter& parameter : parameters_) {
+    const Type& type = types_.emplace_back(type_of(kernel_, parameter));
+    require(
+        parameter.multiple_of == 1 || (parameter.multiple_of > 1 && type.kind != Kind::floating),
+        "{}: {}, of type {}, cannot be a multiple of {}", kernel_, parameter.name, parameter.type,
+        parameter.multiple_of);
+  }
+}
+
+std::size_t Signature::index_of(std::string_view name, Type::Kind kind) const {
+  const std::size_t index =
+      std::ranges::find(parameters_, name, &KernelParameter::name) - parameters_.begin();
+  if (index == parameters_.size() || types_[index].kind != kind) {
+    fail(ErrorCode::invalid_argument, "{}({}) has no {} parameter named '{}'", kernel_,
+         to_string(*this), kind == Kind::pointer ? "pointer" : "integer", name);
+  }
+  return index;
+}
+
+std::uint64_t Signature::bits_of(std::size_t index, const KernelArgument::Value& value) const {
+  const Type& type = types_[index];
+  const KernelParameter& parameter = parameters_[index];
+  const auto* integer = std::get_if<std::int64_t>(&value);
+  const auto* number = std::get_if<double>(&value);
+  if (type.kind == Kind::pointer) {
+    require(integer == nullptr && number == nullptr, "{}: {} takes a tensor or a pointer", kernel_,
+            parameter.name);
+    const auto* tensor = std::get_if<Tensor>(&value);
+    return std::bit_cast<std::uint64_t>(tensor != nullptr ? tensor->data()
+                                                          : std::get<const void*>(value));
+  }
+  if (type.kind == Kind::integer) {
+    require(integer != nullptr, "{}: {} takes an integer", kernel_, parameter.name);
+    require(*integer >= type.least && *integer <= type.most, "{}: {} is {}, which no {} holds",
+            kernel_, parameter.name, *integer, type.name);
+    return *integer;
+  }
+  require(integer != nullptr || number != nullptr, "{}: {} takes a number", kernel_,
+          parameter.name);
+  const double wide = number != nullptr ? *number : static_cast<double>(*integer);
+  return type.bytes == 8 ? std::bit_cast<std::uint64_t>(wide)
+                         : std::bit_cast<std::uint32_t>(static_cast<float>(wide));
+}
+
+void Signature::pack(std::span<const KernelArgument> arguments,
+                     std::span<const KernelConstant> constants, PackedArguments& packed) const {
+  if (arguments.size() != parameters_.size()) {
+    fail(ErrorCode::invalid_argument, "{}({}) takes {} arguments, not {}", kernel_,
+         to_string(*this), parameters_.size(), arguments.size());
+  }
+  for (std::size_t index = 0; index < arguments.size(); ++index) {
+    const auto& [name, type, multiple_of] = parameters_[index];
+    const auto bits = static_cast<std::int64_t>(bits_of(index, arguments[index].value()));
+    const auto* tensor = std::get_if<Tensor>(&arguments[index].value());
+    if (tensor != nullptr && *tensor) {
+      const std::string_view element = element_of(type, constants);
+      require(element.empty() || element == name_of(tensor->dtype()),
+              "{}: {} points to {}, but its tensor is {}", kernel_, name, element, tensor->dtype());
+    }
+    require(multiple_of == 1 || bits % multiple_of == 0,
+            "{} was compiled for {}{} to be a multiple of {}, but it is {}", kernel_,
+            types_[index].kind == Kind::pointer ? "the address of " : "", name, multiple_of, bits);
+    packed.add(bits);
+  }
+}
+
+std::string to_string(const Signature& signature) {
+  std::vector<std::string> words;
+  for (const auto& [name, type, multiple_of] : signature.parameters()) {
+    words.push_back(fmt::format("{}: {}", name, type));
+    if (multiple_of != 1) words.back() += fmt::format(":{}", multiple_of);
+  }
+  return fmt::format("{}", fmt::join(words, ", "));
+}
+
+std::int64_t count_blocks(const Grid& grid, int cluster_blocks) {
+  const std::int64_t longest_x = INT32_MAX / cluster_blocks;
+  require(std::min({grid.x, grid.y, grid.z}) >= 0 && grid.x <= longest_x &&
+              std::max(grid.y, grid.z) <= UINT16_MAX,
+          "the grid is ({}, {}, {}), but its axes must be from 0 to ({}, {}, {})", grid.x, grid.y,
+          grid.z, longest_x, UINT16_MAX, UINT16_MAX);
+  return grid.x * cluster_blocks * grid.y * grid.z;
+}
+
+}  // namespace nereid::jit

@@ -1,0 +1,80 @@
+// Checks the arguments and the grid of a kernel that has a list of parameters.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "nereid/config.hpp"
+#include "nereid/kernel_argument.hpp"
+
+namespace nereid::jit {
+
+/// The values of one launch, as the driver takes them. It allocates nothing.
+class PackedArguments {
+ public:
+  static constexpr std::size_t capacity = 128;
+
+  PackedArguments() = default;
+  PackedArguments(const PackedArguments&) = delete;
+  PackedArguments& operator=(const PackedArguments&) = delete;
+
+  /// A narrower parameter reads the low bytes, which come first.
+  void add(std::uint64_t bits) {
+    values_[count_] = bits;
+    pointers_[count_] = &values_[count_];
+    ++count_;
+  }
+  [[nodiscard]] const void* const* pointers() const { return pointers_.data(); }
+
+ private:
+  std::array<std::uint64_t, capacity> values_;
+  std::array<const void*, capacity> pointers_;
+  std::size_t count_ = 0;
+};
+
+class Signature {
+ public:
+  /// It leaves room for the two pointers that Triton adds.
+  static constexpr std::size_t max_parameters = PackedArguments::capacity - 2;
+
+  struct Type {
+    enum class Kind : std::uint8_t { pointer, integer, floating };
+
+    std::string_view name;
+    Kind kind;
+    int bytes;
+    std::int64_t least = INT64_MIN;
+    std::int64_t most = INT64_MAX;
+  };
+
+  Signature(std::string kernel, std::vector<KernelParameter> parameters);
+
+  [[nodiscard]] const std::vector<KernelParameter>& parameters() const { return parameters_; }
+  [[nodiscard]] const Type& type(std::size_t index) const { return types_[index]; }
+  /// Throws if there is no such parameter of that kind.
+  [[nodiscard]] std::size_t index_of(std::string_view name, Type::Kind kind) const;
+
+  /// Throws, naming the parameter, if an argument does not suit it.
+  void pack(std::span<const KernelArgument> arguments, std::span<const KernelConstant> constants,
+            PackedArguments& packed) const;
+
+ private:
+  [[nodiscard]] std::uint64_t bits_of(std::size_t index, const KernelArgument::Value& value) const;
+
+  std::string kernel_;
+  std::vector<KernelParameter> parameters_;
+  std::vector<Type> types_;
+};
+
+/// For example "x: *f16:16, n: i32", where x is a multiple of 16.
+[[nodiscard]] std::string to_string(const Signature& signature);
+
+/// How many blocks a grid has. Throws if an axis is negative or too long for a GPU.
+[[nodiscard]] std::int64_t count_blocks(const Grid& grid, int cluster_blocks);
+
+}  // namespace nereid::jit

@@ -1,0 +1,289 @@
+#include <algorithm>
+#include <numeric>
+
+#include "autotune/kernel_source.hpp"
+#include "jit/nvrtc.hpp"
+#include "tests/pretend_gpu.hpp"
+#include "tests/sandbox.hpp"
+#include "tests/support.hpp"
+
+namespace nereid::test {
+namespace {
+
+using Values = std::vector<double>;
+
+Config block_of(int size) { return {.constants = {{"BLOCK", size}}, .num_warps = 1}; }
+
+/// Adds `step` to each value, in place, and counts them in `total`.
+KernelDefinition bump_definition() {
+  return {
+      .name = "bump",
+      .source = R"(
+            extern "C" __global__ void bump(DTYPE* __restrict__ values, int* total, int n, double step) {
+              const int end = min(n, int(blockIdx.x + 1) * BLOCK);
+              for (int i = blockIdx.x * BLOCK + threadIdx.x; i < end; i += blockDim.x) {
+                values[i] += step;
+                atomicAdd(total, 1);
+              }
+            })",
+      .parameters = {{"values", "*DTYPE"}, {"total", "*i32"}, {"n", "i32"}, {"step", "f64"}},
+      .constants = {"DTYPE"},
+      .grid = [](const Meta& meta) { return Grid{cdiv(meta["n"], meta["BLOCK"])}; },
+      .configs = {block_of(32), block_of(64), block_of(256)},
+      .key = {"n"},
+      .prune =
+          [](const Meta& meta) { return meta["BLOCK"] > std::max<std::int64_t>(meta["n"], 32); },
+      .reset_to_zero = {"total"},
+      .restore_value = {"values"}};
+}
+
+/// The tensors of `bump`, whose values start as 5.
+struct Bumped {
+  explicit Bumped(Runtime& owner, int count = 100)
+      : runtime(owner), n(count), values(owner, Dtype::f32, {n}), total(owner, Dtype::i32, {1}) {
+    values.write(Values(n, 5));
+  }
+
+  /// Calls a member of the kernel with these tensors.
+  template <class Member>
+  auto call(const JitKernel& kernel, Member member, const Config* config = nullptr) const {
+    return (kernel.*member)(
+        runtime, {{values.view(), total.view(), n, 2}, {{"DTYPE", Dtype::f32}}, config}, nullptr);
+  }
+  void launch(const JitKernel& kernel, const Config* config = nullptr) const {
+    call(kernel, &JitKernel::launch, config);
+  }
+  [[nodiscard]] Choice choice(const JitKernel& kernel) const {
+    return call(kernel, &JitKernel::choice_for);
+  }
+  void check_launches(int launches) const {
+    CHECK(values.read() == Values(n, 5 + 2 * launches));
+    CHECK(total.read()[0] == n * launches);
+  }
+
+  Runtime& runtime;
+  int n;
+  Buffer values;
+  Buffer total;
+};
+
+TEST_CASE("own kernel: it is specialised on constants and configs, and never on sizes") {
+  Runtime fresh(options());
+  const JitKernel bump(bump_definition());
+  for (const int n : {0, 1, 100, 1000}) {
+    const Bumped bumped(fresh, n);
+    bumped.launch(bump);
+    bumped.check_launches(1);
+  }
+  CHECK(fresh.kernels().size() == 1);
+
+  const Bumped bumped(fresh);
+  const Config wider = block_of(64);
+  bumped.launch(bump, &wider);
+  bumped.check_launches(1);
+  const Buffer integers(fresh, Dtype::i32, {3});
+  bump.launch(fresh, {{integers.view(), bumped.total.view(), 3, 4.0}, {{"DTYPE", Dtype::i32}}});
+  CHECK(integers.read() == Values(3, 4));
+  CHECK(fresh.kernels().size() == 3);
+}
+
+/// Each block writes its own number, plus 127 that it gathers from its threads.
+KernelDefinition places_definition() {
+  return {
+      .name = "places",
+      .source =
+          "\xEF\xBB\xBF#include \"last.h\"\r\n"
+          R"(
+        extern "C" __global__ void places(float* out) {
+          __shared__ float sums[NUM_WARPS];
+          auto& mirror = nereid::hw::shared_memory<float[64]>();
+          float sum = 1;
+          for (int step = 16; step > 0; step /= 2) sum += __shfl_down_sync(~0U, sum, step);
+          if (threadIdx.x % warpSize == 0) sums[threadIdx.x / warpSize] = sum;
+          mirror[last - threadIdx.x] = threadIdx.x;
+          __syncthreads();
+          const int block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+          if (threadIdx.x == 0) out[block] = block + sums[0] + sums[1] + mirror[0];
+        #ifdef __CUDA_ARCH__
+          if (__clusterSizeInBlocks() != NUM_CTAS) out[block] = -1;
+        #endif
+        })",
+      .headers = {{"last.h", "constexpr int last = 63;"}},
+      .parameters = {{"out", "*f32"}},
+      .grid =
+          [](const Meta& meta) {
+            const Tensor& out = meta.tensor("out");
+            return Grid{out.size(2) / meta.config().num_ctas, out.size(1), out.size(0)};
+          },
+      .shared_bytes = [](const Meta& meta) { return 128 * meta.config().num_warps; },
+      .configs = {{.num_warps = 2, .num_ctas = 2}},
+  };
+}
+
+TEST_CASE("own kernel: three axes, clusters, shared memory and headers" * needs_hopper()) {
+  const JitKernel places(places_definition());
+  const Buffer out(runtime(), Dtype::f32, {2, 3, 4});
+  places.launch(runtime(), {{out.view()}});
+  Values expected(24);
+  std::iota(expected.begin(), expected.end(), 64 + 63);
+  CHECK(out.read() == expected);
+}
+
+TEST_CASE("own kernel: a list of parameters that is not the function's does not compile") {
+  KernelDefinition definition = bump_definition();
+  definition.parameters[3].type = "f32";
+  check_error(ErrorCode::compile_failed, {"the definition gives step the type f32"},
+              [&] { Bumped(runtime()).launch(JitKernel(definition)); });
+}
+
+TEST_CASE("own kernel: NVRTC takes the same sources, and checks their parameters" *
+          doctest::test_suite("host")) {
+  const jit::Nvrtc nvrtc(jit::Chip::named("sm_90a"), options().nvrtc, 0);
+  const auto ptx_of = [&](const KernelDefinition& definition) {
+    const autotune::KernelSource source(definition, {definition.name, definition.parameters});
+    const jit::KernelSpec spec{
+        .name = definition.name,
+        .path = autotune::KernelSource::path,
+        .constants = {{"DTYPE", Dtype::f32}, {"BLOCK", 32}, {"NUM_WARPS", 2}, {"NUM_CTAS", 2}},
+        .files = &source.files()};
+    return nvrtc.build(nvrtc.recipe(spec)).ptx;
+  };
+  check_words(ptx_of(places_definition()), {".entry places("});
+  KernelDefinition bump = bump_definition();
+  check_words(ptx_of(bump), {".entry bump("});
+  bump.parameters[2].type = "i64";
+  bump.parameters.pop_back();
+  check_error(ErrorCode::compile_failed, {"lists 3 parameters", "gives n the type i64"},
+              [&] { ptx_of(bump); });
+}
+
+TEST_CASE("own kernel: one that is made where another was runs its own code") {
+  const Bumped bumped(runtime());
+  for (const int block : {32, 64, 32, 64}) {
+    KernelDefinition definition = bump_definition();
+    definition.prune = [block](const Meta& meta) { return meta["BLOCK"] != block; };
+    CHECK(bumped.choice(JitKernel(definition)).config == block_of(block));
+  }
+}
+
+TEST_CASE("own kernel: prepare loads what every smaller call needs") {
+  RuntimeOptions strict = options();
+  strict.require_prepared = true;
+  Runtime prepared(strict);
+  KernelDefinition definition = bump_definition();
+  std::ranges::reverse(definition.configs);
+  const JitKernel bump(definition);
+  bump.prepare(prepared, {{nullptr, nullptr, 100, 0}, {{"DTYPE", Dtype::f32}}});
+  CHECK(prepared.kernels().size() == 2);
+  for (const int n : {1, 128}) Bumped(prepared, n).launch(bump);
+  check_error(ErrorCode::not_prepared, {"bump"}, [&] { Bumped(prepared, 129).launch(bump); });
+}
+
+TEST_CASE("own kernel: a wrong definition is refused, with the cause") {
+  const auto refused = [](std::string_view cause,
+                          const std::function<void(KernelDefinition&)>& change) {
+    KernelDefinition definition = bump_definition();
+    change(definition);
+    check_error(ErrorCode::invalid_argument, {cause}, [&] { const JitKernel kernel(definition); });
+  };
+  refused("cannot be a name", [](auto& it) { it.name = "a\"b"; });
+  refused("cannot be a name", [](auto& it) { it.constants = {"A = 1; int B"}; });
+  refused("the name n is already taken", [](auto& it) { it.constants = {"n"}; });
+  refused("has no grid", [](auto& it) { it.grid = nullptr; });
+  refused("has no config", [](auto& it) { it.configs.clear(); });
+  refused("must set the same constants", [](auto& it) { it.configs.emplace_back(); });
+  refused("is a field of Config", [](auto& it) { it.configs[0].constants["num_warps"] = 1; });
+  refused("no integer parameter named 'step'", [](auto& it) { it.key = {"step"}; });
+  refused("no pointer parameter named 'vales'", [](auto& it) { it.restore_value = {"vales"}; });
+  refused("does not use NUM_STAGES", [](auto& it) { it.configs[1].num_stages = 2; });
+  refused("does not use NUM_CTAS", [](auto& it) { it.configs[1].num_ctas = 2; });
+  refused("num_warps must be from 1 to 32", [](auto& it) { it.configs[1].num_warps = 64; });
+  refused("null byte", [](auto& it) { it.source += '\0'; });
+}
+
+TEST_CASE("own kernel: a wrong call is refused, with the cause") {
+  const JitKernel bump(bump_definition());
+  const Bumped bumped(runtime());
+  const Tensor& values = bumped.values.view();
+  const Tensor& total = bumped.total.view();
+  const auto refused = [&](const KernelCall& call, std::string_view cause) {
+    check_error(ErrorCode::invalid_argument, {cause}, [&] { bump.launch(runtime(), call); });
+  };
+  const KernelConstant f32{"DTYPE", Dtype::f32};
+  refused({{values, total, 1, 1}}, "needs the constant DTYPE");
+  refused({{values, total, 1, 1}, {f32, {"BLOCK", 1}}}, "but the call gives 2");
+  refused({{values, total, 1, 1}, {{"DTYPE", Dtype::f16}}}, "points to f16, but its tensor is f32");
+  refused({{values, total, 1}, {f32}}, "takes 4 arguments, not 3");
+  refused({{values, total, -1, 1}, {f32}}, "n is in the key");
+  refused({{values.data(), total, 1, 1}, {f32}}, "tuning resets values");
+  refused({{values, Tensor(total.data(), Dtype::i32, {2}, {2}), 1, 1}, {f32}}, "total to be dense");
+  const Config pruned = block_of(256);
+  refused({{values, total, 1, 1}, {f32}, &pruned}, "it is pruned");
+  bumped.check_launches(0);
+}
+
+TEST_CASE("own kernel: tuning leaves the tensors in order, and a record for this source" *
+          doctest::test_suite("host")) {
+  Sandbox sandbox;
+  const auto with_gpu = [&](bool autotune, const std::function<void(Runtime&)>& body) {
+    Runtime gpu({.cache_dir = sandbox.cache_dir(), .interpret = true, .autotune = autotune});
+    pretend_gpu(gpu, [](const jit::KernelSpec& spec) {
+      return 1000 - std::get<std::int64_t>(spec.constants.at("BLOCK"));
+    });
+    body(gpu);
+  };
+  KernelDefinition definition = bump_definition();
+  const JitKernel bump(definition);
+  with_gpu(true, [&](Runtime& gpu) {
+    Bumped bumped(gpu);
+    bumped.total.write(Values{77});
+    bumped.launch(bump);
+    bumped.check_launches(1);
+    CHECK(bumped.choice(bump).config == block_of(64));  // The fastest is pruned for this size.
+    CHECK(gpu.kernels().size() == 2);
+    bumped.launch(bump);
+    bumped.check_launches(2);
+
+    // With one config there is nothing to tune, so a kernel in place needs no restore_value.
+    KernelDefinition single = bump_definition();
+    single.configs.resize(1);
+    single.restore_value = single.reset_to_zero = {};
+    bumped.launch(JitKernel(single));
+    bumped.check_launches(3);
+  });
+  with_gpu(false, [&](Runtime& gpu) {
+    const Choice choice = Bumped(gpu, 128).choice(bump);
+    CHECK(choice.source == ConfigSource::tuning_record);
+    CHECK(choice.config == block_of(64));
+    CHECK_FALSE(choice.kernel.compiled);
+
+    const Bumped larger(gpu, 256);
+    CHECK(larger.call(bump, &JitKernel::tune).config == block_of(256));
+    larger.check_launches(0);
+
+    definition.configs.pop_back();
+    CHECK(larger.choice(JitKernel(definition)).source == ConfigSource::shipped_default);
+  });
+}
+
+TEST_CASE("own kernel: tuning on a GPU applies a call exactly once" * needs_gpu()) {
+  Sandbox sandbox;
+  RuntimeOptions tuning = sandbox.options();
+  tuning.autotune = true;
+  Runtime gpu(tuning);
+  const JitKernel bump(bump_definition());
+  const Bumped bumped(gpu, 10000);
+  bumped.launch(bump);
+  bumped.check_launches(1);
+  CHECK(bumped.choice(bump).source == ConfigSource::tuning_record);
+  CHECK(sandbox.warnings.empty());
+}
+
+TEST_CASE("own kernel: the example runs") {
+  const ProcessResult result = Sandbox().run("nereid_own_kernel", {});
+  CHECK_MESSAGE(result.status == 0, result.errors);
+  check_words(result.output, {"y ends in 3, with BLOCK=256 num_warps=4"});
+}
+
+}  // namespace
+}  // namespace nereid::test

@@ -6,6 +6,7 @@
 #include "nereid/config.hpp"
 #include "nereid/error.hpp"
 #include "nereid/flash.hpp"
+#include "nereid/jit_kernel.hpp"
 #include "nereid/merge.hpp"
 #include "nereid/page_pool.hpp"
 #include "nereid/paged.hpp"
@@ -13,3 +14,4 @@
 #include "nereid/runtime.hpp"
 #include "nereid/scoring.hpp"
 #include "nereid/tensor.hpp"
+#include "nereid/triton_kernel.hpp"

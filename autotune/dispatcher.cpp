@@ -149,8 +149,10 @@ Dispatcher::Resolved Dispatcher::resolve(const Operation& operation, const Key& 
     return Resolved{config, source, operation.spec(key, config, device_->chip())};
   };
   if (requested != nullptr) return with(*requested, ConfigSource::caller);
-  const std::optional<Key> nearest = records_.nearest(
-      operation.name(), key, [&](const Key& other) { return operation.treats_alike(key, other); });
+  const std::optional<Key> nearest = records_.nearest(operation.name(), key, [&](const Key& other) {
+    return operation.treats_alike(key, other) &&
+           operation.prunes_alike(key, other, device_->chip());
+  });
   if (const auto record = nearest ? records_.find(operation.name(), *nearest) : std::nullopt;
       nearest && record) {
     try {

@@ -167,6 +167,13 @@ std::vector<Config> Operation::first_use_candidates(const Key& key, const jit::C
   return fitting(*this, key, chip, default_config(key, chip), configs);
 }
 
+bool Operation::prunes_alike(const Key& one, const Key& other, const jit::Chip& chip) const {
+  const auto kept = [&](const Key& key) {
+    return fitting(*this, key, chip, {}, default_configs());
+  };
+  return !search_.empty() || kept(one) == kept(other);
+}
+
 bool Operation::treats_alike(const Key& one, const Key& other) const {
   const auto first_rule = [&](const Key& key) {
     return std::ranges::find_if(defaults_, [&](const Rule& rule) { return rule.holds_for(key); });

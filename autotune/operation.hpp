@@ -57,6 +57,8 @@ class Operation {
                                                          const jit::Chip& chip) const;
   /// Whether the defaults treat two keys alike, so that what is fast for one suits the other.
   [[nodiscard]] bool treats_alike(const Key& one, const Key& other) const;
+  /// Whether a list of configs is pruned to the same ones for both keys.
+  [[nodiscard]] bool prunes_alike(const Key& one, const Key& other, const jit::Chip& chip) const;
 
   /// The kernels that these keys need, each once.
   [[nodiscard]] std::vector<jit::KernelSpec> distinct_specs(

@@ -252,6 +252,9 @@ TEST_CASE("own kernel: tuning leaves the tensors in order, and a record for this
     bumped.check_launches(3);
   });
   with_gpu(false, [&](Runtime& gpu) {
+    // The record serves other sizes too, but only those that are pruned alike.
+    CHECK(Bumped(gpu, 64).choice(bump).source == ConfigSource::tuning_record);
+    CHECK(Bumped(gpu, 32).choice(bump).source == ConfigSource::shipped_default);
     const Choice choice = Bumped(gpu, 128).choice(bump);
     CHECK(choice.source == ConfigSource::tuning_record);
     CHECK(choice.config == block_of(64));

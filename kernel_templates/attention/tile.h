@@ -33,11 +33,6 @@ constexpr int query_words(int head_dim, int element_bytes) {
   return hw::round_up(head_dim, element_bytes == 1 ? 32 : 16) / 4 * (element_bytes == 4 ? 3 : 1);
 }
 
-/// Whether a warp with this many blocks of 16 rows keeps its queries in shared memory.
-constexpr bool parks_queries_for(int blocks, int query_words, int out_columns) {
-  return blocks * (query_words + out_columns / 2) > 112;
-}
-
 /// The sizes that decide an attention kernel's use of shared memory.
 struct TileShape {
   int head_dim;
@@ -53,10 +48,12 @@ struct TileShape {
   [[nodiscard]] constexpr int out_columns() const {
     return accumulator_columns(value_dim, element_bytes);
   }
-  /// For one warp.
+  /// For a warp with this many blocks of 16 rows. It is 0 if the queries stay in registers, which
+  /// those in f32 never do, since a loop indexes them.
   [[nodiscard]] constexpr int parked_query_bytes(int blocks) const {
     const int words = query_words(head_dim, element_bytes);
-    return parks_queries_for(blocks, words, out_columns()) ? blocks * words * 4 * 32 : 0;
+    const bool parked = element_bytes == 4 || blocks * (words + out_columns() / 2) > 112;
+    return parked ? blocks * words * 4 * 32 : 0;
   }
 };
 

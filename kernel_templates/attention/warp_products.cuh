@@ -56,8 +56,7 @@ NEREID_DEVICE void multiply_f32_keys(float (&scores)[Width / 2], Query query, co
   const int lane = lane_index();
   NEREID_UNROLL
   for (int i = 0; i < Width / 2; ++i) scores[i] = 0;
-  NEREID_UNROLL
-  for (int step = 0; step < query_word_count / 4; step += 3) {
+  const auto multiply = [&](int step) {
     const QueryWords words[3] = {query(step), query(step + 1), query(step + 2)};
     SplitOperand<8> a(reinterpret_cast<const u32*>(words), Role::query_or_key);
     NEREID_UNROLL
@@ -75,6 +74,14 @@ NEREID_DEVICE void multiply_f32_keys(float (&scores)[Width / 2], Query query, co
         split_mma(&scores[key / 2], a, SplitOperand<4>(b, Role::query_or_key));
       }
     }
+  };
+  if constexpr (Precise) {
+    // Unrolled, it would crowd the usual path out of the registers and the instruction cache.
+    NEREID_NO_UNROLL
+    for (int step = 0; step < query_word_count / 4; step += 3) multiply(step);
+  } else {
+    NEREID_UNROLL
+    for (int step = 0; step < query_word_count / 4; step += 3) multiply(step);
   }
 }
 

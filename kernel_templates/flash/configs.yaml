@@ -18,7 +18,7 @@ defaults:
   - config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 2}
   - config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 32, num_warps: 4, num_stages: 2}
   # For other chips, f32 and odd views, from the most shared memory to the least.
-  - config: {USE_WGMMA: 0, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 48, num_warps: 4, num_stages: 2}
+  - config: {USE_WGMMA: 0, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2}
   - up_to: {HEAD_DIM: 64}
     config: {USE_WGMMA: 0, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2}
   - config: {USE_WGMMA: 0, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 32, num_warps: 4, num_stages: 2}

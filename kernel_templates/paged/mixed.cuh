@@ -26,7 +26,7 @@ struct Shared {
 
 /// Hands the tiles' memory from one phase to the next.
 NEREID_DEVICE void end_phase() {
-  if constexpr (USE_TMA) hw::fence_async_proxy();
+  hw::fence_async_proxy();
   hw::sync_block();
 }
 

@@ -6,24 +6,14 @@
 
 #include "kernel_templates/append/operation.hpp"
 #include "kernel_templates/paged/operation.hpp"
+#include "kernel_templates/untuned.hpp"
 
 namespace nereid {
 namespace {
 
 const jit::Kernel* load_prefix_finder(autotune::Dispatcher& dispatcher, const PagedShape& shape) {
   if (!shape.shared_prefixes) return nullptr;
-  constexpr int warps = 8;
-  return dispatcher.kernels()
-      .get({.name = "nereid_prefixes",
-            .path = "kernel_templates/paged/prefixes.cuh",
-            .constants = {{"GROUP", shape.q_heads / shape.kv_heads},
-                          {"PAGE_SIZE", shape.page_size},
-                          {"RAGGED", 1},
-                          {"NUM_WARPS", warps}},
-            .threads = 32 * warps,
-            .shared_bytes = kernel::prefix_shared_bytes,
-            .starts_early = true})
-      .kernel.get();
+  return dispatcher.kernels().get(prefix_search_spec(shape)).kernel.get();
 }
 
 }  // namespace

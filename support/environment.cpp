@@ -6,6 +6,7 @@
 
 #include "nereid/runtime.hpp"
 #include "support/fail.hpp"
+#include "support/text.hpp"
 
 namespace nereid {
 namespace {
@@ -31,11 +32,20 @@ std::string cache_dir() {
   return "";
 }
 
+std::optional<std::uint64_t> mebibytes(const char* name) {
+  const std::string value = text(name);
+  if (value.empty()) return std::nullopt;
+  const auto count = parse_integer<std::uint32_t>(value);
+  require(count.has_value(), "{} is '{}'; set it to a whole number of MiB", name, value);
+  return std::uint64_t{count.value_or(0)} << 20;
+}
+
 }  // namespace
 
 RuntimeOptions RuntimeOptions::from_environment() {
   RuntimeOptions options;
   options.cache_dir = nereid::cache_dir();
+  options.max_cache_bytes = mebibytes("NEREID_CACHE_MAX_MIB").value_or(options.max_cache_bytes);
   options.interpret = flag("NEREID_INTERPRET");
   if (auto compiler = text("NEREID_HOST_COMPILER"); !compiler.empty()) {
     options.host_compiler = std::move(compiler);

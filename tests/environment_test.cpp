@@ -55,6 +55,16 @@ TEST_CASE_FIXTURE(Environment, "environment: the cache goes where the closest va
   CHECK(with("NEREID_CACHE_DIR", "my kernels").cache_dir == "my kernels");
 }
 
+TEST_CASE_FIXTURE(Environment, "environment: the cache's limit is a whole number of MiB") {
+  CHECK(with("NEREID_CACHE_MAX_MIB", "").max_cache_bytes == RuntimeOptions{}.max_cache_bytes);
+  CHECK(with("NEREID_CACHE_MAX_MIB", "8192").max_cache_bytes == std::uint64_t{8} << 30);
+  CHECK(with("NEREID_CACHE_MAX_MIB", "0").max_cache_bytes == 0);
+  for (const char* wrong : {"2G", "-1", "1.5"}) {
+    check_error(ErrorCode::invalid_argument, {"NEREID_CACHE_MAX_MIB", wrong},
+                [&] { with("NEREID_CACHE_MAX_MIB", wrong); });
+  }
+}
+
 TEST_CASE_FIXTURE(Environment, "environment: it names the compilers") {
   CHECK(with("NEREID_HOST_COMPILER", "").host_compiler == "c++ -O1");
   CHECK(with("NEREID_HOST_COMPILER", "clang++ -O0").host_compiler == "clang++ -O0");

@@ -25,6 +25,8 @@ using LogCallback = std::function<void(LogTopic, std::string_view)>;
 struct RuntimeOptions {
   /// Holds compiled kernels and tuning records. If empty, both live in memory only.
   std::string cache_dir{};
+  /// Past this size, the kernels that were used longest ago leave the disk. 0 sets no limit.
+  std::uint64_t max_cache_bytes = std::uint64_t{2} << 30;
   /// Runs kernels on the CPU, on host pointers.
   bool interpret = false;
   /// The interpreter's compiler and its flags, separated by spaces.

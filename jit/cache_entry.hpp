@@ -10,9 +10,8 @@ namespace nereid::jit {
 
 /// A compiled kernel, and how it was made.
 ///
-/// As a file: the line "nereid kernel 1", the XXH3-128 of the rest as 32 hex digits, then each text
-/// below as a little-endian 64-bit length and its bytes. The driver takes a cubin with no length,
-/// so nothing is loaded before the checksum has passed.
+/// On disk it is a sealed file of the fields below. The driver takes a cubin with no length, so
+/// nothing is loaded before the checksum has passed.
 struct CacheEntry {
   std::string key;
   std::string kernel;
@@ -20,6 +19,7 @@ struct CacheEntry {
   std::string arch;
   std::string source;
   Build build;
+  std::size_t shared_bytes = 0;  ///< That a block is launched with.
 
   [[nodiscard]] std::string serialise() const;
   /// Gives nothing for a file that is damaged, or of another format.
@@ -32,5 +32,6 @@ struct CacheEntry {
 
 /// 32 hex digits.
 [[nodiscard]] std::string cache_key(const Recipe& recipe);
+[[nodiscard]] bool is_cache_key(std::string_view text);
 
 }  // namespace nereid::jit

@@ -1,65 +1,18 @@
 // The `nereid` command, as a process.
 #include <algorithm>
-#include <iterator>
-#include <sstream>
-
-#include <nlohmann/json.hpp>
 
 #include "kernel_templates/catalog.hpp"
-#include "tests/sandbox.hpp"
-#include "tests/support.hpp"
+#include "tests/command.hpp"
 
 namespace nereid::test {
 namespace {
 
 namespace fs = std::filesystem;
-using nlohmann::json;
 
 constexpr std::string_view header =
     "name,op,dtype,kv_dtype,q_heads,kv_heads,head_dim,causal,page_size,shared_prefix,sequences\n";
 constexpr std::string_view small_row = "small,rope,f16,f16,2,1,64,0,0,0,1x5:5\n";
 constexpr std::string_view odd_head_dim_row = "odd,rope,f16,f16,2,1,63,0,0,0,1x5:5\n";
-
-struct Command : Sandbox {
-  Words variables;
-
-  static Words split(const std::string& line) {
-    std::istringstream words(line);
-    return {std::istream_iterator<std::string>(words), {}};
-  }
-
-  [[nodiscard]] ProcessResult nereid(const Words& arguments) const {
-    return run("nereid", arguments, variables);
-  }
-
-  [[nodiscard]] json json_of(Words arguments, int status = 0) const {
-    arguments.emplace_back("--json");
-    const ProcessResult result = nereid(arguments);
-    REQUIRE_MESSAGE(result.status == status, result.errors);
-    return json::parse(result.output);
-  }
-
-  void check_refused(const Words& arguments, std::initializer_list<std::string_view> words) const {
-    const ProcessResult result = nereid(arguments);
-    CHECK_MESSAGE(result.status == 2, result.errors);
-    CHECK(result.output == "");
-    check_words(result.errors, words);
-  }
-
-  [[nodiscard]] std::string workloads(std::initializer_list<std::string_view> lines) const {
-    std::string text;
-    for (const std::string_view line : lines) text += line;
-    return write("workloads.csv", text);
-  }
-};
-
-struct Interpreted : Command {
-  Interpreted() { variables = {"NEREID_INTERPRET=1"}; }
-};
-
-struct WithoutGpu : Command {
-  WithoutGpu() { variables = {"NEREID_INTERPRET=0", "CUDA_VISIBLE_DEVICES="}; }
-};
 
 TEST_CASE_FIXTURE(Command, "command: bench keeps the rows that finished" * needs_gpu()) {
   const std::string csv = path() / "results.csv";
@@ -111,40 +64,6 @@ TEST_CASE_FIXTURE(WithoutGpu, "command: with no GPU, all that launches names NER
   for (const CatalogEntry& entry : catalog()) {
     check_refused({"verify", entry.operation->name()}, {"NEREID_INTERPRET=1"});
   }
-}
-
-TEST_CASE_FIXTURE(WithoutGpu, "command: compile fills the cache, which list and dump show") {
-  const Words compile = {"compile",    "append", "--arch",  "sm_89",
-                         "--head-dim", "64",     "--dtype", "f16"};
-  const json compiled = json_of(compile);
-  CHECK(compiled.at(0)["compiled"] == true);
-  variables.emplace_back("NEREID_NVRTC=no-libnvrtc.so");
-  for (const json& row : json_of(compile)) CHECK(row["compiled"] == false);
-
-  const json entries = json_of({"cache", "list"});
-  REQUIRE(entries.size() == compiled.size());
-  const std::string key = entries[0]["key"];
-  const fs::path file = cache_dir() / "kernels" / (key + ".kernel");
-  CHECK(entries[0]["kernel"] == "nereid_append");
-  CHECK(entries[0]["arch"] == "sm_89");
-  CHECK(entries[0]["bytes"] == fs::file_size(file));
-  check_words(nereid({"cache", "list"}).output, {key, "HEAD_DIM=64"});
-
-  const std::string ptx = nereid({"cache", "dump", key.substr(0, 8), "--ptx"}).output;
-  check_words(ptx, {".target sm_89", ".entry nereid_append"});
-  CHECK(json_of({"cache", "dump", key, "--ptx"})["ptx"] == ptx);
-  check_words(nereid({"cache", "dump", key, "--source"}).output, {"constexpr int HEAD_DIM = 64;"});
-  CHECK(nereid({"cache", "dump", key, "--cubin"}).output.starts_with("\177ELF"));
-  check_refused({"cache", "dump", key}, {"--source"});
-  check_refused({"cache", "dump", key, "--cubin", "--json"}, {"leave out --json"});
-  check_refused({"cache", "dump", "xyz", "--ptx"}, {"'xyz'", "nereid cache list"});
-
-  write("cache/kernels/" + key.substr(0, 8) + ".kernel", "damaged");
-  check_refused({"cache", "dump", key.substr(0, 8), "--ptx"}, {"2 keys", "more digits"});
-  fs::resize_file(file, 100);
-  check_refused({"cache", "dump", key, "--ptx"}, {"damaged"});
-  check_words(nereid({"cache", "list"}).errors, {key + " is damaged"});
-  CHECK(fs::file_size(file) == 100);
 }
 
 TEST_CASE_FIXTURE(WithoutGpu, "command: compile refuses a wrong request, and writes nothing") {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "tools/nereid/cache.hpp"
 #include "tools/nereid/tune_options.hpp"
 #include "tools/nereid/workloads.hpp"
 
@@ -18,9 +19,8 @@ struct Options {
   std::vector<std::string> config;  ///< NAME=VALUE words.
   std::string arch;
   std::string csv;
-  std::string key;
-  std::string part;  ///< Of a cache entry.
   TuneOptions tuning;
+  CacheOptions cache;
 
   /// The config that the user has set, if any.
   [[nodiscard]] std::optional<Config> parsed_config() const;
@@ -31,7 +31,5 @@ int compile(const Options& options);
 int tune(const Options& options);
 int bench(const Options& options);
 int verify(const Options& options);
-int cache_list(const Options& options);
-int cache_dump(const Options& options);
 
 }  // namespace nereid::cli

@@ -32,7 +32,7 @@ class Grammar {
   Grammar() {
     app_.set_version_flag("--version", std::string(version()));
     app_.require_subcommand(0, 1);  // With a minimum of 1, CLI11 would not name a misspelt one.
-    app_.footer("Exit status: 0 on success, 1 if a result is wrong, 2 on any other error.");
+    app_.footer("Exit status: 0 on success, 1 if a check fails, 2 on any other error.");
 
     command(app_, "info", "Show the GPU, the compiler and the cache", info, "nereid info");
 
@@ -62,16 +62,7 @@ class Grammar {
     add_workloads(verifier);
     add_config(verifier);
 
-    auto& cache =
-        *app_.add_subcommand("cache", "Inspect the kernel cache")->require_subcommand(0, 1);
-    command(cache, "list", "List the cached kernels", cache_list, "nereid cache list --json");
-    auto& dump = command(cache, "dump", "Write part of an entry to standard output", cache_dump,
-                         "nereid cache dump 3fa9 --ptx");
-    dump.add_option("key", options_.key, "A key, or its first digits")->required();
-    auto& parts = *dump.add_option_group("part")->require_option(1);
-    for (const std::string part : {"source", "ptx", "cubin"}) {
-      parts.add_flag_callback("--" + part, [this, part] { options_.part = part; });
-    }
+    add_cache(*app_.add_subcommand("cache", "Inspect, trim and move the kernel cache"));
   }
 
   int run(int count, char** words) {
@@ -152,6 +143,61 @@ class Grammar {
     sub.add_option("--merge", tuning.merge, "Only add these record files to the cache's")
         ->excludes(op, "--workloads", "--model", "--only", "--shard", "--retune")
         ->check(CLI::ExistingFile);
+  }
+
+  void add_cache(CLI::App& cache) {
+    CacheOptions& chosen = options_.cache;
+    cache.require_subcommand(0, 1);
+    const auto add_key = [&](CLI::App& sub) {
+      sub.add_option("key", chosen.key, "A key, or its first digits")->required();
+    };
+    auto& list = command(cache, "list", "List the kernels, least recently used first", cache_list,
+                         "nereid cache list --kernel flash --constant HEAD_DIM=128");
+    add_cache_filter(list);
+    add_key(command(cache, "show", "Describe one entry", cache_show, "nereid cache show 3fa9"));
+    auto& dump = command(cache, "dump", "Write part of an entry to standard output", cache_dump,
+                         "nereid cache dump 3fa9 --ptx");
+    add_key(dump);
+    auto& parts = *dump.add_option_group("part")->require_option(1);
+    for (const std::string part : {"source", "ptx", "cubin", "sass"}) {
+      parts.add_flag_callback("--" + part, [&chosen, part] { chosen.part = part; });
+    }
+    command(cache, "stats", "Show the cache's size and limit", cache_stats, "nereid cache stats");
+    command(cache, "verify", "Check every entry and record file; exit with 1 on damage",
+            cache_verify, "nereid cache verify");
+
+    auto& prune = command(cache, "prune", "Remove the least recently used kernels", cache_prune,
+                          "nereid cache prune --older-than 30d --max-size 500M");
+    const std::map<std::string, std::uint32_t> seconds_in = {
+        {"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}, {"w", 604800}};
+    prune
+        .add_option("--older-than", chosen.max_idle_seconds, "Since the last use: s, m, h, d or w")
+        ->transform(CLI::AsNumberWithUnit(seconds_in, CLI::AsNumberWithUnit::UNIT_REQUIRED));
+    prune.add_option("--max-size", chosen.max_bytes, "Bytes, K, M or G [the cache's limit]")
+        ->transform(CLI::AsSizeValue(false).description(""))
+        ->check(CLI::Range(std::uint64_t{1} << 60).description(""));  // CLI11 wraps -1 around.
+    command(cache, "clear", "Remove every kernel, and keep the tuning records", cache_clear,
+            "nereid cache clear");
+
+    auto& exporter = command(cache, "export", "Write kernels and tuning records to one file",
+                             cache_export, "nereid cache export h200.bundle --arch sm_90a");
+    exporter.add_option("file", chosen.bundle, "The bundle to write")->required();
+    exporter.add_flag("--records-only", chosen.records_only, "Leave out the kernels");
+    add_cache_filter(exporter);
+    command(cache, "import", "Add a bundle's kernels and tuning records to the cache", cache_import,
+            "NEREID_CACHE_DIR=/opt/nereid nereid cache import h200.bundle")
+        .add_option("file", chosen.bundle, "The bundle to read")
+        ->required();
+  }
+
+  void add_cache_filter(CLI::App& sub) {
+    CacheFilter& filter = options_.cache.filter;
+    sub.add_option("--kernel", filter.kernel, "Only kernels with this in their name");
+    sub.add_option("--arch", filter.arch, "Only architectures that start so");
+    sub.add_option("--constant", filter.constants, "Only these, as in HEAD_DIM=128,DTYPE=bf16")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    sub.add_flag("--spills", filter.spills, "Only kernels that spill registers");
   }
 
   CLI::App app_{"GPU kernels for LLM inference", "nereid"};

@@ -10,6 +10,7 @@
 namespace nereid {
 
 [[nodiscard]] jit::KernelSpec prefix_search_spec(const PagedShape& shape);
+[[nodiscard]] jit::KernelSpec page_copy_spec(const PagedShape& shape);
 
 /// Those that calls of the workload's shape need.
 [[nodiscard]] std::vector<jit::KernelSpec> untuned_specs(const Workload& workload);

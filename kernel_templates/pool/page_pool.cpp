@@ -3,34 +3,18 @@
 #include "autotune/runtime_state.hpp"
 #include "kernel_templates/paged/plan.hpp"
 #include "kernel_templates/pool/step_tables.hpp"
+#include "kernel_templates/untuned.hpp"
 #include "nereid/buffer.hpp"
 #include "support/fail.hpp"
 
 namespace nereid {
-namespace {
-
-jit::KernelSpec copy_kernel(const PagedShape& shape) {
-  const std::int64_t column_bytes =
-      std::int64_t{shape.kv_heads} * shape.page_size * size_of(shape.kv_dtype);
-  const std::int64_t key_bytes = column_bytes * shape.head_dim;
-  const std::int64_t value_bytes = column_bytes * value_dim_of(shape);
-  const int word = (key_bytes | value_bytes) % 16 == 0 ? 16 : 8;  // Head dims are multiples of 8.
-  return {.name = "nereid_copy_pages",
-          .path = "kernel_templates/pool/copy_pages.cuh",
-          .constants = {{"WORD_BYTES", word},
-                        {"KEY_WORDS", key_bytes / word},
-                        {"VALUE_WORDS", value_bytes / word}},
-          .threads = kernel::page_copy_threads};
-}
-
-}  // namespace
 
 struct PagePool::State {
   State(Runtime& runtime, const PagedShape& shape, const PagePoolSize& size, Stream stream)
       : dispatcher(runtime.state().dispatcher(stream)),
         stream(stream),
         ledger(size, shape.page_size),
-        copy_pages(*dispatcher.kernels().get(copy_kernel(shape)).kernel),
+        copy_pages(*dispatcher.kernels().get(page_copy_spec(shape)).kernel),
         k(runtime, shape.kv_dtype,
           {size.layers, size.pages, shape.kv_heads, shape.page_size, shape.head_dim}, stream),
         v(runtime, shape.kv_dtype,

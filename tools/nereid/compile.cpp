@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <chrono>
+#include <deque>
 
 #include "autotune/config.hpp"
 #include "autotune/runtime_state.hpp"
@@ -20,19 +22,93 @@ jit::Chip target_chip(Runtime& runtime, const std::string& arch) {
   return runtime.state().dispatcher(nullptr).device()->chip();
 }
 
+void check_kept(const jit::DiskCache& disk, const std::string& key) {
+  if (disk.read(key)) return;
+  fail(ErrorCode::bad_file,
+       "a kernel cannot be kept; set NEREID_CACHE_DIR to a writable folder, or raise "
+       "NEREID_CACHE_MAX_MIB");
+}
+
+/// Collects, each once, the kernels that a runtime on one chip may ask for.
+class NeededKernels {
+ public:
+  /// `changes` are applied to the default configs, and stand in for records.
+  NeededKernels(const RuntimeOptions& options, const jit::Chip& chip,
+                const std::optional<Config>& changes)
+      : chip_(chip), changes_(changes.value_or(Config{})) {
+    if (changes) return;
+    // A record file does not name its architecture, so those of all GPUs are taken.
+    Log log(options.log);
+    for (const std::filesystem::path& file : autotune::record_files(options.cache_dir)) {
+      const std::string gpu = autotune::RecordText::read(file).gpu;
+      if (!gpu.empty()) records_.emplace_back(options.cache_dir, gpu, log);
+    }
+  }
+
+  void add(const Workload& workload) {
+    const CatalogEntry& entry = catalog_entry(workload.op);
+    const std::vector<autotune::Key> keys = entry.keys(workload, {});
+    // A model's workloads mostly differ in their lengths alone.
+    if (std::ranges::count(seen_, std::pair(workload.op, keys)) != 0) return;
+    seen_.emplace_back(workload.op, keys);
+    for (const autotune::Key& key : keys) {
+      add(*entry.operation, key, changes_);
+      add_recorded(*entry.operation, key);
+    }
+    for (const jit::KernelSpec& spec : untuned_specs(workload)) add(spec);
+  }
+
+  [[nodiscard]] const std::vector<jit::KernelSpec>& specs() const { return specs_; }
+
+ private:
+  void add_recorded(const autotune::Operation& operation, const autotune::Key& key) {
+    const auto may_serve = [&](const autotune::Key& other) {
+      return operation.treats_alike(key, other);
+    };
+    for (autotune::Records& records : records_) {
+      const auto nearest = records.nearest(operation.name(), key, may_serve);
+      const auto record = nearest ? records.find(operation.name(), *nearest) : std::nullopt;
+      if (!nearest || !record) continue;
+      try {
+        add(operation, key, record->config);
+      } catch (const Error& error) {
+        records.ignore(operation.name(), *nearest);
+        fmt::print(stderr, "nereid: skipped a record of {}: {}\n", records.path().string(),
+                   error.what());
+      }
+    }
+  }
+
+  void add(const autotune::Operation& operation, const autotune::Key& key, const Config& changes) {
+    add(operation.spec(key, operation.default_config(key, chip_, changes), chip_));
+  }
+
+  void add(const jit::KernelSpec& spec) {
+    if (std::ranges::count(specs_, spec) == 0) specs_.push_back(spec);
+  }
+
+  jit::Chip chip_;
+  Config changes_;
+  std::deque<autotune::Records> records_;
+  std::vector<std::pair<std::string, std::vector<autotune::Key>>> seen_;
+  std::vector<jit::KernelSpec> specs_;
+};
+
 }  // namespace
 
 int compile(const Options& options) {
+  const WorkloadChoice& choice = options.workloads;
+  require(!choice.shape.op.empty() || !choice.model.empty(),
+          "name an operation, such as flash, or give --model config.json");
   Runtime runtime;
-  const Workload shape = options.workloads.from_flags();
-  const CatalogEntry& entry = catalog_entry(shape.op);
   const jit::Chip chip = target_chip(runtime, options.arch);
-  const Config changes = options.parsed_config().value_or(Config{});
-  std::vector<jit::KernelSpec> specs =
-      entry.operation->distinct_specs(entry.keys(shape, {}), chip, [&](const autotune::Key& key) {
-        return entry.operation->default_config(key, chip, changes);
-      });
-  for (jit::KernelSpec& spec : untuned_specs(shape)) specs.push_back(std::move(spec));
+  NeededKernels needed(runtime.options(), chip, options.parsed_config());
+  for (Workload& workload : chosen_workloads(choice, "")) {
+    // A model's file does not say whether its engine shares prefixes.
+    if (!choice.model.empty()) workload.features.find_prefixes = workload.op == "paged";
+    needed.add(workload);
+  }
+  const std::vector<jit::KernelSpec>& specs = needed.specs();
 
   const jit::Nvrtc nvrtc(chip, runtime.options().nvrtc,
                          options.arch.empty() ? jit::driver_version() : 0);
@@ -42,9 +118,7 @@ int compile(const Options& options) {
     const auto start = std::chrono::steady_clock::now();
     const auto [built, compiled] = disk.find_or_build(specs[index], nvrtc);
     const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
-    if (!disk.read(built.key))
-      fail(ErrorCode::bad_file,
-           "the kernel cannot be kept; set NEREID_CACHE_DIR to a writable folder");
+    check_kept(disk, built.key);
     rows[index] = {built.key,
                    built.kernel,
                    built.arch,
@@ -55,6 +129,8 @@ int compile(const Options& options) {
                    static_cast<std::int64_t>(specs[index].shared_bytes),
                    built.constants};
   });
+  // The last kernels may have evicted the first.
+  for (const auto& row : rows) check_kept(disk, std::get<std::string>(row.front()));
 
   Table table({"key", "kernel", "arch", "compiled", "ms", "registers", "spilled_bytes",
                "shared_bytes", "constants"});

@@ -37,10 +37,12 @@ class Grammar {
     command(app_, "info", "Show the GPU, the compiler and the cache", info, "nereid info");
 
     auto& compiler =
-        command(app_, "compile", "Compile a shape's kernels into the cache; needs no GPU", compile,
-                "nereid compile flash --arch sm_90a --head-dim 128 --dtype bf16");
-    add_shape_flags(compiler, options_.workloads.shape)->required();
+        command(app_, "compile", "Compile kernels into the cache; needs no GPU", compile,
+                "nereid compile flash --arch sm_90a --head-dim 128 --dtype bf16\n"
+                "         nereid compile --model config.json --tp 2 --arch sm_90a");
+    add_shape_flags(compiler, options_.workloads.shape);
     add_config(compiler);
+    add_model(compiler)->excludes("--config");
     compiler.add_option("--arch", options_.arch, "Such as sm_90a [the GPU's]");
 
     add_tuning(command(
@@ -109,12 +111,11 @@ class Grammar {
         ->excludes(op);
   }
 
-  void add_tuning(CLI::App& sub) {
-    add_workloads(sub);
+  CLI::Option* add_model(CLI::App& sub) {
     WorkloadChoice& choice = options_.workloads;
     CLI::Option* op = sub.get_option("operation");
     CLI::Option* model = sub.add_option("--model", choice.model, "A Hugging Face config.json")
-                             ->excludes(op, "--workloads")
+                             ->excludes(op)
                              ->check(CLI::ExistingPath);
     sub.add_option("--tp", choice.tensor_parallel, "The GPUs that share the model's heads")
         ->needs(model)
@@ -126,11 +127,15 @@ class Grammar {
         return op->empty() && model->empty() ? "it needs an operation or --model" : "";
       });
     }
-
     sub.get_option("--kv-dtype")->each([&choice](const std::string& name) {
       choice.cache_dtype = parse_dtype(name);
     });
+    return model;
+  }
 
+  void add_tuning(CLI::App& sub) {
+    add_workloads(sub);
+    add_model(sub)->excludes("--workloads");
     TuneOptions& tuning = options_.tuning;
     const CLI::Range seconds(0.001, 1e9, "SECONDS");
     sub.add_option("--budget", tuning.budget_seconds, "Stop after this long")->check(seconds);
@@ -141,7 +146,7 @@ class Grammar {
     sub.add_flag("--all", tuning.all_candidates, "List every candidate, not only the best");
     sub.add_option("--shard", tuning.shard, "I/N: take every Nth workload, from the Ith");
     sub.add_option("--merge", tuning.merge, "Only add these record files to the cache's")
-        ->excludes(op, "--workloads", "--model", "--only", "--shard", "--retune")
+        ->excludes("operation", "--workloads", "--model", "--only", "--shard", "--retune")
         ->check(CLI::ExistingFile);
   }
 

@@ -161,6 +161,29 @@ TEST_CASE_FIXTURE(FakeCache, "triton: a damaged folder is refused, with the file
   check_refused(folder, ErrorCode::bad_file, {"echo.ttir is missing"});
 }
 
+TEST_CASE_FIXTURE(FakeCache, "triton: the command lists a cache, and why a kernel is refused") {
+  write({{"num_ctas", 2}}, "A");
+  write({{"triton_version", "3.2.0"}}, "B");
+  const std::string cache = sandbox.path() / "triton";
+  const ProcessResult result =
+      sandbox.run("nereid", {"cache", "list", "--triton", cache, "--json"});
+  REQUIRE_MESSAGE(result.status == 0, result.errors);
+  const nlohmann::json rows = nlohmann::json::parse(result.output);
+  REQUIRE(rows.size() == 2);
+  CHECK(rows[0]["key"] == "A");
+  CHECK(rows[0]["arch"] == "sm_90");
+  CHECK(rows[0]["num_ctas"] == 2);
+  CHECK(rows[0]["signature"] == "out: *f32:16, n: i32:16, flag: i1, big: i64, scale: f32");
+  CHECK(rows[1]["kernel"] == "echo");
+  check_words(rows[1]["refused"].get<std::string>(), {"Triton 3.2.0"});
+
+  const ProcessResult absent = sandbox.run("nereid", {"cache", "list", "--triton", cache + "x"});
+  CHECK(absent.status == 2);
+  check_words(absent.errors, {"tritonx"});
+  check_words(sandbox.run("nereid", {"cache", "list", "--triton", cache, "--spills"}).errors,
+              {"excludes"});
+}
+
 TEST_SUITE_END();
 
 }  // namespace

@@ -28,6 +28,7 @@ struct CacheOptions {
   std::string key;
   std::string part;  ///< Of an entry.
   std::string bundle;
+  std::string triton;  ///< A cache of Triton's.
   bool records_only = false;
   std::optional<std::uint64_t> max_bytes;
   std::optional<std::uint32_t> max_idle_seconds;
@@ -43,6 +44,7 @@ void for_each_entry(
 [[nodiscard]] std::string disassemble(std::string_view cubin);
 
 int cache_list(const Options& options);
+int cache_list_triton(const Options& options);
 int cache_show(const Options& options);
 int cache_dump(const Options& options);
 int cache_stats(const Options& options);

@@ -159,6 +159,12 @@ class Grammar {
     auto& list = command(cache, "list", "List the kernels, least recently used first", cache_list,
                          "nereid cache list --kernel flash --constant HEAD_DIM=128");
     add_cache_filter(list);
+    CLI::Option* triton =
+        list.add_option("--triton", chosen.triton, "List this cache of Triton's instead");
+    for (const char* filter : {"--kernel", "--arch", "--constant", "--spills"}) {
+      triton->excludes(filter);
+    }
+    list.callback([this, triton] { chosen_ = *triton ? cache_list_triton : cache_list; });
     add_key(command(cache, "show", "Describe one entry", cache_show, "nereid cache show 3fa9"));
     auto& dump = command(cache, "dump", "Write part of an entry to standard output", cache_dump,
                          "nereid cache dump 3fa9 --ptx");

@@ -18,6 +18,7 @@ class PortableLoop {
 
   struct Control {
     u32 rank;
+    QueryTile tile;  // It waits here for the stores, which leaves its registers to the products.
 
     NEREID_DEVICE void init() {}
   };
@@ -39,11 +40,10 @@ class PortableLoop {
     if (threadIdx.x == 0) control.rank = job.first_rank();
     while (true) {
       hw::sync_block();
-      const u32 rank = from_lane(control.rank, 0);
-      const QueryTile tile = schedule.tile_at(rank);
+      const QueryTile tile = schedule.tile_at(from_lane(control.rank, 0));
       if (!tile.exists()) return;
-      const u32 next_rank = attend(job, tiles, tile, warp, rank);
-      if (threadIdx.x == 0) control.rank = next_rank;
+      if (threadIdx.x == 0) control.tile = tile;
+      attend(job, control, tiles, tile, warp);
     }
   }
 
@@ -61,9 +61,8 @@ class PortableLoop {
     hw::commit_copies();
   }
 
-  /// Thread 0 gets the next rank.
-  static NEREID_DEVICE u32 attend(Job& job, Tiles& tiles, const QueryTile& tile, int warp,
-                                  u32 rank) {
+  static NEREID_DEVICE void attend(Job& job, Control& control, Tiles& tiles, const QueryTile& tile,
+                                   int warp) {
     const auto index = [&](int block, int row) {
       return (warp * row_blocks + block) * 16 + 8 * row + lane_index() / 4;
     };
@@ -87,15 +86,18 @@ class PortableLoop {
         attention.attend(tiles.stages[step % TILE_STAGES], first_key);
     }
 
-    if (threadIdx.x == 0) rank = job.rank_after(rank);  // The stores hide its latency.
+    const u32 next_rank =
+        threadIdx.x == 0 ? job.rank_after(control.rank) : 0;  // The stores hide its latency.
+    QueryTile done = control.tile;
+    job.restore_constants(done);
     NEREID_UNROLL
     for (int i = 0; i < 2 * row_blocks; ++i) {
-      job.template store<value_interleave>(tile, index(i / 2, i % 2), i % 2,
+      job.template store<value_interleave>(done, index(i / 2, i % 2), i % 2,
                                            attention.accumulator(i / 2),
                                            attention.mass(i / 2, i % 2));
     }
-    job.count(tile);
-    return rank;
+    job.count(done);
+    if (threadIdx.x == 0) control.rank = next_rank;
   }
 };
 

@@ -242,8 +242,8 @@ struct RowEnd {
   /// The weights are rounded but their sum is not, so a mean of values at the dtype's limit can
   /// come out just past it. `top` is the largest magnitude among what the caller will finish.
   NEREID_DEVICE void keep_finite(float top) {
-    constexpr float most =
-        hw::is_same<OUT_DTYPE, hw::f16> ? 65504 : (is_f32 ? 0x1.fffffp127F : 0x1.fep127F);
+    constexpr float widest = is_f32 ? 0x1.fffffp127F : 0x1.fep127F;
+    constexpr float most = hw::is_same<OUT_DTYPE, hw::f16> ? 65504 : widest;
     const float excess = top * (factor / 4) * (4 / most);
     if (excess > 1 && excess < 1.01F) factor *= hw::reciprocal(excess);
   }

@@ -51,7 +51,9 @@ struct RecordsFolder : Sandbox {
     CHECK(config_in(records.find("flash", flash)) ==
           Config{{{"BLOCK_HEIGHT", 128}, {"BLOCK_WIDTH", 176}}, 0, 2, 0});
     CHECK(config_in(records.find("rope", rope)) ==
-          Config{{{"BLOCK_HEIGHT", 16}, {"BLOCK_WIDTH", 64}}, 4, 0, 64});
+          Config{.constants = {{"BLOCK_HEIGHT", 16}, {"BLOCK_WIDTH", 64}},
+                 .num_warps = 4,
+                 .maxnreg = 64});
     CHECK(!records.find("flash", rope));
     CHECK(warnings.empty());
   }

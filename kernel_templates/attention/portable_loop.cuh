@@ -18,7 +18,6 @@ class PortableLoop {
 
   struct Control {
     u32 rank;
-    QueryTile tile;  // It waits here for the stores, which leaves its registers to the products.
 
     NEREID_DEVICE void init() {}
   };
@@ -40,10 +39,11 @@ class PortableLoop {
     if (threadIdx.x == 0) control.rank = job.first_rank();
     while (true) {
       hw::sync_block();
-      const QueryTile tile = schedule.tile_at(from_lane(control.rank, 0));
+      const u32 rank = from_lane(control.rank, 0);
+      const QueryTile tile = schedule.tile_at(rank);
       if (!tile.exists()) return;
-      if (threadIdx.x == 0) control.tile = tile;
-      attend(job, control, tiles, tile, warp);
+      const u32 next_rank = attend(job, tiles, tile, warp, rank);
+      if (threadIdx.x == 0) control.rank = next_rank;
     }
   }
 
@@ -61,8 +61,9 @@ class PortableLoop {
     hw::commit_copies();
   }
 
-  static NEREID_DEVICE void attend(Job& job, Control& control, Tiles& tiles, const QueryTile& tile,
-                                   int warp) {
+  /// Thread 0 gets the next rank.
+  static NEREID_DEVICE u32 attend(Job& job, Tiles& tiles, const QueryTile& tile, int warp,
+                                  u32 rank) {
     const auto index = [&](int block, int row) {
       return (warp * row_blocks + block) * 16 + 8 * row + lane_index() / 4;
     };
@@ -77,27 +78,35 @@ class PortableLoop {
 
     // With more rows, too few tiles are wholly hidden from a warp to pay for asking.
     const int end_of_keys = row_blocks > 1 ? 0 : attention.end_of_keys();
-    for (int step = 0; step < key_tiles.count; ++step) {
+    const auto first_key = [&](int step) { return (key_tiles.last() - step) * TILE_WIDTH; };
+    const auto advance_to = [&](int step) {
       hw::wait_for_copies<TILE_STAGES - 2>();
       hw::sync_block();  // This step's tile has come, and the last step's is free.
       fetch(job, tiles, tile, key_tiles, keys, step + TILE_STAGES - 1);
-      const int first_key = (key_tiles.last() - step) * TILE_WIDTH;
-      if (row_blocks > 1 || first_key < end_of_keys)
-        attention.attend(tiles.stages[step % TILE_STAGES], first_key);
+    };
+    int step = 0;
+    for (; step < key_tiles.count; ++step) {
+      advance_to(step);
+      if (row_blocks == 1 && first_key(step) >= end_of_keys) continue;
+      if (!attention.template try_attend<false>(tiles.stages[step % TILE_STAGES], first_key(step)))
+        break;
+    }
+    // Once a warp has met large scores, it does the rest with more care. In one loop, the two ways
+    // would slow each other.
+    while (is_f32 && step < key_tiles.count) {
+      attention.attend(tiles.stages[step % TILE_STAGES], first_key(step));
+      if (++step < key_tiles.count) advance_to(step);
     }
 
-    const u32 next_rank =
-        threadIdx.x == 0 ? job.rank_after(control.rank) : 0;  // The stores hide its latency.
-    QueryTile done = control.tile;
-    job.restore_constants(done);
+    if (threadIdx.x == 0) rank = job.rank_after(rank);  // The stores hide its latency.
     NEREID_UNROLL
     for (int i = 0; i < 2 * row_blocks; ++i) {
-      job.template store<value_interleave>(done, index(i / 2, i % 2), i % 2,
+      job.template store<value_interleave>(tile, index(i / 2, i % 2), i % 2,
                                            attention.accumulator(i / 2),
                                            attention.mass(i / 2, i % 2));
     }
-    job.count(done);
-    if (threadIdx.x == 0) control.rank = next_rank;
+    job.count(tile);
+    return rank;
   }
 };
 

@@ -79,13 +79,13 @@ class Scorer {
     seen_by_warp_.end = hw::warp_min(hw::min(rows_[0].first_in_doubt(), rows_[1].first_in_doubt()));
   }
 
-  /// Whether the top of any row of the warp, once scaled, is further than this from 0.
+  /// Whether the top of either of the thread's rows, once scaled, is further than this from 0.
   template <int N>
-  [[nodiscard]] NEREID_DEVICE bool any_above(const float (&products)[N], float size) const {
+  [[nodiscard]] NEREID_DEVICE bool is_above(const float (&products)[N], float size) const {
     const auto top = [&](int row) {
       return hw::fabs(hw::float_from_bits(top_bits<int>(products, row)));
     };
-    return hw::any(hw::fmax(top(0), top(1)) * hw::fabs(product_scale_) > size);
+    return hw::fmax(top(0), top(1)) * hw::fabs(product_scale_) > size;
   }
 
   /// No row of the warp sees a key from this one on.
@@ -93,18 +93,18 @@ class Scorer {
     return hw::warp_max(hw::max(rows_[0].keys.end, rows_[1].keys.end));
   }
 
-  /// Turns a tile of products into weights.
+  /// Turns a tile of products into weights, unless a lane vetoes it, which is for f32 alone.
   template <int N>
-  NEREID_DEVICE void weigh(const ScoreParams& params, Softmax& softmax, float (&products)[N],
-                           int first_key) const {
+  NEREID_DEVICE bool weigh(const ScoreParams& params, Softmax& softmax, float (&products)[N],
+                           int first_key, bool veto = false) const {
     const bool is_interior =
         first_key >= seen_by_warp_.begin && first_key + 2 * N <= seen_by_warp_.end;
     if constexpr (only_caps) {
       if (is_interior && softmax.try_weigh_capped(products, cap_factor(params), softmax_scale_))
-        return;
+        return true;
     }
     apply(params, products, first_key, is_interior);
-    softmax.weigh(products, softmax_scale_);
+    return softmax.weigh(products, softmax_scale_, veto);
   }
 
  private:

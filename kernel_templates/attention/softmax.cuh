@@ -55,14 +55,19 @@ struct alignas(8) Mass {
 /// most tiles need no exchange between lanes, and leave the accumulator as it is.
 class Softmax {
  public:
-  /// Turns scores into weights. `scale` includes log2(e).
+  /// Turns scores into weights. `scale` includes log2(e). If any lane vetoes, it returns false and
+  /// leaves the sums alone; the veto rides on the alarms' vote, since one of its own would stall.
   template <int N>
-  NEREID_DEVICE void weigh(float (&scores)[N], float scale) {
+  NEREID_DEVICE bool weigh(float (&scores)[N], float scale, bool veto) {
     const bool alarms[2] = {top_bits<int>(scores, 0) >= rows_[0].alarm,
                             top_bits<int>(scores, 1) >= rows_[1].alarm};
     moved_ = false;
-    if (hw::any(alarms[0] || alarms[1])) move_references(scores, scale);
+    if (hw::any(alarms[0] || alarms[1] || veto)) {
+      if (is_f32 && hw::any(veto)) return false;
+      move_references(scores, scale);
+    }
     exponentiate(scores, [&](float score, float offset) { return hw::fma(score, scale, offset); });
+    return true;
   }
 
   /// Weighs the scores tanh(products * factor), or returns false and does nothing.

@@ -41,16 +41,22 @@ class WarpAttention {
     return hw::max(scorers_[0].end_of_keys(), scorers_[M - 1].end_of_keys());
   }
 
-  NEREID_DEVICE void attend(const KeyValueTile<Width>& tile, int first_key) {
+  /// An f32 score's error is in proportion to its size, and it is the absolute error that reaches
+  /// the output. So unless it is `Precise`, this declines a tile with large scores: it changes
+  /// nothing and returns false.
+  template <bool Precise>
+  NEREID_DEVICE bool try_attend(const KeyValueTile<Width>& tile, int first_key) {
     float scores[M][Width / 2];
     if constexpr (is_f32) {
-      find_f32_products(scores[0], tile.keys);
+      multiply_f32_keys<Width, Precise>(
+          scores[0], [&](int step) { return query(0, step); }, tile.keys);
     } else {
       multiply_keys<Width>(scores, [&](int m, int step) { return query(m, step); }, tile.keys);
     }
     NEREID_UNROLL
     for (int m = 0; m < M; ++m) {
-      scorers_[m].weigh(params_, softmaxes_[m], scores[m], first_key);
+      const bool veto = is_f32 && !Precise && scorers_[m].is_above(scores[m], 10);
+      if (!scorers_[m].weigh(params_, softmaxes_[m], scores[m], first_key, veto)) return false;
       if constexpr (!is_f32) softmaxes_[m].rescale(out_[m]);
     }
     if constexpr (is_f32) {
@@ -59,23 +65,17 @@ class WarpAttention {
     } else {
       multiply_values<Width>(out_, scores, tile.values);
     }
+    return true;
+  }
+
+  NEREID_DEVICE void attend(const KeyValueTile<Width>& tile, int first_key) {
+    try_attend<true>(tile, first_key);
   }
 
   [[nodiscard]] NEREID_DEVICE Mass mass(int m, int row) const { return softmaxes_[m].mass(row); }
   [[nodiscard]] NEREID_DEVICE const auto& accumulator(int m) const { return out_[m]; }
 
  private:
-  /// A score's error is in proportion to its size, and it is the absolute error that reaches the
-  /// output. So once a warp has met large scores, it computes the rest with more care.
-  NEREID_DEVICE void find_f32_products(float (&products)[Width / 2], const u8* keys) {
-    const auto own_query = [&](int step) { return query(0, step); };
-    if (!needs_precision_) {
-      multiply_f32_keys<Width, false>(products, own_query, keys);
-      needs_precision_ = scorers_[0].any_above(products, 10);
-    }
-    if (needs_precision_) multiply_f32_keys<Width, true>(products, own_query, keys);
-  }
-
   NEREID_DEVICE QueryWords& query(int m, int step) {
     if constexpr (parks_queries) {
       return parked_->words[m][step][lane_index()];
@@ -89,7 +89,6 @@ class WarpAttention {
   QueryWords queries_[M][query_word_count / 4];
   Scorer scorers_[M];
   Softmax softmaxes_[M];
-  bool needs_precision_ = false;
   float out_[M][out_columns / 2] = {};
 };
 

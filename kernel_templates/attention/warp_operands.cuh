@@ -29,7 +29,7 @@ NEREID_DEVICE float difference(u32 bits, u32 part) {
   return hw::float_from_bits(bits) - hw::float_from_bits(part);
 }
 
-enum class Role : u8 { query_or_key, weight, value };
+enum class Side : u8 { values, other };
 
 /// A float32 operand that spans 16 columns, in `N` words.
 ///
@@ -41,23 +41,21 @@ struct SplitOperand {
   u32 whole[N / 2];
   u32 low[N / 2];
 
-  /// Values are cut, since rounding could take one past the limit. Weights are rounded, so that the
-  /// errors of the two do not add up to a bias.
-  NEREID_DEVICE SplitOperand(const u32* bits, Role role) {
+  NEREID_DEVICE explicit SplitOperand(const u32* bits, Side side = Side::other) {
     // The assembler drops a mask of just TF32's bits, and then needs moves to pair the values'
     // words.
-    const u32 mask = role == Role::value ? tf32_bits << 1 : tf32_bits;
+    const u32 mask = side == Side::values ? tf32_bits << 1 : tf32_bits;
     NEREID_UNROLL
-    for (int i = 0; i < N; ++i)
-      high[i] = role == Role::weight ? round_to_tf32(bits[i]) : bits[i] & mask;
+    for (int i = 0; i < N; ++i) high[i] = bits[i] & mask;
     constexpr int rows = N / 4;
     NEREID_UNROLL
     for (int i = 0; i < N / 2; ++i) {
       const int first = i / rows * 2 * rows + i % rows;
       const int second = first + rows;
-      whole[i] = role == Role::value ? hw::permute_bytes(bits[first], bits[second], 0x7632)
-                                     : hw::pack<hw::bf16>(hw::float_from_bits(bits[first]),
-                                                          hw::float_from_bits(bits[second]));
+      const float pair[2] = {hw::float_from_bits(bits[first]), hw::float_from_bits(bits[second])};
+      // Values may lie at float32's limit, which rounds to infinity.
+      whole[i] = side == Side::values ? hw::pack_finite_bf16(pair[0], pair[1])
+                                      : hw::pack<hw::bf16>(pair[0], pair[1]);
       low[i] = hw::pack<hw::bf16>(difference(bits[first], high[first]),
                                   difference(bits[second], high[second]));
     }
@@ -128,7 +126,7 @@ NEREID_DEVICE void load_queries(const DTYPE* const (&rows)[2], i64 element_strid
     if constexpr (is_f32) {
       const QueryWords words[2] = {load_query(rows, element_stride, step / 3 * 2),
                                    load_query(rows, element_stride, step / 3 * 2 + 1)};
-      const SplitOperand<8> split(reinterpret_cast<const u32*>(words), Role::query_or_key);
+      const SplitOperand<8> split(reinterpret_cast<const u32*>(words));
       slot(step) = words[0];
       slot(step + 1) = words[1];
       slot(step + 2) = {split.low[0], split.low[1], split.low[2], split.low[3]};

@@ -58,7 +58,7 @@ NEREID_DEVICE void multiply_f32_keys(float (&scores)[Width / 2], Query query, co
   for (int i = 0; i < Width / 2; ++i) scores[i] = 0;
   const auto multiply = [&](int step) {
     const QueryWords words[3] = {query(step), query(step + 1), query(step + 2)};
-    SplitOperand<8> a(reinterpret_cast<const u32*>(words), Role::query_or_key);
+    SplitOperand<8> a(reinterpret_cast<const u32*>(words));
     NEREID_UNROLL
     for (int i = 0; i < 8; ++i) a.high[i] = words[i / 4].at[i % 4];
     NEREID_UNROLL
@@ -71,7 +71,7 @@ NEREID_DEVICE void multiply_f32_keys(float (&scores)[Width / 2], Query query, co
       if constexpr (Precise) {
         precise_mma(&scores[key / 2], a.high, b);
       } else {
-        split_mma(&scores[key / 2], a, SplitOperand<4>(b, Role::query_or_key));
+        split_mma(&scores[key / 2], a, SplitOperand<4>(b));
       }
     }
   };
@@ -112,7 +112,7 @@ NEREID_DEVICE void multiply_f32_values(float (&out)[out_columns / 2], const floa
       NEREID_UNROLL
       for (int i = 0; i < 4; ++i) {
         const u32 b[4] = {rows[0].at[i], rows[1].at[i], rows[2].at[i], rows[3].at[i]};
-        split_mma(&sums[4 * i], SplitOperand<8>(a, Role::weight), SplitOperand<4>(b, Role::value));
+        split_mma(&sums[4 * i], SplitOperand<8>(a), SplitOperand<4>(b, Side::values));
       }
     }
     NEREID_UNROLL

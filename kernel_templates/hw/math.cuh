@@ -22,6 +22,13 @@ NEREID_DEVICE u32 pack(float first, float second) {
   return pair;
 }
 
+/// The same for bf16, but what would round to infinity takes the largest finite value.
+NEREID_DEVICE u32 pack_finite_bf16(float first, float second) {
+  u32 pair;
+  asm("cvt.rn.satfinite.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  return pair;
+}
+
 template <class T>
 NEREID_DEVICE T narrow(float value) {
   if constexpr (is_same<T, f32>) {

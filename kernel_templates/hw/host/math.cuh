@@ -29,6 +29,14 @@ u32 pack(float first, float second) {
   return u32{narrow<T>(second).bits} << 16 | narrow<T>(first).bits;
 }
 
+inline u32 pack_finite_bf16(float first, float second) {
+  const auto finite = [](float value) {
+    constexpr float most = 0x1.fep127F;
+    return __builtin_fabsf(value) > most ? __builtin_copysignf(most, value) : value;
+  };
+  return pack<bf16>(finite(first), finite(second));
+}
+
 template <class T>
 u16 pack_bytes(float first, float second) {
   const auto byte = [](float value) -> u32 {

@@ -59,6 +59,9 @@ int bench(const Options& options) {
         }
         std::this_thread::sleep_for(150ms);  // The card recovers from its power limit.
         const double us = autotune::time_trial(device, trial, config);
+        // The table waits for the last workload, and a run that is cut short should leave its
+        // times.
+        fmt::print(stderr, "{}: {:.2f} us\n", workload.name, us);
         table.add({workload.name, "nereid", Figure{us, "{:.2f}"},
                    Figure{workload.flops() / us / 1e6, "{:.0f}"},
                    Figure{workload.bytes() / us / 1e3, "{:.0f}"},

@@ -292,10 +292,11 @@ class Call : Draws {
     const nereid_merge_shape parts{sizeof parts, dtype_, mostly(0), dim_};
     const auto contiguous = attention_shape<nereid_flash_shape>();
     const nereid_paged_shape pages = paged_shape();
-    check(nereid_prepare_rope(runtime_, or_null(&rotary), &limits, nullptr));
-    if (flag()) check(nereid_prepare_merge(runtime_, or_null(&parts), &limits, nullptr));
-    if (flag()) check(nereid_prepare_flash(runtime_, or_null(&contiguous), &limits, nullptr));
+    // These two go through hundreds of shapes, and take as long as so many other inputs.
+    if (rarely()) check(nereid_prepare_flash(runtime_, or_null(&contiguous), &limits, nullptr));
     if (rarely()) check(nereid_prepare_paged(runtime_, &pages, &limits, nullptr, nullptr));
+    if (flag()) check(nereid_prepare_rope(runtime_, or_null(&rotary), &limits, nullptr));
+    if (flag()) check(nereid_prepare_merge(runtime_, or_null(&parts), &limits, nullptr));
     if (flag()) check(nereid_prepare_rotary_append(runtime_, &pages, &rotary, &limits, nullptr));
   }
 

@@ -10,21 +10,30 @@ build_sanitized() {
   cmake --build "$1" --parallel "$(nproc)" --target "$2"
 }
 
+# run_harness NAME SECONDS
+run_harness() {
+  # That check sweeps its stacks at each exception, and most inputs end in one.
+  ASAN_OPTIONS=detect_stack_use_after_return=0 \
+    TMPDIR=/dev/shm LD_LIBRARY_PATH=$PWD/build-fuzz/bin/fake-cuda \
+    "build-fuzz/bin/nereid_fuzz_$1" "-max_total_time=$2" -timeout=60 \
+    -entropic_scale_per_exec_time=1 "-artifact_prefix=build-fuzz/$1-" \
+    "build-fuzz/corpus/$1" "tests/fuzz/seeds/$1"
+}
+
 # fuzz SECONDS [HARNESS...]. Corpora and findings stay in build-fuzz/.
 fuzz() {
   [[ ${1:-} =~ ^[1-9][0-9]*$ ]] || die "usage: tools/dev fuzz SECONDS [HARNESS...]"
-  local seconds=$1 name names=("${@:2}")
+  local name names=("${@:2}") left spent TIMEFORMAT='%0U + %0S'
   ((${#names[@]})) || mapfile -t names < <(ls tests/fuzz/seeds)
   packages+=(clang-19 libclang-rt-19-dev llvm-19)
   for name in "${names[@]}"; do
     [[ -d tests/fuzz/seeds/$name ]] || die "$name is none of:" $(ls tests/fuzz/seeds)
     build_sanitized build-fuzz "nereid_fuzz_$name" -DNEREID_FUZZ=ON -DCMAKE_CXX_COMPILER=clang++-19
     mkdir -p "build-fuzz/corpus/$name"
-    # That check sweeps its stacks at each exception, and most inputs end in one.
-    ASAN_OPTIONS=detect_stack_use_after_return=0 \
-      TMPDIR=/dev/shm LD_LIBRARY_PATH=$PWD/build-fuzz/bin/fake-cuda \
-      "build-fuzz/bin/nereid_fuzz_$name" "-max_total_time=$seconds" -timeout=60 \
-      "-artifact_prefix=build-fuzz/$name-" "build-fuzz/corpus/$name" "tests/fuzz/seeds/$name"
+    # libFuzzer goes by the clock, so on a busy machine it runs again for what it did not get.
+    for ((left = $1; left > 0; left -= spent + 1)); do
+      { spent=$({ time run_harness "$name" "$left" >&3 2>&3; } 2>&1); } 3>&2
+    done
   done
 }
 

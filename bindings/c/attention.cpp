@@ -1,11 +1,6 @@
 // Score functions, flash attention and merge.
-#include <algorithm>
-
-#include "bindings/c/convert.hpp"
+#include "bindings/c/arguments.hpp"
 #include "kernel_templates/attention/params.h"
-#include "kernel_templates/merge/params.h"
-#include "nereid/flash.hpp"
-#include "nereid/merge.hpp"
 
 using namespace nereid;
 using namespace nereid::c;
@@ -23,10 +18,6 @@ ScoreFunction::Source source_of(const nereid_score_source& in) {
   return source;
 }
 
-AttentionResult result_of(const nereid_attention_result& in) {
-  return {tensor_of("out", in.out), tensor_of("lse", in.lse)};
-}
-
 }  // namespace
 
 nereid_status nereid_score_function_create(const nereid_score_source* source,
@@ -41,22 +32,8 @@ void nereid_score_function_destroy(nereid_score_function* function) { delete fun
 nereid_status nereid_flash_attention(nereid_runtime* runtime, const nereid_flash_args* args,
                                      nereid_stream stream) {
   return guard([&] {
-    const nereid_flash_args& in = sized("args", args);
     FunctionTensors tensors;
-    flash_attention(runtime_of(runtime),
-                    {.q = tensor_of("q", in.q),
-                     .k = tensor_of("k", in.k),
-                     .v = tensor_of("v", in.v),
-                     .out = tensor_of("out", in.out),
-                     .lse = tensor_of("lse", in.lse),
-                     .causal = in.causal,
-                     .scale = unless_null(in.scale),
-                     .scoring = scoring_of(in.scoring, tensors),
-                     .scales = scales_of(in.scales),
-                     .query_offsets = tensor_of("query_offsets", in.query_offsets),
-                     .key_offsets = tensor_of("key_offsets", in.key_offsets),
-                     .config = value_of(in.config)},
-                    stream);
+    flash_attention(runtime_of(runtime), args_of(sized("args", args), tensors), stream);
   });
 }
 
@@ -83,15 +60,8 @@ nereid_status nereid_prepare_flash(nereid_runtime* runtime, const nereid_flash_s
 nereid_status nereid_merge(nereid_runtime* runtime, const nereid_merge_args* args,
                            nereid_stream stream) {
   return guard([&] {
-    const nereid_merge_args& in = sized("args", args);
-    std::array<AttentionResult, kernel::max_merged_parts> parts;
-    std::ranges::transform(array("parts", in.parts, in.part_count, parts.size()), parts.begin(),
-                           result_of);
-    merge(runtime_of(runtime),
-          {.parts = std::span(parts).first(in.part_count),
-           .result = result_of(in.result),
-           .config = value_of(in.config)},
-          stream);
+    MergeParts parts;
+    merge(runtime_of(runtime), args_of(sized("args", args), parts), stream);
   });
 }
 

@@ -14,10 +14,6 @@ static_assert(std::tuple_size_v<FunctionTensors> == kernel::max_function_tensors
 constexpr std::array dtypes = {Dtype::f16, Dtype::bf16, Dtype::f32, Dtype::i32,
                                Dtype::i64, Dtype::e4m3, Dtype::i8,  Dtype::boolean};
 
-Pairing pairing_of(bool interleaved) {
-  return interleaved ? Pairing::interleaved : Pairing::half_split;
-}
-
 }  // namespace
 
 Dtype dtype_of(std::string_view name, nereid_dtype dtype) {
@@ -67,29 +63,6 @@ Scoring scoring_of(const nereid_scoring* scoring, FunctionTensors& tensors) {
           .mask = tensor_of("mask", in.mask),
           .window = in.window != nullptr ? Window{in.window->left, in.window->right} : Window{},
           .sinks = tensor_of("sinks", in.sinks)};
-}
-
-Scales scales_of(const nereid_scales* scales) {
-  if (scales == nullptr) return {};
-  return {tensor_of("scales.q", scales->q), tensor_of("scales.k", scales->k),
-          tensor_of("scales.v", scales->v)};
-}
-
-RopeArgs args_of(const nereid_rope_args& args) {
-  return {.q = tensor_of("q", args.q),
-          .k = tensor_of("k", args.k),
-          .positions = tensor_of("positions", args.positions),
-          .base = unless_zero(args.base),
-          .frequencies = value_of(args.frequencies),
-          .cos = tensor_of("cos", args.cos),
-          .sin = tensor_of("sin", args.sin),
-          .rotary_dim = args.rotary_dim,
-          .pairing = pairing_of(args.interleaved),
-          .sections = {std::to_array(args.sections), args.sections_interleaved},
-          .inverse = args.inverse,
-          .q_out = tensor_of("q_out", args.q_out),
-          .k_out = tensor_of("k_out", args.k_out),
-          .config = value_of(args.config)};
 }
 
 RopeShape shape_of(const nereid_rope_shape& shape) {

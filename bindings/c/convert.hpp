@@ -25,6 +25,10 @@ inline std::optional<double> unless_null(const double* value) {
   return value != nullptr ? std::optional(*value) : std::nullopt;
 }
 
+inline Pairing pairing_of(bool interleaved) {
+  return interleaved ? Pairing::interleaved : Pairing::half_split;
+}
+
 /// What an optional handle holds.
 template <class Handle>
 const auto* value_of(const Handle* handle) {
@@ -42,8 +46,6 @@ inline Runtime& runtime_of(nereid_runtime* runtime) { return *given("runtime", r
 using FunctionTensors = std::array<Tensor, 4>;
 
 [[nodiscard]] Scoring scoring_of(const nereid_scoring* scoring, FunctionTensors& tensors);
-[[nodiscard]] Scales scales_of(const nereid_scales* scales);
-[[nodiscard]] RopeArgs args_of(const nereid_rope_args& args);
 [[nodiscard]] RopeShape shape_of(const nereid_rope_shape& shape);
 [[nodiscard]] PagedShape shape_of(const nereid_paged_shape& shape, FunctionTensors& tensors);
 

@@ -1,36 +1,8 @@
 // Plans, paged attention and append.
-#include "bindings/c/convert.hpp"
-#include "nereid/append.hpp"
+#include "bindings/c/arguments.hpp"
 
 using namespace nereid;
 using namespace nereid::c;
-
-namespace {
-
-PagedCache cache_of(const nereid_paged_cache& in) {
-  return {tensor_of("cache.k", in.k), tensor_of("cache.v", in.v)};
-}
-
-PagedArgs args_of(const nereid_paged_args& in, FunctionTensors& tensors) {
-  return {.q = tensor_of("q", in.q),
-          .cache = cache_of(in.cache),
-          .block_table = tensor_of("block_table", in.block_table),
-          .lengths = tensor_of("lengths", in.lengths),
-          .out = tensor_of("out", in.out),
-          .lse = tensor_of("lse", in.lse),
-          .scale = unless_null(in.scale),
-          .scoring = scoring_of(in.scoring, tensors),
-          .scales = scales_of(in.scales),
-          .query_offsets = tensor_of("query_offsets", in.query_offsets),
-          .page_offsets = tensor_of("page_offsets", in.page_offsets),
-          .causal = !in.non_causal,
-          .tree_mask = tensor_of("tree_mask", in.tree_mask),
-          .shared_prefixes = in.shared_prefixes,
-          .batch_invariant = in.batch_invariant,
-          .config = value_of(in.config)};
-}
-
-}  // namespace
 
 nereid_status nereid_paged_plan_create(nereid_runtime* runtime, const nereid_paged_shape* shape,
                                        nereid_stream stream, nereid_paged_plan** plan) {
@@ -65,19 +37,7 @@ nereid_status nereid_find_shared_prefixes(nereid_paged_plan* plan, const nereid_
 
 nereid_status nereid_append(nereid_paged_plan* plan, const nereid_append_args* args,
                             nereid_stream stream) {
-  return guard([&] {
-    const nereid_append_args& in = sized("args", args);
-    append(given("plan", plan).value,
-           {.k = tensor_of("k", in.k),
-            .v = tensor_of("v", in.v),
-            .cache = cache_of(in.cache),
-            .slots = tensor_of("slots", in.slots),
-            .scales = scales_of(in.scales),
-            .rotary = in.rotary != nullptr ? std::optional(args_of(sized("rotary", in.rotary)))
-                                           : std::nullopt,
-            .config = value_of(in.config)},
-           stream);
-  });
+  return guard([&] { append(given("plan", plan).value, args_of(sized("args", args)), stream); });
 }
 
 nereid_status nereid_prepare_paged(nereid_runtime* runtime, const nereid_paged_shape* shape,

@@ -1,5 +1,5 @@
 // Rotary embedding and its frequencies.
-#include "bindings/c/convert.hpp"
+#include "bindings/c/arguments.hpp"
 
 using namespace nereid;
 using namespace nereid::c;

@@ -13,4 +13,8 @@ endif()
 if(NEREID_BUILD_EXAMPLES)
   add_executable(nereid_call_cost call_cost/main.cpp)
   target_link_libraries(nereid_call_cost PRIVATE nereid_internals)
+  add_executable(nereid_features features/main.cpp features/features.cpp)
+  target_link_libraries(nereid_features PRIVATE nereid_internals)
+  # C's structs have no default initialisers, and 0 is how they leave a field out.
+  target_compile_options(nereid_features PRIVATE -Wno-missing-field-initializers)
 endif()

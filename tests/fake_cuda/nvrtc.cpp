@@ -55,8 +55,11 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram /*program*/, int /*count*/,
 
 nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram /*program*/, size_t* size) { return give(size, 1); }
 nvrtcResult nvrtcGetProgramLog(nvrtcProgram /*program*/, char* log) { return give(log, '\0'); }
-nvrtcResult nvrtcGetPTXSize(nvrtcProgram /*program*/, size_t* size) { return give(size, 1); }
-nvrtcResult nvrtcGetPTX(nvrtcProgram /*program*/, char* ptx) { return give(ptx, '\0'); }
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram /*program*/, size_t* size) { return give(size, 2); }
+nvrtcResult nvrtcGetPTX(nvrtcProgram /*program*/, char* ptx) {
+  std::memcpy(ptx, "\n", 2);  // An entry with none would pass for the interpreter's.
+  return NVRTC_SUCCESS;
+}
 
 nvrtcResult nvrtcGetCUBINSize(nvrtcProgram /*program*/, size_t* size) {
   return give(size, sizeof(int));

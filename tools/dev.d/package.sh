@@ -13,6 +13,15 @@ refused() {
   [[ $output == *"$1"* ]] || die "${*:2} does not say '$1':"$'\n'"$output"
 }
 
+# Sets `outside` to a folder that goes at exit, and puts the cache there.
+make_outside() {
+  outside=$(mktemp -d)
+  trap 'rm -rf "$outside"' EXIT
+  export NEREID_CACHE_DIR=$outside/cache
+}
+
+need_cargo() { command -v cargo >/dev/null || packages+=(cargo); }
+
 # Makes a repository of the working tree, so that changes need no commit to be tested.
 commit_working_tree() {
   local git=(git "--git-dir=$1" --work-tree=. -c user.name=dev -c user.email=dev)
@@ -89,11 +98,9 @@ check_messages() {
 }
 
 package() {
-  command -v cargo >/dev/null || packages+=(cargo)
+  need_cargo
   build nereid_command nereid_example nereid_continuous_batching nereid_own_kernel
-  outside=$(mktemp -d)
-  trap 'rm -rf "$outside"' EXIT
-  export NEREID_CACHE_DIR=$outside/cache
+  make_outside
   if [[ $(build/bin/nereid info) == *device_problem* ]]; then export NEREID_INTERPRET=1; fi
   cp -r tests/package "$outside/embedder"
   cp -r examples "$outside/embedder"

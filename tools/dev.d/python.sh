@@ -48,9 +48,7 @@ run_installed() {
 }
 
 test_python() {
-  outside=$(mktemp -d)
-  trap 'rm -rf "$outside"' EXIT
-  export NEREID_CACHE_DIR=$outside/cache
+  make_outside
   install_packages
   # torch is a long download, which the builds hide.
   pip_into "$python_environment" "${python_test_packages[@]}" &

@@ -34,9 +34,10 @@ T from_double(double value) {
     return value != 0 ? 1 : 0;
   } else if constexpr (std::is_integral_v<T>) {
     constexpr auto lowest = static_cast<double>(std::numeric_limits<T>::min());
-    require(value >= lowest && value < -lowest, "{} does not fit a {}-bit integer", value,
+    const double whole = std::rint(value);
+    require(whole >= lowest && whole < -lowest, "{} does not fit a {}-bit integer", value,
             8 * sizeof(T));
-    return static_cast<T>(std::llrint(value));
+    return static_cast<T>(whole);
   } else {
     return hw::host::narrow<T>(static_cast<float>(value));
   }

@@ -45,6 +45,14 @@ TEST_CASE("buffer: values that do not fit are refused, and nothing is written") 
   CHECK(buffer.read() == std::vector<double>{0, 0});
 }
 
+TEST_CASE("buffer: an integer is rounded before it is held against its range") {
+  Buffer buffer(runtime(), Dtype::i8, {2});
+  buffer.write(std::vector<double>{-128.4, 127.4});
+  CHECK(buffer.read() == std::vector<double>{-128, 127});
+  check_error(ErrorCode::invalid_argument, {"127.6 does not fit"},
+              [&] { buffer.write(std::vector<double>{0, 127.6}); });
+}
+
 TEST_SUITE_BEGIN("host");
 
 TEST_CASE("tensor: with no strides it is dense, and with no shape it is absent") {

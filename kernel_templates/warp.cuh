@@ -16,6 +16,14 @@ NEREID_DEVICE int from_lane(int value, int lane) {
 
 NEREID_DEVICE u32 from_lane(u32 value, int lane) { return hw::shuffle_bits(value, lane); }
 
+template <class T>
+NEREID_DEVICE T* from_lane(T* pointer, int lane) {
+  const auto bits = reinterpret_cast<u64>(pointer);
+  const u64 high = from_lane(static_cast<u32>(bits >> 32), lane);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): lanes can only trade integers.
+  return reinterpret_cast<T*>(high << 32 | from_lane(static_cast<u32>(bits), lane));
+}
+
 /// Tells the compiler that all lanes hold the same value, so that it can use uniform registers.
 NEREID_DEVICE int uniform(int value) { return from_lane(value, 0); }
 

@@ -60,6 +60,23 @@ NEREID_DEVICE void copy_tile(u8* tile, int thread, int columns, i64 element_stri
   }
 }
 
+/// The same by one warp, for rows that lie far apart. Each lane finds one, and tells the eight that
+/// copy it.
+template <int Width, int Padded, class Source>
+NEREID_DEVICE void gather_tile(u8* tile, const Rows& rows, int first_column, int end_column,
+                               Source source) {
+  constexpr int height = hw::min(Width, warp_size);
+  NEREID_NO_UNROLL
+  for (int first = 0; first < Width; first += height) {
+    const SourceRow own = source(first + lane_index() % height);
+    const KV_DTYPE* own_start = own.data + first_column * (STRIDED ? rows.element_stride : 1);
+    const u32 valid = hw::ballot(own.valid);
+    copy_tile<warp_size, Width, Padded, height>(
+        tile + first * line_bytes, lane_index(), end_column - first_column, rows.element_stride,
+        [&](int row) { return SourceRow{from_lane(own_start, row), (valid >> row & 1) != 0}; });
+  }
+}
+
 /// `source(which, token)` finds a token of the tile in k (0) or v (1).
 template <int Threads, int Width, class Source>
 NEREID_DEVICE void copy_keys_and_values(KeyValueTile<Width>& tile, int thread, const Rows& k,

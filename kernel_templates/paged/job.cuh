@@ -181,7 +181,7 @@ class PagedJob {
                                  Stage stage) {
     const int column = tile.slice * slice_width;
     if constexpr (!USE_TMA)
-      return gather<out_columns>(tile, first_key, to, v(), column, VALUE_DIM - column, stage());
+      return gather<out_columns>(tile, first_key, to, v(), column, VALUE_DIM, stage());
     const bool ends_stale = hw::round_up(tile.seen.end, piece) > tile.sequence.keys;
     const bool on_edge = is_inside_piece(tile.seen.begin - first_key) ||
                          (ends_stale && is_inside_piece(tile.seen.end - first_key));
@@ -220,25 +220,14 @@ class PagedJob {
     if (hw::elect_one()) full.arrive();
   }
 
-  /// For pages too small for TMA. Each lane finds a row, and eight lanes copy one. A stage is
-  /// announced once the next has been asked for, which hides its latency.
+  /// For pages too small for TMA. A stage is announced once the next has been asked for, which
+  /// hides its latency.
   template <int Padded>
   NEREID_DEVICE void gather(const QueryTile& tile, int first_key, u8* to, const Rows& pool,
-                            int first_column, int columns, hw::Mbarrier& full) {
-    constexpr int rows = hw::min(TILE_WIDTH, warp_size);
-    const auto* start = static_cast<const KV_DTYPE*>(pool.data) + first_column;
-    NEREID_NO_UNROLL
-    for (int first = 0; first < TILE_WIDTH; first += rows) {
-      const SourceRow own = key_rows(tile, pool).at(first_key, first + lane_index() % rows);
-      const u64 own_offset = own.data + first_column - start;
-      const u32 valid = hw::ballot(own.valid);
-      copy_tile<warp_size, TILE_WIDTH, Padded, rows>(
-          to + first * line_bytes, lane_index(), columns, 1, [&](int row) {
-            const u64 offset = u64{from_lane(static_cast<u32>(own_offset >> 32), row)} << 32 |
-                               from_lane(static_cast<u32>(own_offset), row);
-            return SourceRow{start + offset, (valid >> row & 1) != 0};
-          });
-    }
+                            int first_column, int end_column, hw::Mbarrier& full) {
+    gather_tile<TILE_WIDTH, Padded>(to, pool, first_column, end_column, [&](int row) {
+      return key_rows(tile, pool).at(first_key, row);
+    });
     hw::commit_copies();
     if (unannounced_ != nullptr) announce_copies<1>(*unannounced_);
     const bool is_last = first_key == tile.key_tiles().first * TILE_WIDTH;

@@ -135,16 +135,20 @@ class PageStream {
   }
 
   NEREID_DEVICE void copy_by_lanes(int stage, int own_page) {
-    copy_keys_and_values<warp_size>(
-        stages_[stage], lane_index(), params_.pool.k, params_.pool.v, slice_,
-        [&](int which, int row) {
-          const Rows& pool = which == 0 ? params_.pool.k : params_.pool.v;
-          const int page = pieces == 1 ? own_page : from_lane(own_page, row / piece);
-          const int key = span_.first_key(tile_) + row;
-          return SourceRow{
-              pool.row<KV_DTYPE>(hw::max(page, 0), static_cast<u32>(key) % PAGE_SIZE, kv_head_),
-              page >= 0 && key >= span_.keys.begin && key < span_.keys.end};
-        });
+    const auto in = [&](const Rows& pool) {
+      return [&](int row) {
+        const int page = pieces == 1 ? own_page : from_lane(own_page, row / piece);
+        const int key = span_.first_key(tile_) + row;
+        return SourceRow{
+            pool.row<KV_DTYPE>(hw::max(page, 0), static_cast<u32>(key) % PAGE_SIZE, kv_head_),
+            page >= 0 && key >= span_.keys.begin && key < span_.keys.end};
+      };
+    };
+    const Pool& pool = params_.pool;
+    gather_tile<BLOCK_WIDTH, padded_keys>(stages_[stage].keys, pool.k, 0, HEAD_DIM, in(pool.k));
+    gather_tile<BLOCK_WIDTH, out_columns>(stages_[stage].values, pool.v,
+                                          slices == 1 ? 0 : slice_ * slice_width, VALUE_DIM,
+                                          in(pool.v));
   }
 
   const PagedParams& params_;

@@ -10,6 +10,8 @@
 namespace nereid::kernel {
 
 constexpr int consumers = NUM_WARPS / 4;
+/// 8-bit products are too short to hide the other warpgroups' softmax, and turns only hold them up.
+constexpr bool takes_turns = consumers > 1 && kv_bytes != 1;
 constexpr int key_steps = ceil_div(HEAD_DIM * kv_bytes, step_bytes);
 
 template <class Job>
@@ -32,8 +34,9 @@ class HopperConsumer {
         start_both();
         finish_scores<1>(index);
         finish_values();
-        softmax_.rescale(out_);
         pack_weights(weights_, scores_);
+        hw::pin(weights_);  // Before any branch, the packing hides behind the exponentials.
+        softmax_.rescale(out_);
       }
       const QueryTile done = tile_;
       const Mass masses[2] = {softmax_.mass(0), softmax_.mass(1)};
@@ -74,11 +77,11 @@ class HopperConsumer {
   }
 
   NEREID_DEVICE void wait_for_turn() const {
-    if constexpr (consumers > 1) hw::barrier_sync(1 + warp_ / 4, 2 * warpgroup_size);
+    if constexpr (takes_turns) hw::barrier_sync(1 + warp_ / 4, 2 * warpgroup_size);
   }
 
   NEREID_DEVICE void pass_turn() const {
-    if constexpr (consumers > 1)
+    if constexpr (takes_turns)
       hw::barrier_arrive(1 + (warp_ / 4 + 1) % consumers, 2 * warpgroup_size);
   }
 
@@ -123,8 +126,6 @@ class HopperConsumer {
   }
 
   NEREID_DEVICE void finish_values() {
-    // This passes at once. Its branch keeps the assembler from hoisting the wait above the softmax.
-    control_.operand_ring().wait_until_full(values_at_);
     hw::wgmma_wait<0>();
     hw::pin(out_);
     control_.operand_ring().release(values_at_);

@@ -28,6 +28,12 @@ NEREID_DEVICE void pin(float (&accumulator)[N]) {
   // NOLINTEND(modernize-loop-convert)
 }
 
+template <int N>
+NEREID_DEVICE void pin(u32 (&operands)[N]) {
+  NEREID_UNROLL
+  for (u32& operand : operands) asm volatile("" : "+r"(operand));
+}
+
 // PTX wants each of the N / 2 accumulator registers by name, for every width N.
 // clang-format off
 #define NEREID_EIGHT(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3]), \

@@ -13,8 +13,8 @@ void wgmma_wait(Place place = Place::here()) {
   host::machine->wgmma_wait(Pending, place);
 }
 
-template <int N>
-void pin(float (& /*accumulator*/)[N]) {}
+template <class T, int N>
+void pin(T (& /*registers*/)[N]) {}
 
 template <class T, Major B, int Count>
 void wgmma(float (&d)[Count], MatrixDescriptor a, MatrixDescriptor b, bool accumulate) {

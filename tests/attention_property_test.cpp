@@ -129,6 +129,7 @@ class RandomCalls {
     }
     INFO(fmt::format("queries {} lengths {} pool {} {}", starts, lengths, args.cache.k.shape(),
                      args.cache.k.strides()));
+    args.max_queries = one_in(4) ? 1 : 0;
     PagedPlan plan(runtime, {dtype_, heads, kv_heads, head_dim_, page_size, kv_dtype_, value_dim_});
     paged_attention(plan, args);
     check_outputs(workspace, args);
@@ -262,7 +263,8 @@ void check_paged_classes(int first, int end, bool ragged) {
       INFO(fmt::format("class {} on {}: {} page size {} causal {}", number, name_of(path),
                        calls.describe(), page_size, causal));
       for_each_call([&](Runtime& each) {
-        calls.check_paged(each, config_of(path), page_size, ragged, causal);
+        const Config config = config_on(each, path);
+        calls.check_paged(each, &config, page_size, ragged, causal);
       });
     }
   });

@@ -17,7 +17,8 @@ void on_every_path(const std::vector<PagedRequest>& requests,
     for (Runtime* each : {&runtime(), &narrow_runtime()}) {
       INFO(name_of(path));
       PagedCall call(*each, requests);
-      call.args.config = config_of(path);
+      const Config config = config_on(*each, path);
+      call.args.config = &config;
       test(call);
     }
   }
@@ -35,6 +36,17 @@ TEST_CASE("a short sequence beside a long one returns its only value") {
     CHECK(
         call.workspace.download(call.args.out.select(0, 0).select(0, 3)).values() ==
         call.workspace.download(call.args.cache.v.select(0, 0).select(0, 0).select(0, 0)).values());
+  });
+}
+
+TEST_CASE("max_queries changes the kernel, and a false one does not change the result") {
+  on_every_path({{4, 700}, {0, 9}, {1, 33}, {70, 90}}, [](PagedCall& call) {
+    for (const int most : {4, 70}) {
+      call.args.max_queries = most;
+      CHECK((choice_for(call.plan, call.args).kernel.constants.find("MIXED=0") !=
+             std::string::npos) == (most == 4));
+      call.run_and_check();
+    }
   });
 }
 
@@ -259,12 +271,28 @@ TEST_CASE("prepare covers every paged call that its shape allows for") {
   for (const int queries : {1, 30}) {
     PagedCall call(prepared, {{1, 900}, {queries, 70}});
     call.run_and_check();
+    call.args.max_queries = 1;
+    call.run_and_check();
     find_shared_prefixes(call.plan, call.args);
     call.args.shared_prefixes = true;
     call.run_and_check();
     call.args.scoring.soft_cap = 3;
     check_error(ErrorCode::not_prepared, {"SOFT_CAP=1", "prepare"}, [&] { call.run(); });
   }
+}
+
+TEST_CASE("a batch is refused if one block's tiles could not be counted") {
+  PagedPlan plan(narrow_runtime(), {.q_heads = 8, .kv_heads = 8, .head_dim = 64});
+  Workspace tensors(narrow_runtime());
+  const Tensor pool = tensors.poisoned(Dtype::bf16, {1, 8, 16, 64});
+  const Tensor row = tensors.filled(Dtype::i32, {65536}, {});
+  check_error(ErrorCode::unsupported, {"[4096, 65536]", "split the call"}, [&] {
+    paged_attention(plan, {.q = tensors.poisoned(Dtype::bf16, {4096, 8, 64}),
+                           .cache = {pool, pool},
+                           .block_table = Tensor(row.data(), Dtype::i32, {4096, 65536}, {0, 1}),
+                           .lengths = row.slice(0, 0, 4096),
+                           .out = tensors.poisoned(Dtype::bf16, {4096, 8, 64})});
+  });
 }
 
 TEST_CASE("a wrong paged call names the cause and writes nothing") {
@@ -282,6 +310,7 @@ TEST_CASE("a wrong paged call names the cause and writes nothing") {
   refused({"lengths must be i32"},
           [&](auto& args) { args.lengths = call.workspace.filled(Dtype::i64, {2}, {}); });
   refused({"query_offsets must be", "[3]"}, [](auto& args) { args.query_offsets = args.lengths; });
+  refused({"max_queries"}, [](auto& args) { args.max_queries = -1; });
   refused({"tree_mask needs"},
           [&](auto& args) { args.tree_mask = call.workspace.filled(Dtype::i64, {2}, {}); });
   refused({"find_shared_prefixes"}, [](auto& args) { args.shared_prefixes = true; });

@@ -89,6 +89,8 @@ struct PagedArgs {
   bool shared_prefixes = false;
   /// A sequence's output has the same bits whatever else is in the batch.
   bool batch_invariant = false;
+  /// The most queries that a sequence has, or 0 if unknown. It only helps to choose the kernel.
+  std::int64_t max_queries = 0;
   const Config* config = nullptr;
 };
 

@@ -44,14 +44,14 @@ class WarpAttention {
   /// An f32 score's error is in proportion to its size, and it is the absolute error that reaches
   /// the output. So unless it is `Precise`, this declines a tile with large scores: it changes
   /// nothing and returns false.
-  template <bool Precise>
-  NEREID_DEVICE bool try_attend(const KeyValueTile<Width>& tile, int first_key) {
+  template <bool Precise, class Tile>
+  NEREID_DEVICE bool try_attend(const Tile& tile, int first_key) {
     float scores[M][Width / 2];
     if constexpr (is_f32) {
       multiply_f32_keys<Width, Precise>(
           scores[0], [&](int step) { return query(0, step); }, tile.keys);
     } else {
-      multiply_keys<Width>(scores, [&](int m, int step) { return query(m, step); }, tile.keys);
+      multiply_keys<Width>(scores, [&](int m, int step) { return query(m, step); }, tile);
     }
     NEREID_UNROLL
     for (int m = 0; m < M; ++m) {
@@ -63,12 +63,13 @@ class WarpAttention {
       multiply_f32_values<Width>(out_[0], {softmaxes_[0].factor(0), softmaxes_[0].factor(1)},
                                  scores[0], tile.values);
     } else {
-      multiply_values<Width>(out_, scores, tile.values);
+      multiply_values<Width>(out_, scores, tile);
     }
     return true;
   }
 
-  NEREID_DEVICE void attend(const KeyValueTile<Width>& tile, int first_key) {
+  template <class Tile>
+  NEREID_DEVICE void attend(const Tile& tile, int first_key) {
     try_attend<true>(tile, first_key);
   }
 

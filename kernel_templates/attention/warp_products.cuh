@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernel_templates/attention/softmax.cuh"
+#include "kernel_templates/attention/tile_copy.cuh"
 #include "kernel_templates/attention/warp_operands.cuh"
 
 namespace nereid::kernel {
@@ -18,10 +19,62 @@ NEREID_DEVICE u32 matrix_row(const u8* tile, int row, int byte, int lane_row, in
   return hw::shared_address(tile) + own + tile_offset(Width, row, byte / line_bytes * line_bytes);
 }
 
-/// scores = q keys^T, where `query(m, step)` gives what `load_queries` put there.
-template <int Width, int M, class Query>
-NEREID_DEVICE void multiply_keys(float (&scores)[M][Width / 2], Query query, const u8* keys) {
+/// A warp's operands from 32 bytes of each of 16 keys, or of their values.
+using Matrices = hw::Vector<u32, 4>;
+
+template <int Width>
+NEREID_DEVICE Matrices key_matrices(const KeyValueTile<Width>& tile, int key, int byte) {
   const int lane = lane_index();
+  Matrices loaded;
+  hw::load_matrices(loaded.at, matrix_row<Width>(tile.keys, key, byte, lane / 16 * 8 + lane % 8,
+                                                 lane / 8 % 2 * 16));
+  return loaded;
+}
+
+template <int Width>
+NEREID_DEVICE Matrices value_matrices(const KeyValueTile<Width>& tile, int key, int byte) {
+  const int lane = lane_index();
+  Matrices loaded;
+  hw::load_matrices_transposed(
+      loaded.at, matrix_row<Width>(tile.values, key, byte, lane % 16, lane / 16 * 16));
+  return loaded;
+}
+
+/// A whole tile in a warp's registers, so that its place in shared memory can be refilled at once.
+template <int Width>
+struct HeldTile {
+  static constexpr int key_steps = padded_keys * kv_bytes / step_bytes;
+  static constexpr int value_steps = out_columns * kv_bytes / step_bytes;
+
+  Matrices keys[Width / 16][key_steps];
+  Matrices values[Width / 16][value_steps];
+
+  NEREID_DEVICE explicit HeldTile(const KeyValueTile<Width>& tile) {
+    NEREID_UNROLL
+    for (int key = 0; key < Width; key += 16) {
+      NEREID_UNROLL
+      for (int step = 0; step < key_steps; ++step)
+        keys[key / 16][step] = key_matrices(tile, key, step * step_bytes);
+      NEREID_UNROLL
+      for (int step = 0; step < value_steps; ++step)
+        values[key / 16][step] = value_matrices(tile, key, step * step_bytes);
+    }
+  }
+};
+
+template <int Width>
+NEREID_DEVICE Matrices key_matrices(const HeldTile<Width>& tile, int key, int byte) {
+  return tile.keys[key / 16][byte / step_bytes];
+}
+
+template <int Width>
+NEREID_DEVICE Matrices value_matrices(const HeldTile<Width>& tile, int key, int byte) {
+  return tile.values[key / 16][byte / step_bytes];
+}
+
+/// scores = q keys^T, where `query(m, step)` gives what `load_queries` put there.
+template <int Width, int M, class Query, class Tile>
+NEREID_DEVICE void multiply_keys(float (&scores)[M][Width / 2], Query query, const Tile& tile) {
   NEREID_UNROLL
   for (int i = 0; i < M * Width / 2; ++i) scores[i % M][i / M] = 0;
 
@@ -34,14 +87,12 @@ NEREID_DEVICE void multiply_keys(float (&scores)[M][Width / 2], Query query, con
       a[i / steps][i % steps] = query(i / steps, step + i % steps);
     NEREID_UNROLL
     for (int key = 0; key < Width; key += 16) {
-      u32 loaded[4];
-      hw::load_matrices(loaded, matrix_row<Width>(keys, key, step / steps * step_bytes,
-                                                  lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16));
+      const Matrices loaded = key_matrices(tile, key, step / steps * step_bytes);
       NEREID_UNROLL
       for (int i = 0; i < 2 * steps; ++i) {
         const u32 b[2] = {
-            kv_bytes == 1 ? widen_pair<Weight>(loaded[i]) : loaded[2 * i % 4],
-            kv_bytes == 1 ? widen_pair<Weight>(loaded[i] >> 16) : loaded[2 * i % 4 + 1]};
+            kv_bytes == 1 ? widen_pair<Weight>(loaded.at[i]) : loaded.at[2 * i % 4],
+            kv_bytes == 1 ? widen_pair<Weight>(loaded.at[i] >> 16) : loaded.at[2 * i % 4 + 1]};
         NEREID_UNROLL
         for (int m = 0; m < M; ++m)
           hw::mma<Weight>(&scores[m][key / 2 + i / steps * 4], a[m][i % steps].at, b);
@@ -122,11 +173,10 @@ NEREID_DEVICE void multiply_f32_values(float (&out)[out_columns / 2], const floa
 }
 
 /// out += weights values
-template <int Width, int M>
+template <int Width, int M, class Tile>
 NEREID_DEVICE void multiply_values(float (&out)[M][out_columns / 2],
-                                   const float (&weights)[M][Width / 2], const u8* values) {
+                                   const float (&weights)[M][Width / 2], const Tile& tile) {
   constexpr int fragments = kv_bytes == 1 ? 4 : 2;  // Of the output, in 32 bytes of a value.
-  const int lane = lane_index();
   u32 a[M][Width / 4];
   NEREID_UNROLL
   for (int m = 0; m < M; ++m) pack_weights(a[m], weights[m]);
@@ -134,16 +184,14 @@ NEREID_DEVICE void multiply_values(float (&out)[M][out_columns / 2],
   for (int key = 0; key < Width; key += 16) {
     NEREID_UNROLL
     for (int column = 0; column < out_columns; column += 8 * fragments) {
-      u32 loaded[4];
-      hw::load_matrices_transposed(
-          loaded, matrix_row<Width>(values, key, column * kv_bytes, lane % 16, lane / 16 * 16));
+      const Matrices loaded = value_matrices(tile, key, column * kv_bytes);
       NEREID_UNROLL
       for (int i = 0; i < fragments; ++i) {
         u32 b[2];
         NEREID_UNROLL
         for (int half = 0; half < 2; ++half) {
           // Of 8-bit values, a word holds two columns of two keys: one for each fragment.
-          const u32 word = loaded[i / value_interleave * 2 + half];
+          const u32 word = loaded.at[i / value_interleave * 2 + half];
           b[half] = kv_bytes == 1
                         ? widen_pair<Weight>(hw::permute_bytes(word, 0, 0x3120) >> i % 2 * 16)
                         : word;

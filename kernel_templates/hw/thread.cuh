@@ -52,8 +52,8 @@ NEREID_DEVICE void sync_cluster() {
 
 /// The same place in the shared memory of a block of the cluster, which must not have ended. sm_90.
 template <class T>
-NEREID_DEVICE const T& in_block(const T& shared, int rank) {
-  const T* other;
+NEREID_DEVICE T& in_block(T& shared, int rank) {
+  T* other;
   asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(&shared), "r"(rank));
   return *other;
 }

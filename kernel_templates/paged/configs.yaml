@@ -10,22 +10,25 @@ defaults:
   - when: {MIXED: 1}
     up_to: {PAGE_SIZE: 1}
     config: {USE_TMA: 0, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2, USE_WGMMA: 0, TILE_WIDTH: 64, TILE_STAGES: 2, TILED_COST: 60}
+  # A few short sequences end soonest in clusters. No block has more than 512 keys, so that one long
+  # sequence among short ones costs little.
+  - when: {MIXED: 0, RAGGED: 0}
+    up_to: {heads: 8, keys: 4096, GROUP: 16, HEAD_DIM: 256}
+    config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 2, num_ctas: 8}
+  - when: {MIXED: 0, RAGGED: 0}
+    up_to: {heads: 16, keys: 2048, GROUP: 16, HEAD_DIM: 256}
+    config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 2, num_ctas: 4}
+  - when: {MIXED: 0, RAGGED: 0}
+    up_to: {heads: 64, keys: 1024, GROUP: 16, HEAD_DIM: 256}
+    config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2, num_ctas: 2}
   - when: {MIXED: 0, KV_DTYPE: e4m3}
     config: {USE_TMA: 1, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 2}
   - when: {MIXED: 0, KV_DTYPE: i8}
     config: {USE_TMA: 1, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 2}
-  # Few keys make short stretches, which end soonest in narrow tiles and with few warps to merge.
-  - when: {MIXED: 0}
-    up_to: {heads: 8, keys: 4096, GROUP: 4}
+  # Short stretches of few rows end soonest with few warps to merge.
+  - when: {MIXED: 0, RAGGED: 0, HEAD_DIM: 128}
+    up_to: {heads: 8, keys: 32768, GROUP: 4}
     config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 2}
-  # With few heads, a pack has many parts, which more warps merge sooner.
-  - when: {MIXED: 0}
-    up_to: {heads: 4}
-    config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2}
-  - when: {MIXED: 0}
-    up_to: {heads: 256}
-    config: {USE_TMA: 1, BLOCK_WIDTH: 32, num_warps: 4, num_stages: 2}
-  # With many, eight can go abreast.
   - when: {MIXED: 0}
     config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2}
   - when: {MIXED: 0}

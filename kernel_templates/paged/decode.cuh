@@ -1,4 +1,4 @@
-// Paged attention for a batch in which each sequence has one query and its own pages.
+// Paged attention for a batch in which each sequence has few queries and its own pages.
 //
 // Constants: those of the headers in attention/ and paged/.
 #include "kernel_templates/paged/head_start.cuh"

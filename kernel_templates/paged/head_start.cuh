@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernel_templates/paged/page_stream.cuh"
+#include "kernel_templates/paged/stream_layout.cuh"
 
 namespace nereid::kernel {
 

@@ -20,6 +20,7 @@ struct Mode {
   bool tree;
   bool prefixes;
   bool invariant;
+  bool all_streamed = false;  // Of a ragged batch.
 };
 
 /// The lengths are on the device, so the block table's capacity stands in for them.
@@ -29,7 +30,7 @@ Key make_key(const AttentionClass& call, int page_size, Mode mode, std::int64_t 
   const bool ragged = mode.ragged || mode.invariant;
   return call.key(
       {{"PAGE_SIZE", page_size},
-       {"MIXED", flag(ragged || mode.prefixes)},
+       {"MIXED", flag((ragged && !mode.all_streamed) || mode.prefixes)},
        {"RAGGED", flag(ragged)},
        {"TREE", flag(mode.tree)},
        {"PREFIXES", flag(mode.prefixes)},
@@ -97,7 +98,7 @@ class Call {
                           !varies_by_sequence(args_.scales.q) &&
                           !varies_by_sequence(args_.scales.k);
     const Mode mode = {static_cast<bool>(args_.query_offsets), static_cast<bool>(args_.tree_mask),
-                       prefixes, args_.batch_invariant};
+                       prefixes, args_.batch_invariant, has_few_queries()};
     const std::int64_t pages = args_.page_offsets
                                    ? hw::ceil_div(batch_.table_pages, std::max(batch_.sequences, 1))
                                    : batch_.table_pages;
@@ -107,6 +108,7 @@ class Call {
   }
 
   [[nodiscard]] kernel::PagedParams params(const PagedPlan::State& plan) const {
+    check_size(plan.dispatcher.multiprocessors());
     kernel::PagedParams params{
         .k_map = {},
         .v_map = {},
@@ -133,11 +135,26 @@ class Call {
     if (!args_.batch_invariant)
       params.batch.streamed_queries = std::max(
           batch_.streamed_queries, queries_in(std::min(spare_rows, most_streamed_rows), shape_));
+    if (has_few_queries()) params.batch.streamed_queries = max_count;
     params.score.tree = static_cast<const hw::u64*>(args_.tree_mask.data());
     return params;
   }
 
  private:
+  /// Such a batch needs no tile loop. If the caller's word is false, a long sequence is streamed
+  /// too, so the count of tiles must fit even then.
+  [[nodiscard]] bool has_few_queries() const {
+    if (args_.max_queries == 0 || args_.max_queries > batch_.streamed_queries) return false;
+    const double packs =
+        batch_.queries / 16.0 * shape_.q_heads + 1.0 * batch_.sequences * shape_.kv_heads;
+    const double tiles = batch_.table_pages / 16.0 * shape_.page_size + 32;
+    return !args_.batch_invariant && !args_.shared_prefixes && packs * slices() * tiles < 0x1p30;
+  }
+
+  [[nodiscard]] int slices() const {
+    return hw::ceil_div(value_dim_of(shape_), kernel::slice_columns(value_dim_of(shape_)));
+  }
+
   [[nodiscard]] AttentionClass checked_class() const {
     const auto& [q, cache, out] = std::tie(args_.q, args_.cache, args_.out);
     Argument("q", q)
@@ -168,7 +185,7 @@ class Call {
     require(!args_.shared_prefixes || !args_.batch_invariant,
             "shared_prefixes makes a sequence's bits depend on the batch, so it cannot go with "
             "batch_invariant");
-    check_size();
+    require(args_.max_queries >= 0, "max_queries cannot be {}", args_.max_queries);
 
     const bool plain = has_plain_rows(q) && has_plain_rows(cache.k) && has_plain_rows(cache.v) &&
                        has_plain_rows(out);
@@ -180,14 +197,15 @@ class Call {
     return call;
   }
 
-  /// The kernel counts rows, and the tiles of one KV head, in 32 bits.
-  void check_size() const {
+  /// The kernel counts rows, the tiles of one KV head, and those of one block in 32 bits.
+  void check_size(int multiprocessors) const {
     const double tiles = static_cast<double>(args_.block_table.elements()) * shape_.page_size / 16 +
                          32.0 * batch_.sequences;
     const int packs =
-        hw::ceil_div(std::max(shape_.q_heads / shape_.kv_heads, most_streamed_rows), 16) *
-        hw::ceil_div(value_dim_of(shape_), 256);
-    require_supported(tiles * packs < 0x1p32 && args_.q.size(0) * shape_.q_heads <= max_count,
+        hw::ceil_div(std::max(shape_.q_heads / shape_.kv_heads, most_streamed_rows), 16) * slices();
+    require_supported(tiles * packs < 0x1p32 &&
+                          tiles * packs * shape_.kv_heads < 0x1p30 * multiprocessors &&
+                          args_.q.size(0) * shape_.q_heads <= max_count,
                       "q of shape {} with a block table of shape {} is too large; split the call",
                       args_.q.shape(), args_.block_table.shape());
   }
@@ -206,8 +224,11 @@ std::vector<Mode> modes_of(const PagedShape& shape) {
        {std::pair(false, false), {true, false}, {false, true}}) {
     if ((prefixes && !shares) || (invariant && !shape.batch_invariant)) continue;
     modes.push_back({false, false, prefixes, invariant});
-    if (shape.ragged) modes.push_back({true, false, prefixes, invariant});
-    if (shape.tree_mask) modes.push_back({true, true, prefixes, invariant});
+    for (const bool all_streamed : {true, false}) {
+      if (all_streamed && (prefixes || invariant)) continue;
+      if (shape.ragged) modes.push_back({true, false, prefixes, invariant, all_streamed});
+      if (shape.tree_mask) modes.push_back({true, true, prefixes, invariant, all_streamed});
+    }
   }
   return modes;
 }
@@ -253,7 +274,12 @@ void paged_attention(const PagedPlan::State& state, const PagedArgs& args, Strea
     device.describe_for_tma(params.k_map, args.cache.k.transpose(1, 2), box);
     device.describe_for_tma(params.v_map, args.cache.v.transpose(1, 2), box);
   }
-  selection.launch(state.dispatcher.multiprocessors(), &params, stream);
+  const int blocks = std::max(selection.config.num_ctas, 1);
+  const std::int64_t packs =
+      std::int64_t{params.batch.sequences} * shape.kv_heads *
+      kernel::decode_packs(shape.q_heads / shape.kv_heads, value_dim_of(shape));
+  selection.launch(blocks > 1 ? packs : state.dispatcher.multiprocessors(), &params, stream,
+                   blocks);
 }
 
 void find_shared_prefixes(PagedPlan& plan, const PagedArgs& args, Stream stream) {

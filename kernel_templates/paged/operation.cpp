@@ -54,6 +54,17 @@ void specialise(jit::KernelSpec& spec, const Key& key, const Config& config,
       kernel::paged_control_bytes + kernel::stream_tile_bytes(tile_shape_of(key), height, width,
                                                               config.num_warps, config.num_stages);
   spec.shared_bytes = std::max(spec.shared_bytes, streaming);
+
+  spec.cluster_blocks = std::max(config.num_ctas, 1);
+  spec.constants["NUM_CTAS"] = spec.cluster_blocks;
+  if (spec.cluster_blocks == 1) return;
+  require_supported(chip.has_tma(), "clusters need sm_90 or later");
+  require(key.number("MIXED") == 0 && key.number("RAGGED") == 0,
+          "only plain decoding uses clusters, so num_ctas must be 1");
+  spec.path = "kernel_templates/paged/clustered.cuh";
+  spec.shared_bytes +=
+      hw::round_up(kernel::inbox_bytes(key.constant("VALUE_DIM"), height, spec.cluster_blocks),
+                   kernel::paged_control_bytes);
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 
 #include "kernel_templates/attention/tile_copy.cuh"
 #include "kernel_templates/hw/tma.cuh"
-#include "kernel_templates/paged/stream_schedule.cuh"
+#include "kernel_templates/paged/span.cuh"
 
 namespace nereid::kernel {
 
@@ -14,9 +14,11 @@ constexpr int pieces = BLOCK_WIDTH / piece;
 
 using StreamedTile = KeyValueTile<BLOCK_WIDTH>;
 
+template <class Schedule>
 class PageStream {
  public:
-  NEREID_DEVICE PageStream(const PagedParams& params, const StreamSchedule& schedule, int warp,
+  /// `warp` counts through the cluster.
+  NEREID_DEVICE PageStream(const PagedParams& params, const Schedule& schedule, int warp,
                            StreamedTile* stages, hw::Mbarrier* barriers)
       : params_(params),
         schedule_(schedule),
@@ -152,7 +154,7 @@ class PageStream {
   }
 
   const PagedParams& params_;
-  const StreamSchedule& schedule_;
+  const Schedule& schedule_;
   const int warp_;
   StreamedTile* const stages_;
   hw::Mbarrier* const barriers_;

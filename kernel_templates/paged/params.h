@@ -104,6 +104,11 @@ constexpr int stream_height(int group, bool ragged) {
   return ragged ? 16 : ceil_div(group, ceil_div(group, 16));
 }
 
+/// How many packs one query has for each KV head.
+constexpr int decode_packs(int group, int value_dim) {
+  return ceil_div(group, 16) * ceil_div(value_dim, slice_columns(value_dim));
+}
+
 /// Up to this many rows for a KV head, a sequence is bound by memory in any batch.
 constexpr int always_streamed_rows = 32;
 
@@ -124,6 +129,10 @@ constexpr int most_span_rows = 64;
 constexpr int stream_tile_bytes(TileShape shape, int height, int width, int warps, int stages) {
   return warps * (stages * (shape.key_bytes(width) + shape.value_bytes(width)) +
                   partial_tile_bytes(shape, height) + shape.parked_query_bytes(1));
+}
+
+constexpr int inbox_bytes(int value_dim, int height, int blocks) {
+  return hw::round_up(height * slice_columns(value_dim) / 4, blocks) * 32;
 }
 
 constexpr int prefix_shared_bytes = 33 * 1024;

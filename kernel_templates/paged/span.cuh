@@ -1,7 +1,7 @@
 // A run of tiles of one sequence's keys, and the rows of queries that go over it.
 //
-// Constants: BLOCK_WIDTH (keys per streamed tile), PREFIXES and INVARIANT (no pack is split between
-// blocks).
+// Constants: BLOCK_WIDTH (keys per streamed tile), NUM_CTAS, PREFIXES and INVARIANT (no pack is
+// split between blocks).
 #pragma once
 
 #include "kernel_templates/attention/scorer.cuh"
@@ -21,7 +21,7 @@ struct Abreast {
   int log2;
 
   [[nodiscard]] NEREID_DEVICE int packs() const { return 1 << log2; }
-  [[nodiscard]] NEREID_DEVICE int turns() const { return NUM_WARPS >> log2; }
+  [[nodiscard]] NEREID_DEVICE int turns() const { return NUM_CTAS * NUM_WARPS >> log2; }
   [[nodiscard]] NEREID_DEVICE int pack_of(int warp) const { return warp & (packs() - 1); }
   [[nodiscard]] NEREID_DEVICE int turn_of(int warp) const { return warp >> log2; }
   [[nodiscard]] NEREID_DEVICE int warp(int pack, int turn) const { return pack + (turn << log2); }

@@ -7,7 +7,7 @@
 
 #include "kernel_templates/attention/merge.cuh"
 #include "kernel_templates/hw/memory.cuh"
-#include "kernel_templates/paged/stream_schedule.cuh"
+#include "kernel_templates/paged/span.cuh"
 
 namespace nereid::kernel {
 
@@ -16,12 +16,12 @@ constexpr int stream_threads = NUM_WARPS * warp_size;
 using Partial = PartialTile<pack_rows>;
 static_assert(sizeof(Partial) == partial_tile_bytes(tile_shape, pack_rows));
 
-/// A span whose other keys belong to other blocks.
-struct SharedSpan {
-  Span span;
-  u32 first_block;
-  u32 other_blocks;  // 0 if there is no such span, or if another block merges it.
+/// What the blocks of a cluster send to the one that finishes these runs of four columns.
+struct ClusterInbox {
+  static constexpr int runs = ceil_div(pack_rows * slice_width / 4, NUM_CTAS);
+  PartialColumns<1> from[NUM_CTAS][runs];
 };
+static_assert(sizeof(ClusterInbox) == inbox_bytes(VALUE_DIM, pack_rows, NUM_CTAS));
 
 /// What a query has from one part of a shared prefix.
 NEREID_DEVICE float* prefix_row(const PagedParams& params, int slot, int head) {
@@ -58,6 +58,30 @@ class SpanMerge {
             Quads > 1 || others <= 4 ? merge<4>(first, others, scale(own), part)
                                      : merge<16>(first, others, scale(own), part));
     });
+  }
+
+  /// For a cluster that has the whole span. Each block finishes some of the columns.
+  NEREID_DEVICE void join_cluster(const Partial (&partials)[NUM_WARPS], ClusterInbox& inbox) const {
+    constexpr u32 per_row = slice_width / 4;
+    const u32 rank = blockIdx.x % NUM_CTAS;
+    NEREID_NO_UNROLL
+    for (u32 run = threadIdx.x; run < pack_rows * per_row; run += stream_threads) {
+      const auto part = [&](int warp) {
+        return partials[warp].template get<1>(run / per_row, run % per_row * 4);
+      };
+      hw::in_block(inbox, run / inbox.runs).from[rank][run % inbox.runs] =
+          merge<hw::max(NUM_WARPS - 1, 1)>(part(0), NUM_WARPS - 1, scale(span_),
+                                           [&](int i) { return part(i + 1); });
+    }
+    hw::sync_cluster();
+    NEREID_NO_UNROLL
+    for (u32 own = threadIdx.x; own < inbox.runs; own += stream_threads) {
+      const u32 run = rank * inbox.runs + own;
+      if (!span_.row(run / per_row).exists()) break;
+      store(span_, run / per_row, run % per_row * 4,
+            merge<hw::max(NUM_CTAS - 1, 1)>(inbox.from[0][own], NUM_CTAS - 1, scale(span_),
+                                            [&](int i) { return inbox.from[i + 1][own]; }));
+    }
   }
 
  private:

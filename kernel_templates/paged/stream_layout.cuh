@@ -186,6 +186,7 @@ class StreamLayout {
       tiling = hw::min(hw::floor(cost * hw::reciprocal(ideal)), grid() - 1);
       spare = 0;
     }
+    tiling = hw::min(tiling, grid() - 1 - hw::floor(line * 0x1p-30F));  // A stretch is an int.
     full_blocks_ = gridDim.x - static_cast<u32>(tiling);
     short_stretch_ = spare >= hw::fmax(merge_cost, most_abreast) ? static_cast<u32>(spare) : 0;
     return line - tiling * static_cast<float>(short_stretch_);

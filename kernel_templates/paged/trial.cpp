@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "kernel_templates/paged/operation.hpp"
+#include "kernel_templates/paged/params.h"
 #include "kernel_templates/paged/reference.hpp"
 #include "kernel_templates/paged/trial_parts.hpp"
 
@@ -10,8 +11,9 @@ namespace {
 class PagedTrial final : public autotune::Trial {
  public:
   /// The block table has room for `table_pages` in each sequence, or for all that one needs.
+  /// Like an engine, it gives `max_queries`, unless it is made for a kernel with the tile loop.
   PagedTrial(Runtime& runtime, const Workload& workload, Stream stream,
-             std::int64_t table_pages = 0)
+             std::int64_t table_pages = 0, bool mixed = false)
       : workspace_(runtime, stream),
         shape_(paged_shape_of(workload)),
         plan_(runtime, shape_, stream) {
@@ -63,6 +65,8 @@ class PagedTrial final : public autotune::Trial {
 
     if (shape_.ragged)
       all_.query_offsets = workspace_.filled(Dtype::i32, {workload.batch() + 1}, query_offsets);
+    for (const auto& sequence : workload.sequences)
+      all_.max_queries = mixed ? 0 : std::max(all_.max_queries, sequence.queries);
     if (shape_.tree_mask)
       all_.tree_mask =
           workspace_.filled(Dtype::i64, {workload.query_tokens()}, std::array{-1.0, -3.0, -7.0});
@@ -127,14 +131,16 @@ std::unique_ptr<autotune::Trial> paged_trial(Runtime& runtime, const autotune::K
   workload.features.find_prefixes = key.number("PREFIXES") != 0;
   workload.features.batch_invariant = key.number("INVARIANT") != 0;
   // So that each part of the kernel is checked and counts.
+  const bool mixed = key.number("MIXED") != 0;
+  const int few = std::max(kernel::always_streamed_rows / key.constant("GROUP"), 1);
   if (workload.features.packed)
-    workload.sequences.front().queries = std::min<std::int64_t>(keys, 256);
+    workload.sequences.front().queries = std::min<std::int64_t>(keys, mixed ? 256 : few);
   if (workload.features.find_prefixes) workload.shared_prefix = static_cast<int>(keys / 2);
   // The table keeps its room, which is part of the key.
   constexpr std::int64_t largest_table = 1 << 22;
   const std::int64_t table_pages =
       std::min(key.number("keys") / workload.page_size, largest_table / workload.batch());
-  return std::make_unique<PagedTrial>(runtime, workload, stream, table_pages);
+  return std::make_unique<PagedTrial>(runtime, workload, stream, table_pages, mixed);
 }
 
 CatalogEntry paged_entry() {

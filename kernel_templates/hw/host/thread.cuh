@@ -82,8 +82,8 @@ inline void sync_cluster(Place place = Place::here()) {
 }
 
 template <class T>
-const T& in_block(const T& shared, int rank) {
-  return *reinterpret_cast<const T*>(host::machine->shared_of(rank) + shared_address(&shared));
+T& in_block(T& shared, int rank) {
+  return *reinterpret_cast<T*>(host::machine->shared_of(rank) + shared_address(&shared));
 }
 
 inline void sync_warp(Place place = Place::here()) { host::machine->exchange(0, place); }

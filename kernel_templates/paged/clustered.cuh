@@ -1,0 +1,48 @@
+// Paged attention for a few sequences with one query each. A cluster takes one pack, and its warps
+// take the tiles in turns. That needs no schedule, and no merge through global memory.
+//
+// Constants: those of the headers in attention/ and paged/.
+#include "kernel_templates/paged/head_start.cuh"
+#include "kernel_templates/paged/span_attention.cuh"
+
+namespace nereid::kernel {
+
+struct Shared {
+  StreamBarriers barriers;
+  alignas(paged_control_bytes) ClusterInbox inbox;
+  alignas(paged_control_bytes) StreamTiles tiles;
+};
+
+struct OneSpan {
+  Span span;
+
+  [[nodiscard]] NEREID_DEVICE const Span& first() const { return span; }
+  static NEREID_DEVICE Span after(const Span& /*span*/) { return {}; }
+};
+
+NEREID_KERNEL(nereid_paged, stream_threads, 1, PagedParams) {
+  auto& shared = hw::shared_memory<Shared>();
+  const int warp = warp_index();
+  const int turn = static_cast<int>(blockIdx.x % NUM_CTAS) * NUM_WARPS + warp;
+  const u32 packs = params.kv_heads * decode_packs(GROUP, VALUE_DIM);
+  const u32 sequence = blockIdx.x / NUM_CTAS / packs;
+  shared.barriers.init(params, warp);
+  prefetch_batch(params);
+  hw::sync_cluster();  // A block's inbox exists only once it has started.
+  hw::wait_for_prior_grid();
+  // Any sooner, the next grids' clusters would crowd onto a few multiprocessors.
+  hw::release_next_grid();
+
+  Span span = Span::of(params, static_cast<int>(sequence));
+  span.pack = static_cast<int>(blockIdx.x / NUM_CTAS % packs);
+  span.end = span.tiles();
+  const OneSpan schedule = {span};
+  PageStream stream(params, schedule, turn, shared.tiles.stages[warp],
+                    shared.barriers.of_warp[warp]);
+  SpanAttention(params, span, shared.tiles.queries[warp])
+      .attend(stream, turn, shared.tiles.partials[warp]);
+  hw::sync_block();
+  SpanMerge(params, span).join_cluster(shared.tiles.partials, shared.inbox);
+}
+
+}  // namespace nereid::kernel

@@ -1,0 +1,82 @@
+// One warp's attention over its share of a span, and the shared memory that it takes.
+//
+// Constants: MIXED (the kernel has the tile loop too), NUM_WARPS and NUM_STAGES (tiles in flight
+// per warp).
+#pragma once
+
+#include "kernel_templates/attention/warp_attention.cuh"
+#include "kernel_templates/paged/page_stream.cuh"
+#include "kernel_templates/paged/span_merge.cuh"
+
+namespace nereid::kernel {
+
+struct StreamBarriers {
+  hw::Mbarrier of_warp[NUM_WARPS][NUM_STAGES];
+
+  /// Each warp sets up its own.
+  NEREID_DEVICE void init(const PagedParams& params, int warp) {
+    if constexpr (USE_TMA) {
+      if (lane_index() != 0) return;
+      hw::prefetch_tensor_map(warp % 2 == 0 ? params.k_map : params.v_map);
+      for (hw::Mbarrier& barrier : of_warp[warp]) barrier.init(1);
+      hw::fence_async_proxy();
+    }
+  }
+};
+
+struct StreamTiles {
+  StreamedTile stages[NUM_WARPS][NUM_STAGES];
+  Partial partials[NUM_WARPS];
+  ParkedQueries<1> queries[NUM_WARPS];  // Allocated only if they are used.
+};
+
+class SpanAttention {
+ public:
+  /// Asks for the queries of the span's first pack.
+  NEREID_DEVICE SpanAttention(const PagedParams& params, const Span& span, ParkedQueries<1>& parked)
+      : params_(params),
+        span_(span),
+        attention_(params.score, {params.q, false}, &parked,
+                   [&](int /*block*/, int half) { return span.row(row_in(half)); }) {}
+
+  template <class Stream>
+  NEREID_DEVICE void attend(Stream& stream, int turn, Partial& partial) {
+    bool wild_page = false;
+    for (int tile = span_.begin + turn; tile < span_.end; tile += span_.abreast.turns()) {
+      const int first_key = span_.first_key(tile);
+      const StreamedTile& arrived = stream.wait(span_.keys, first_key);
+      wild_page |= stream.has_wild_page();
+      if constexpr (holds_tiles) {
+        const HeldTile held(arrived);
+        stream.release();
+        attention_.attend(held, first_key);
+      } else {
+        attention_.attend(arrived, first_key);
+        stream.release();
+      }
+    }
+
+    if (wild_page) params_.faults->page = 1;
+    if (!is_sound(params_.score, span_.sequence)) params_.faults->length = 1;
+    NEREID_UNROLL
+    for (int half = 0; half < ceil_div(pack_rows, 8); ++half) {
+      Mass mass = attention_.mass(0, half);
+      if (wild_page) mass.sum = not_a_number;  // It reaches the output through every merge.
+      if (row_in(half) < span_.most_rows())
+        partial.take<value_interleave>(row_in(half), attention_.accumulator(0), half, mass);
+    }
+  }
+
+ private:
+  /// Where there are registers to spare, they serve as one more stage.
+  static constexpr bool holds_tiles =
+      !MIXED && !is_f32 && BLOCK_WIDTH == 16 && sizeof(StreamedTile) <= 8 << 10 && NUM_WARPS <= 8;
+
+  static NEREID_DEVICE int row_in(int half) { return 8 * half + lane_index() / 4; }
+
+  const PagedParams& params_;
+  const Span& span_;
+  WarpAttention<1, BLOCK_WIDTH> attention_;
+};
+
+}  // namespace nereid::kernel

@@ -56,6 +56,8 @@ target_include_directories(nereid_objects SYSTEM PRIVATE "${NEREID_XXHASH_INCLUD
                            "${NEREID_NVTX_INCLUDE_DIR}")
 target_link_libraries(nereid_objects PRIVATE nereid_private_headers ${nereid_libraries})
 target_compile_definitions(nereid_objects PRIVATE XXH_INLINE_ALL)
+# Otherwise no exported function is inlined, even in its own file.
+target_compile_options(nereid_objects PRIVATE -fno-semantic-interposition)
 set_property(SOURCE autotune/runtime.cpp
              PROPERTY COMPILE_DEFINITIONS NEREID_VERSION="${PROJECT_VERSION}")
 set_property(SOURCE jit/nvrtc.cpp

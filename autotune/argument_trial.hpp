@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "autotune/trial.hpp"
 #include "jit/device.hpp"
+#include "nereid/trial.hpp"
 #include "support/log.hpp"
 
 namespace nereid::autotune {
@@ -36,8 +36,6 @@ class ArgumentTrial final : public Trial {
   [[nodiscard]] Key key() const override { return key_; }
   /// The first config that runs is the reference. One that disagrees with it is thrown.
   [[nodiscard]] Accuracy check(const Config* config) override;
-  /// They are all the same tensors. Several launches hide the cost of starting a graph.
-  [[nodiscard]] std::size_t copies() const override { return 8; }
   void launch(const Config* config, std::size_t copy, Stream stream) override;
 
  private:

@@ -1,5 +1,6 @@
 #include "autotune/config.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "support/fail.hpp"
@@ -19,6 +20,10 @@ Settings settings_of(const Config& config) {
     if (config.*field != 0) settings.emplace_back(name, config.*field);
   }
   return settings;
+}
+
+bool is_named_field(std::string_view name) {
+  return std::ranges::any_of(named_fields, [&](const auto& field) { return name == field.first; });
 }
 
 void set(Config& config, const std::string& name, int value) {
@@ -51,6 +56,10 @@ Config overlay(Config base, const Config& changes) {
 }
 
 }  // namespace autotune
+
+void Config::fail_on_name(std::string_view name) const {
+  fail(ErrorCode::invalid_argument, "the config {} has no constant {}", to_string(*this), name);
+}
 
 std::string to_string(const Config& config) {
   std::string words;

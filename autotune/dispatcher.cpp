@@ -11,7 +11,7 @@ namespace {
 
 bool is_for(const auto& entry, const Operation& operation, const Key& key,
             const Config* requested) {
-  return entry.operation == &operation && entry.key == key &&
+  return entry.operation == operation.serial() && entry.key == key &&
          (requested != nullptr ? entry.requested == *requested : !entry.requested);
 }
 
@@ -26,11 +26,19 @@ auto* find_entry(auto& entries, const Operation& operation, const Key& key,
 
 }  // namespace
 
-Dispatcher::Dispatcher(Runtime& runtime, std::shared_ptr<jit::Device> device, jit::DiskCache& disk,
-                       Log& log)
+std::optional<Key> nearest_record(const Records& records, const Operation& operation,
+                                  const Key& key, const Chip& chip) {
+  return records.nearest(operation.name(), operation.recorded(key), [&](const Key& other) {
+    return operation.treats_alike(key, other, chip);
+  });
+}
+
+Dispatcher::Dispatcher(Runtime& runtime, std::uint64_t context, std::shared_ptr<jit::Device> device,
+                       jit::DiskCache& disk, Log& log)
     : runtime_(runtime),
       options_(runtime.options()),
       log_(log),
+      context_(context),
       device_(std::move(device)),
       multiprocessors_(device_->info().multiprocessors),
       tunes_at_first_use_(options_.autotune && !options_.require_prepared &&
@@ -42,16 +50,12 @@ Dispatcher::Dispatcher(Runtime& runtime, std::shared_ptr<jit::Device> device, ji
   }
 }
 
-const Selection& Dispatcher::select(const Operation& operation, const Key& key,
-                                    const Config* requested, Stream stream) {
-  const Selection* known = find(operation, key, requested);
-  if (tunes_at_first_use_ && requested == nullptr && (known == nullptr || known->awaits_tuning))
-      [[unlikely]] {
-    tune_at_first_use(operation, key, stream);
-    known = find(operation, key, requested);
-  }
-  if (known != nullptr) [[likely]]
-    return *known;
+const Selection& Dispatcher::select_anew(const Operation& operation, const Key& key,
+                                         const Config* requested, const MakeTrial& make_trial,
+                                         Stream stream) {
+  const bool tunes = tunes_at_first_use_ && requested == nullptr && operation.has_several_configs();
+  if (tunes && make_trial) tune_at_first_use(operation, key, make_trial, stream);
+  if (const Selection* known = find(operation, key, requested)) return *known;
 
   if (options_.require_prepared && !kernels_.is_loaded(resolve(operation, key, requested).spec)) {
     fail(
@@ -60,13 +64,13 @@ const Selection& Dispatcher::select(const Operation& operation, const Key& key,
         "with limits that cover the call",
         operation.name(), to_string(key));
   }
-  return load(operation, key, requested, tunes_at_first_use_ && requested == nullptr);
+  return load(operation, key, requested, tunes);
 }
 
 void Dispatcher::prepare(const Operation& operation, std::span<const Key> keys) {
   const std::vector<jit::KernelSpec> specs = operation.distinct_specs(
       keys, device_->chip(),
-      [&](const Key& key) { return resolve(operation, key, nullptr).config; });
+      [&](const Key& key) { return std::vector{resolve(operation, key, nullptr).config}; });
   parallel_for(specs.size(), [&](std::size_t index) { std::ignore = kernels_.get(specs[index]); });
 }
 
@@ -82,9 +86,8 @@ Tuning Dispatcher::compile_and_tune(const Operation& operation, const Key& key, 
   device_->require_timer();
   // A trial may be smaller than the call that it stands for, but must run the same kernels.
   const Key tried = trial.key();
-  require(
-      std::ranges::equal(key.shape(), tried.shape(), {}, &Key::Field::value, &Key::Field::value),
-      "the trial has another shape: {}", to_string(tried));
+  require(std::ranges::is_permutation(key.constants(), tried.constants()),
+          "the trial has another shape: {}", to_string(tried));
   parallel_for(plan.candidates.size(), [&](std::size_t index) {
     Candidate& candidate = plan.candidates[index];
     candidate.dropped =
@@ -101,7 +104,7 @@ Tuning Dispatcher::tune(const Operation& operation, Trial& trial, Search plan) {
   const Candidate& best = tuning.candidates[tuning.best];
   std::exception_ptr unsaved;
   try {
-    records_.store(operation.name(), key,
+    records_.store(operation.name(), operation.recorded(key),
                    {best.config, best.microseconds, usual.dropped.empty() ? usual.microseconds : 0,
                     first_use});
   } catch (const Error&) {
@@ -114,17 +117,17 @@ Tuning Dispatcher::tune(const Operation& operation, Trial& trial, Search plan) {
 
 std::optional<Record> Dispatcher::own_record(const Operation& operation, const Key& key) {
   std::ignore = resolve(operation, key, nullptr);  // It sets aside a record that does not fit.
-  return records_.find(operation.name(), key);
+  return records_.find(operation.name(), operation.recorded(key));
 }
 
-void Dispatcher::tune_at_first_use(const Operation& operation, const Key& key, Stream stream) {
+void Dispatcher::tune_at_first_use(const Operation& operation, const Key& key,
+                                   const MakeTrial& make_trial, Stream stream) {
   if (device_->is_capturing(stream)) return;
   const std::scoped_lock lock(tuning_);
   const Selection* known = find(operation, key, nullptr);
-  if (known != nullptr && !known->awaits_tuning) return;
+  if (known != nullptr && !known->awaits_tuning_) return;
   try {
-    const auto trial =
-        own_record(operation, key) ? nullptr : operation.trial(runtime_, key, stream);
+    const auto trial = own_record(operation, key) ? nullptr : make_trial(runtime_, key, stream);
     if (trial && !own_record(operation, trial->key())) {
       std::vector<Config> configs = operation.first_use_candidates(key, device_->chip());
       // A nearby record's kernel has passed its check, and may beat all of these.
@@ -141,7 +144,7 @@ void Dispatcher::tune_at_first_use(const Operation& operation, const Key& key, S
 
 const Selection* Dispatcher::find(const Operation& operation, const Key& key,
                                   const Config* requested) const {
-  auto& recent = recent_[reinterpret_cast<std::uintptr_t>(&operation) % recent_.size()];
+  auto& recent = recent_[operation.serial() % recent_.size()];
   const Entry* entry = recent.load(std::memory_order_acquire);
   if (entry == nullptr || !is_for(*entry, operation, key, requested)) {
     const std::shared_lock lock(mutex_);
@@ -154,26 +157,26 @@ const Selection* Dispatcher::find(const Operation& operation, const Key& key,
 
 Dispatcher::Resolved Dispatcher::resolve(const Operation& operation, const Key& key,
                                          const Config* requested) {
-  const auto with = [&](const Config& changes, ConfigSource source) {
-    const Config config = operation.default_config(key, device_->chip(), changes);
-    return Resolved{config, source, operation.spec(key, config, device_->chip())};
+  const auto with = [&](const Key& sized, const Config& changes, ConfigSource source) {
+    const Config config = operation.default_config(sized, device_->chip(), changes);
+    return Resolved{config, source, operation.spec(sized, config, device_->chip())};
   };
-  if (requested != nullptr) return with(*requested, ConfigSource::caller);
-  const std::optional<Key> nearest = records_.nearest(operation.name(), key, [&](const Key& other) {
-    return operation.treats_alike(key, other) &&
-           operation.prunes_alike(key, other, device_->chip());
-  });
+  if (requested != nullptr) return with(key, *requested, ConfigSource::caller);
+  const std::optional<Key> nearest = nearest_record(records_, operation, key, device_->chip());
   if (const auto record = nearest ? records_.find(operation.name(), *nearest) : std::nullopt;
       nearest && record) {
     try {
-      return with(record->config, ConfigSource::tuning_record);
+      return with(key, record->config, ConfigSource::tuning_record);
     } catch (const Error& error) {
+      // A config may be refused for these sizes alone.
+      if (succeeds([&] { return with(*nearest, record->config, ConfigSource::tuning_record); }))
+        return with(key, {}, ConfigSource::shipped_default);
       records_.ignore(operation.name(), *nearest);
       log_(LogTopic::warning, "the record in {} for {} no longer fits, so the default is used: {}",
            records_.path().string(), to_string(*nearest), error.what());
     }
   }
-  return with({}, ConfigSource::shipped_default);
+  return with(key, {}, ConfigSource::shipped_default);
 }
 
 const Selection& Dispatcher::load(const Operation& operation, const Key& key,
@@ -181,15 +184,23 @@ const Selection& Dispatcher::load(const Operation& operation, const Key& key,
   Resolved resolved = resolve(operation, key, requested);
   const jit::LoadedKernel& loaded = kernels_.get(resolved.spec);
 
+  Selection made(key);
+  made.dispatcher_ = this;
+  made.signature_ = &operation.signature();
+  made.kernel_ = loaded.kernel.get();
+  made.blocks_per_multiprocessor_ = resolved.spec.blocks_per_multiprocessor;
+  made.awaits_tuning_ = awaits_tuning;
+  made.choice_ = {loaded.info, std::move(resolved.config), resolved.source};
+  made.constants_ = std::move(resolved.spec.constants);
+
   const std::scoped_lock lock(mutex_);
-  const Selection& selection = selections_.emplace_back(
-      Selection{std::move(resolved.config), resolved.source, &loaded, awaits_tuning});
+  const Selection& selection = selections_.emplace_back(std::move(made));
   if (Entry* entry = find_entry(entries_, operation, key, requested)) {
     entry->selection = &selection;
   } else {
     const auto kept = requested != nullptr ? std::optional(*requested) : std::nullopt;
     entries_.emplace(std::piecewise_construct, std::tuple(key.hash()),
-                     std::tuple(&operation, key, kept, &selection));
+                     std::tuple(operation.serial(), key, kept, &selection));
   }
   return selection;
 }

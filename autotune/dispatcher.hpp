@@ -18,28 +18,26 @@
 
 namespace nereid::autotune {
 
-struct Selection {
-  Config config;
-  ConfigSource source;
-  const jit::LoadedKernel* loaded;
-  bool awaits_tuning = false;  ///< At its first use outside a capture.
-
-  void launch(std::int64_t programs, const void* params, Stream stream,
-              int cluster_blocks = 1) const {
-    loaded->kernel->launch(static_cast<unsigned>(programs), params, stream, cluster_blocks);
-  }
-  [[nodiscard]] Choice choice() const { return {loaded->info, config, source}; }
-};
+/// The key of the record that serves a key: the nearest that the operation treats alike.
+[[nodiscard]] std::optional<Key> nearest_record(const Records& records, const Operation& operation,
+                                                const Key& key, const Chip& chip);
 
 /// Takes a call on one device from its key to a kernel that is ready to launch.
 class Dispatcher {
  public:
-  Dispatcher(Runtime& runtime, std::shared_ptr<jit::Device> device, jit::DiskCache& disk, Log& log);
+  Dispatcher(Runtime& runtime, std::uint64_t context, std::shared_ptr<jit::Device> device,
+             jit::DiskCache& disk, Log& log);
 
   /// The caller's config if there is one, else this GPU's nearest record, else the shipped default.
-  /// For a key that it has seen, this is one look-up.
+  /// For a key that it has seen, this is one look-up. With no `make_trial`, it never tunes.
   [[nodiscard]] const Selection& select(const Operation& operation, const Key& key,
-                                        const Config* requested, Stream stream);
+                                        const Config* requested, const MakeTrial& make_trial,
+                                        Stream stream) {
+    const Selection* known = find(operation, key, requested);
+    return known != nullptr && !known->awaits_tuning_
+               ? *known
+               : select_anew(operation, key, requested, make_trial, stream);
+  }
   /// Loads, in parallel, what `select` would choose for these keys.
   void prepare(const Operation& operation, std::span<const Key> keys);
   /// Finds the best config, records it, and uses it from then on.
@@ -49,6 +47,7 @@ class Dispatcher {
   /// The record of this very key, if it has one that still fits.
   [[nodiscard]] std::optional<Record> own_record(const Operation& operation, const Key& key);
 
+  [[nodiscard]] std::uint64_t context() const { return context_; }
   [[nodiscard]] const std::shared_ptr<jit::Device>& device() const { return device_; }
   [[nodiscard]] jit::KernelCache& kernels() { return kernels_; }
   [[nodiscard]] jit::LaunchCounters& counters() { return counters_; }
@@ -58,11 +57,11 @@ class Dispatcher {
 
  private:
   struct Entry {
-    Entry(const Operation* operation, const Key& key, std::optional<Config> requested,
+    Entry(std::uint64_t operation, const Key& key, std::optional<Config> requested,
           const Selection* selection)
         : operation(operation), key(key), requested(std::move(requested)), selection(selection) {}
 
-    const Operation* operation;
+    std::uint64_t operation;  ///< Its serial number.
     Key key;
     std::optional<Config> requested;
     std::atomic<const Selection*> selection;
@@ -75,16 +74,21 @@ class Dispatcher {
 
   [[nodiscard]] const Selection* find(const Operation& operation, const Key& key,
                                       const Config* requested) const;
+  [[gnu::cold]] const Selection& select_anew(const Operation& operation, const Key& key,
+                                             const Config* requested, const MakeTrial& make_trial,
+                                             Stream stream);
   [[nodiscard]] Resolved resolve(const Operation& operation, const Key& key,
                                  const Config* requested);
   const Selection& load(const Operation& operation, const Key& key, const Config* requested,
                         bool awaits_tuning);
   Tuning compile_and_tune(const Operation& operation, const Key& key, Trial& trial, Search plan);
-  void tune_at_first_use(const Operation& operation, const Key& key, Stream stream);
+  void tune_at_first_use(const Operation& operation, const Key& key, const MakeTrial& make_trial,
+                         Stream stream);
 
   Runtime& runtime_;
   const RuntimeOptions& options_;
   Log& log_;
+  std::uint64_t context_;
   std::shared_ptr<jit::Device> device_;
   int multiprocessors_;
   bool tunes_at_first_use_;
@@ -95,7 +99,7 @@ class Dispatcher {
   mutable std::shared_mutex mutex_;
   std::unordered_multimap<std::size_t, Entry> entries_;  // By the hash of the key.
   std::deque<Selection> selections_;                     // Callers hold references into it.
-  // Each operation's last entry, by its address. A model's layers repeat one key, and find it here
+  // Each operation's last entry, by its serial. A model's layers repeat one key, and find it here
   // with no hash and no lock. Entries never move or leave.
   mutable std::array<std::atomic<const Entry*>, 127> recent_{};
   std::mutex tuning_;

@@ -37,7 +37,8 @@ std::string parameter_checks(const std::string& kernel, const jit::Signature& si
 
 }  // namespace
 
-KernelSource::KernelSource(const KernelDefinition& definition, const jit::Signature& signature)
+KernelSource::KernelSource(const KernelDefinition& definition, const jit::Signature& signature,
+                           std::span<const Config> defaults)
     : source_path_(definition.name + ".cu") {
   jit::check_identifier(definition.name);
   template_ = fmt::format(
@@ -46,12 +47,14 @@ KernelSource::KernelSource(const KernelDefinition& definition, const jit::Signat
       "#include \"{0}.cu\"\n"
       "NEREID_EXPORT({0}, ::{0})\n{1}",
       definition.name, parameter_checks(definition.name, signature));
-  add(path, template_);
-  add(source_path_, definition.source);
+  if (!definition.source.empty()) {
+    add(path, template_);
+    add(source_path_, definition.source);
+  }
   for (const auto& [name, text] : definition.headers) add(name, text);
 
-  std::string all = fmt::format("{}", files_);
-  for (const Config& config : definition.configs) all += to_string(config) + '\n';
+  std::string all = fmt::format("{}{}", files_, definition.configs_yaml);
+  for (const Config& config : defaults) all += to_string(config) + '\n';
   fingerprint_ = static_cast<std::int64_t>(XXH3_64bits(all.data(), all.size()) >> 1);
 }
 

@@ -10,13 +10,14 @@
 
 namespace nereid::autotune {
 
-/// A user's source as a template: CUDA's names, the source, then checks of its parameters.
+/// A definition's source as a template: CUDA's names, the source, then checks of its parameters.
 class KernelSource {
  public:
   static constexpr const char* path = "<kernel>";
 
   /// It holds views of the definition's texts.
-  KernelSource(const KernelDefinition& definition, const jit::Signature& signature);
+  KernelSource(const KernelDefinition& definition, const jit::Signature& signature,
+               std::span<const Config> defaults);
   KernelSource(const KernelSource&) = delete;
   KernelSource& operator=(const KernelSource&) = delete;
 

@@ -1,84 +1,64 @@
-#include "autotune/key.hpp"
+#include "nereid/key.hpp"
 
-#include <algorithm>
+#include <cstring>
+#include <type_traits>
 #include <vector>
 
+#include "jit/kernel_spec.hpp"
 #include "support/fail.hpp"
 
-namespace nereid::autotune {
-namespace {
+namespace nereid {
 
-Key::Field bucketed(const Key::Field& size) {
-  return {size.name, bucket(std::get<std::int64_t>(size.value))};
+void Key::fail_on_count() {
+  fail(ErrorCode::invalid_argument, "a key has {} constants and sizes at most", capacity);
 }
 
-}  // namespace
-
-Key::Key(std::initializer_list<Field> shape, std::initializer_list<Field> more,
-         std::initializer_list<Field> sizes)
-    : shape_count_(shape.size() + more.size()), count_(shape_count_ + sizes.size()) {
-  require(count_ <= fields_.size(), "a tuning key has {} fields at most", fields_.size());
-  auto* next = std::ranges::copy(more, std::ranges::copy(shape, fields_.begin()).out).out;
-  std::ranges::transform(sizes, next, bucketed);
+void Key::fail_on_size(KernelConstant size) {
+  fail(ErrorCode::invalid_argument, "{} is in the key, so it must be a size, but is {}",
+       size.name(), jit::to_string(size.value()));
 }
 
-Key::Key(std::span<const Field> fields, std::size_t shape_count)
-    : shape_count_(shape_count), count_(fields.size()) {
-  auto* next = std::ranges::copy(fields.first(shape_count), fields_.begin()).out;
-  std::ranges::transform(fields.subspan(shape_count), next, bucketed);
+void Key::set_size(std::size_t index, std::int64_t size) {
+  require(index < size_count_, "the key has only {} sizes", size_count_);
+  KernelConstant changed = fields_[index];
+  changed.bits_ = size;
+  fields_[index] = rounded_up(changed);
 }
 
-const jit::Constant& Key::at(std::string_view name) const {
-  const auto all = fields();
-  const auto found = std::ranges::find(all, name, &Field::name);
-  require(found != all.end(), "the tuning key has no field {}", name);
-  return found->value;
+Constant Key::at(std::string_view name) const {
+  const auto fields = all();
+  const auto found = std::ranges::find(fields, name, &KernelConstant::name);
+  require(found != fields.end(), "the key has no constant or size named {}", name);
+  return found->value();
 }
 
-std::vector<Key> Key::and_all_smaller() const {
-  std::vector<Key> keys = {*this};
-  for (std::size_t field = shape_count_; field < count_; ++field) {
-    // The list grows as it is walked, until this size has been halved down to 1.
-    for (std::size_t index = 0; index < keys.size(); ++index) {
-      Key smaller = keys[index];
-      auto& size = std::get<std::int64_t>(smaller.fields_[field].value);
-      size /= 2;
-      if (size != 0) keys.push_back(smaller);
-    }
-  }
-  return keys;
-}
+std::int64_t Key::number(std::string_view name) const { return jit::number_in(at(name), name); }
+
+Dtype Key::dtype(std::string_view name) const { return jit::dtype_in(at(name), name); }
 
 std::size_t Key::hash() const {
   std::size_t hash = 0;
-  for (const Field& field : fields()) {
-    const auto bits = [](auto value) { return static_cast<std::size_t>(value); };
-    hash = hash * 1000003 + std::visit(bits, field.value);
-  }
+  for (const KernelConstant& field : all()) hash = hash * 1000003 + field.bits_;
   return hash;
 }
 
 bool Key::operator==(const Key& other) const {
-  // The variant's own == is slower.
-  const auto same = [](const jit::Constant& a, const jit::Constant& b) {
-    const auto* first = std::get_if<std::int64_t>(&a);
-    const auto* second = std::get_if<std::int64_t>(&b);
-    return first != nullptr && second != nullptr ? *first == *second : a == b;
-  };
-  return serial == other.serial &&
-         std::ranges::equal(fields(), other.fields(), same, &Field::value, &Field::value);
+  static_assert(std::has_unique_object_representations_v<KernelConstant>);
+  if (count_ != other.count_ || size_count_ != other.size_count_) return false;
+  // Equal names nearly always have one address.
+  return std::memcmp(fields_.data(), other.fields_.data(), all().size_bytes()) == 0 ||
+         std::ranges::equal(all(), other.all());
 }
 
 std::string to_string(const Key& key) {
   std::vector<std::string> words;
-  for (const auto& [name, value] : key.shape()) {
-    if (value != jit::Constant{0})
-      words.push_back(fmt::format("{}={}", name, jit::to_string(value)));
+  for (const KernelConstant& constant : key.constants()) {
+    if (constant.value() != Constant{0})
+      words.push_back(fmt::format("{}={}", constant.name(), jit::to_string(constant.value())));
   }
-  for (const auto& [name, value] : key.sizes()) {
-    words.push_back(fmt::format("{}<={}", name, jit::to_string(value)));
-  }
+  for (const KernelConstant& size : key.sizes())
+    words.push_back(fmt::format("{}<={}", size.name(), jit::to_string(size.value())));
   return fmt::format("{}", fmt::join(words, " "));
 }
 
-}  // namespace nereid::autotune
+}  // namespace nereid

@@ -1,114 +1,165 @@
 #include "autotune/operation.hpp"
 
-#include <yaml-cpp/yaml.h>
-
 #include <algorithm>
+#include <atomic>
 #include <optional>
+#include <set>
 
 #include "autotune/config.hpp"
+#include "autotune/meta.hpp"
 #include "support/fail.hpp"
 
 namespace nereid::autotune {
 namespace {
 
-Config config_of(const YAML::Node& node) {
-  Config config;
-  for (const auto& setting : node) set(config, setting.first.Scalar(), setting.second.as<int>());
-  return config;
-}
+using Rule = ConfigSpace::Rule;
 
-/// `usual`, then the other configs that fit, each once.
-std::vector<Config> fitting(const Operation& operation, const Key& key, const jit::Chip& chip,
-                            const Config& usual, const std::vector<Config>& others) {
-  const auto fits = [&](const Config& config) {
-    try {
-      std::ignore = operation.spec(key, config, chip);
-      return true;
-    } catch (const Error&) {
-      return false;
-    }
-  };
-  std::vector<Config> configs = {usual};
-  for (const Config& config : others) {
-    if (std::ranges::count(configs, config) == 0 && fits(config)) configs.push_back(config);
-  }
-  return configs;
+constexpr Literal fingerprint_name = "FINGERPRINT";
+
+std::uint64_t next_serial() {
+  static std::atomic<std::uint64_t> last = 0;
+  return ++last;
 }
 
 }  // namespace
 
-Operation::Operation(std::string name, std::string_view configs, Specialise specialise,
-                     MakeTrial make_trial)
-    : name_(std::move(name)),
-      specialise_(std::move(specialise)),
-      make_trial_(std::move(make_trial)) {
-  const YAML::Node file = YAML::Load(std::string(configs));
-  for (const YAML::Node& node : file["defaults"]) {
-    Rule& rule = defaults_.emplace_back();
-    rule.when = node["when"].as<decltype(rule.when)>(rule.when);
-    rule.up_to = node["up_to"].as<decltype(rule.up_to)>(rule.up_to);
-    rule.config = config_of(node["config"]);
+Operation::Operation(KernelDefinition definition)
+    : definition_(std::move(definition)),
+      space_(definition_),
+      signature_(definition_.name, definition_.parameters),
+      source_(definition_, signature_, default_configs()),
+      written_(definition_, signature_),
+      serial_(next_serial()) {
+  check_names();
+  require(!definition_.source.empty() || definition_.heuristics, "{} has no source", name());
+  require(!has_several_configs() || definition_.trial || !written_.empty(),
+          "{} has several configs, so give it a trial or name what it writes in outputs", name());
+  require(definition_.key.size() < Key::capacity, "{} has too many parameters in its key", name());
+  for (const Literal& size : definition_.key)
+    sizes_.push_back(signature_.index_of(size.text, jit::Signature::Type::Kind::integer));
+  for (const Rule& rule : space_.defaults)
+    check_is_heeded(rule.config, definition_.heuristics != nullptr);
+}
+
+/// `Meta`, the source and the records all find these by name alone.
+void Operation::check_names() const {
+  if (!definition_.record_name.empty()) jit::check_identifier(definition_.record_name);
+  for (const Rule& rule : space_.defaults) {
+    std::set<std::string_view> taken = {"NUM_WARPS", "NUM_STAGES", "NUM_CTAS"};
+    const auto take = [&](std::string_view wanted) {
+      jit::check_identifier(wanted);
+      require(taken.insert(wanted).second, "{}: the name {} is already taken", name(), wanted);
+    };
+    for (const KernelParameter& parameter : definition_.parameters) take(parameter.name);
+    for (const auto& [constant, value] : rule.config.constants) take(constant);
   }
-  if (file["verified"]) {
-    std::vector<Config>& verified = verified_.emplace();
-    for (const YAML::Node& node : file["verified"]) verified.push_back(config_of(node));
+}
+
+/// Unlike Triton, NVRTC neither pipelines a loop nor divides a program among blocks.
+void Operation::check_is_heeded(const Config& config, bool heuristics_set_ctas) const {
+  require(config.num_stages <= 1 || definition_.heuristics || source_.mentions("NUM_STAGES"),
+          "{} does not use NUM_STAGES, so num_stages can only be 1", name());
+  require(config.num_ctas <= 1 || heuristics_set_ctas || source_.mentions("NUM_CTAS"),
+          "{} does not use NUM_CTAS, so num_ctas can only be 1", name());
+  require(config.maxnreg == 0 || !source_.mentions("__launch_bounds__"),
+          "{} has __launch_bounds__, which would override maxnreg; use NEREID_BOUNDS", name());
+}
+
+Key Operation::key_of(const KernelCall& call, jit::PackedArguments& packed) const {
+  signature_.pack(call.arguments, call.constants, packed);
+  std::array<KernelConstant, Key::capacity> sizes;
+  for (std::size_t index = 0; index < sizes_.size(); ++index) {
+    sizes[index] = {definition_.key[index],
+                    std::get<std::int64_t>(std::data(call.arguments)[sizes_[index]].value())};
   }
-  search_ = file["search"].as<decltype(search_)>();
+  return {call.constants, std::span(sizes).first(sizes_.size())};
 }
 
-Operation::Operation(std::string name, std::span<const Config> configs, Specialise specialise,
-                     MakeTrial make_trial)
-    : name_(std::move(name)),
-      specialise_(std::move(specialise)),
-      make_trial_(std::move(make_trial)) {
-  for (const Config& config : configs) defaults_.emplace_back().config = config;
+Key Operation::recorded(Key key) const {
+  require(std::ranges::count(key.constants(), fingerprint_name.text, &KernelConstant::name) == 0,
+          "{}: the name {} is already taken", name(), fingerprint_name.text);
+  if (definition_.record_name.empty())
+    key.add_constants(std::array{KernelConstant(fingerprint_name, source_.fingerprint())});
+  return key;
 }
 
-bool Operation::Rule::holds_for(const Key& key) const {
-  const auto equal = [&](const auto& rule) {
-    return jit::to_string(key.at(rule.first)) == rule.second;
-  };
-  const auto within = [&](const auto& rule) { return key.number(rule.first) <= rule.second; };
-  return std::ranges::all_of(when, equal) && std::ranges::all_of(up_to, within);
+Specialisation Operation::specialise(const Key& key, const Config& config, const Chip& chip) const {
+  Specialisation made{.constants = {config.constants.begin(), config.constants.end()},
+                      .threads = 32 * config.num_warps};
+  made.constants["NUM_WARPS"] = config.num_warps;
+  if (config.num_stages != 0) made.constants["NUM_STAGES"] = config.num_stages;
+  for (const KernelConstant& constant : key.constants()) {
+    const std::string_view wanted = constant.name();
+    require(std::ranges::count(definition_.parameters, wanted, &KernelParameter::name) == 0 &&
+                made.constants.emplace(wanted, constant.value()).second,
+            "the name {} is already taken", wanted);
+  }
+  const KeyMeta meta(key, config, chip, made.constants);
+  if (definition_.prune && definition_.prune(meta))
+    fail(ErrorCode::invalid_argument, "it is pruned for {}", to_string(key));
+  if (definition_.heuristics) definition_.heuristics(made, meta);
+  check_is_heeded(config, made.constants.contains("NUM_CTAS"));
+  if (source_.mentions("NUM_CTAS")) made.constants["NUM_CTAS"] = std::max(config.num_ctas, 1);
+  if (source_.mentions("NUM_STAGES")) made.constants.try_emplace("NUM_STAGES", 1);
+  if (made.path.empty()) made.path = KernelSource::path;
+  return made;
 }
 
-jit::KernelSpec Operation::spec(const Key& key, const Config& config, const jit::Chip& chip) const {
-  jit::KernelSpec spec{.name = "nereid_" + name_, .path = ""};
+jit::KernelSpec Operation::spec(const Key& key, const Config& config, const Chip& chip) const {
   try {
     check_ranges(config);
-    for (const auto& [name, value] : key.shape()) spec.constants[name] = value;
-    for (const auto& [name, value] : config.constants) spec.constants[name] = value;
-    if (config.num_warps != 0) spec.constants["NUM_WARPS"] = config.num_warps;
-    if (config.num_stages != 0) spec.constants["NUM_STAGES"] = config.num_stages;
-    spec.threads = 32 * config.num_warps;
-    spec.max_registers = config.maxnreg;
-    spec.files = key.files;
-    specialise_(spec, key, config, chip);
-    require(config.num_ctas == 0 || config.num_ctas == spec.cluster_blocks,
-            "it does not use clusters, so num_ctas can only be 1");
-    require(spec.shared_bytes <= chip.shared_bytes,
+    require_supported(config.num_ctas <= 1 || chip.has_clusters(), "clusters need sm_90 or later");
+    Specialisation made = specialise(key, config, chip);
+    require(made.threads > 0 && made.threads <= 1024 && made.threads % 32 == 0,
+            "a block has 1 to 32 whole warps, not {} threads", made.threads);
+    require(made.blocks_per_multiprocessor > 0, "blocks_per_multiprocessor must be positive");
+    require(made.shared_bytes <= chip.shared_bytes,
             "it needs {} bytes of shared memory, and a block can have {}; use smaller tiles or "
             "fewer stages",
-            spec.shared_bytes, chip.shared_bytes);
+            made.shared_bytes, chip.shared_bytes);
+    FileSet files;
+    if (key.headers != nullptr) files.insert(key.headers->begin(), key.headers->end());
+    files.insert(source_.files().begin(), source_.files().end());
+    return {.name = definition_.name,
+            .path = std::move(made.path),
+            .constants = std::move(made.constants),
+            .threads = made.threads,
+            .shared_bytes = made.shared_bytes,
+            .blocks_per_multiprocessor = made.blocks_per_multiprocessor,
+            .max_registers = config.maxnreg,
+            .starts_early = definition_.launch_pdl,
+            .files = std::move(files),
+            .cluster_blocks = std::max(config.num_ctas, 1)};
   } catch (const Error& error) {
-    fail(error.code(), "{} cannot run with {} on {}: {}", name_, to_string(config), chip.arch(),
+    fail(error.code(), "{} cannot run with {} on {}: {}", name(), to_string(config), chip.arch(),
          error.what());
   }
-  return spec;
 }
 
-Config Operation::default_config(const Key& key, const jit::Chip& chip,
-                                 const Config& changes) const {
+std::vector<jit::KernelSpec> Operation::distinct_specs(
+    std::span<const Key> keys, const Chip& chip,
+    const std::function<std::vector<Config>(const Key&)>& configs_for) const {
+  std::vector<jit::KernelSpec> specs;
+  for (const Key& key : keys) {
+    for (const Config& config : configs_for(key)) {
+      jit::KernelSpec next = spec(key, config, chip);
+      if (std::ranges::count(specs, next) == 0) specs.push_back(std::move(next));
+    }
+  }
+  return specs;
+}
+
+Config Operation::default_config(const Key& key, const Chip& chip, const Config& changes) const {
   const auto is_asked_for = [&](const Rule& rule) {
     return rule.config == changes && rule.holds_for(key);
   };
-  if (changes != Config{} && std::ranges::any_of(defaults_, is_asked_for)) return changes;
+  if (changes != Config{} && std::ranges::any_of(space_.defaults, is_asked_for)) return changes;
 
-  std::string last_refusal = fmt::format("{} has no default config for {}", name_, to_string(key));
+  std::string last_refusal = fmt::format("{} has no default config for {}", name(), to_string(key));
   const Settings wanted = settings_of(changes);
   std::optional<Config> best;
   std::ptrdiff_t most_alike = -1;
-  for (const Rule& rule : defaults_) {
+  for (const Rule& rule : space_.defaults) {
     if (!rule.holds_for(key)) continue;
     const std::ptrdiff_t alike = std::ranges::count_if(
         settings_of(rule.config),
@@ -130,21 +181,27 @@ Config Operation::default_config(const Key& key, const jit::Chip& chip,
   throw Error(ErrorCode::unsupported, last_refusal);
 }
 
-std::vector<jit::KernelSpec> Operation::distinct_specs(
-    std::span<const Key> keys, const jit::Chip& chip,
-    const std::function<Config(const Key&)>& config_for) const {
-  std::vector<jit::KernelSpec> specs;
-  for (const Key& key : keys) {
-    jit::KernelSpec next = spec(key, config_for(key), chip);
-    if (std::ranges::count(specs, next) == 0) specs.push_back(std::move(next));
-  }
-  return specs;
+std::vector<Config> Operation::default_configs() const {
+  std::vector<Config> configs;
+  std::ranges::transform(space_.defaults, std::back_inserter(configs), &Rule::config);
+  return configs;
 }
 
-std::vector<Config> Operation::candidates(const Key& key, const jit::Chip& chip) const {
+std::vector<Config> Operation::with_fitting(std::vector<Config> configs,
+                                            const std::vector<Config>& others, const Key& key,
+                                            const Chip& chip) const {
+  for (const Config& config : others) {
+    if (std::ranges::count(configs, config) == 0 &&
+        succeeds([&] { return spec(key, config, chip); }))
+      configs.push_back(config);
+  }
+  return configs;
+}
+
+std::vector<Config> Operation::candidates(const Key& key, const Chip& chip) const {
   const Config usual = default_config(key, chip);
-  std::vector<Config> space = search_.empty() ? default_configs() : std::vector{usual};
-  for (const auto& [name, values] : search_) {
+  std::vector<Config> space = space_.search.empty() ? default_configs() : std::vector{usual};
+  for (const auto& [name, values] : space_.search) {
     std::vector<Config> wider;
     for (Config config : space) {
       for (const int value : values) {
@@ -154,31 +211,27 @@ std::vector<Config> Operation::candidates(const Key& key, const jit::Chip& chip)
     }
     space = std::move(wider);
   }
-  return fitting(*this, key, chip, usual, space);
+  return with_fitting({usual}, space, key, chip);
 }
 
-std::vector<Config> Operation::first_use_candidates(const Key& key, const jit::Chip& chip) const {
-  if (!verified_) return candidates(key, chip);
-  std::vector<Config> configs = *verified_;
-  for (Rule rule : defaults_) {
+std::vector<Config> Operation::first_use_candidates(const Key& key, const Chip& chip) const {
+  if (!space_.verified) return candidates(key, chip);
+  std::vector<Config> configs = *space_.verified;
+  for (Rule rule : space_.defaults) {
     rule.up_to.clear();
     if (rule.holds_for(key)) configs.push_back(rule.config);
   }
-  return fitting(*this, key, chip, default_config(key, chip), configs);
+  return with_fitting({default_config(key, chip)}, configs, key, chip);
 }
 
-bool Operation::prunes_alike(const Key& one, const Key& other, const jit::Chip& chip) const {
-  const auto kept = [&](const Key& key) {
-    return fitting(*this, key, chip, {}, default_configs());
-  };
-  return !search_.empty() || kept(one) == kept(other);
-}
-
-bool Operation::treats_alike(const Key& one, const Key& other) const {
+bool Operation::treats_alike(const Key& one, const Key& other, const Chip& chip) const {
   const auto first_rule = [&](const Key& key) {
-    return std::ranges::find_if(defaults_, [&](const Rule& rule) { return rule.holds_for(key); });
+    return std::ranges::find_if(space_.defaults,
+                                [&](const Rule& rule) { return rule.holds_for(key); });
   };
-  return first_rule(one) == first_rule(other);
+  const auto kept = [&](const Key& key) { return with_fitting({}, default_configs(), key, chip); };
+  return first_rule(one) == first_rule(other) &&
+         (!space_.search.empty() || kept(one) == kept(other));
 }
 
 }  // namespace nereid::autotune

@@ -1,90 +1,90 @@
 #pragma once
 
-#include <algorithm>
+#include <cstdint>
 #include <functional>
-#include <iterator>
-#include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "autotune/key.hpp"
-#include "autotune/trial.hpp"
-#include "jit/chip.hpp"
+#include "autotune/config_space.hpp"
+#include "autotune/kernel_source.hpp"
+#include "autotune/written_arguments.hpp"
+#include "jit/kernel_spec.hpp"
+#include "nereid/error.hpp"
 
 namespace nereid::autotune {
 
-/// A kernel template, with what the tuner must know of it.
+/// What is inside a `JitKernel`: a definition that has passed its checks, and all that follows from
+/// it with no device.
 class Operation {
  public:
-  /// Completes a spec that already has the key's and the config's constants, and NUM_WARPS and
-  /// NUM_STAGES if the config sets them. Throws if the config cannot work.
-  using Specialise =
-      std::function<void(jit::KernelSpec&, const Key&, const Config&, const jit::Chip&)>;
-  /// Makes a call that has this key.
-  using MakeTrial = std::function<std::unique_ptr<Trial>(Runtime&, const Key&, Stream)>;
+  explicit Operation(KernelDefinition definition);
 
-  /// `configs` is YAML. Its `defaults` are tried in order, and the first is taken that fits the
-  /// chip and whose `when` (equal to) and `up_to` (at most) hold for the key. Its `search` lists
-  /// the values of each setting. If it has a list of configs `verified`, a first use tries only
-  /// those and the defaults.
-  Operation(std::string name, std::string_view configs, Specialise specialise,
-            MakeTrial make_trial);
-  /// The configs are the whole search space, and the first that fits is the default.
-  Operation(std::string name, std::span<const Config> configs, Specialise specialise,
-            MakeTrial make_trial);
+  [[nodiscard]] const KernelDefinition& definition() const { return definition_; }
+  [[nodiscard]] const jit::Signature& signature() const { return signature_; }
+  [[nodiscard]] const WrittenArguments& written() const { return written_; }
+  /// For records and messages.
+  [[nodiscard]] const std::string& name() const {
+    return definition_.record_name.empty() ? definition_.name : definition_.record_name;
+  }
+  /// Unlike its address, this is never another operation's.
+  [[nodiscard]] std::uint64_t serial() const { return serial_; }
 
-  [[nodiscard]] const std::string& name() const { return name_; }
+  /// Checks the call, and packs its arguments.
+  [[nodiscard]] Key key_of(const KernelCall& call, jit::PackedArguments& packed) const;
+  /// The key as its record has it.
+  [[nodiscard]] Key recorded(Key key) const;
 
   /// Throws, with the cause, if the config is wrong or does not fit the chip.
-  [[nodiscard]] jit::KernelSpec spec(const Key& key, const Config& config,
-                                     const jit::Chip& chip) const;
-  /// With `changes`, it is the default that is most like them, changed.
-  [[nodiscard]] Config default_config(const Key& key, const jit::Chip& chip,
-                                      const Config& changes = {}) const;
-  /// That of every rule, whatever the key and the chip.
-  [[nodiscard]] std::vector<Config> default_configs() const {
-    std::vector<Config> configs;
-    std::ranges::transform(defaults_, std::back_inserter(configs), &Rule::config);
-    return configs;
-  }
-  /// The default, then every config of the search space that fits the chip.
-  [[nodiscard]] std::vector<Config> candidates(const Key& key, const jit::Chip& chip) const;
-
-  /// The same, but of the configs that can be trusted not to fault or hang inside a host.
-  [[nodiscard]] std::vector<Config> first_use_candidates(const Key& key,
-                                                         const jit::Chip& chip) const;
-  /// Whether the defaults treat two keys alike, so that what is fast for one suits the other.
-  [[nodiscard]] bool treats_alike(const Key& one, const Key& other) const;
-  /// Whether a list of configs is pruned to the same ones for both keys.
-  [[nodiscard]] bool prunes_alike(const Key& one, const Key& other, const jit::Chip& chip) const;
-
+  [[nodiscard]] jit::KernelSpec spec(const Key& key, const Config& config, const Chip& chip) const;
   /// The kernels that these keys need, each once.
   [[nodiscard]] std::vector<jit::KernelSpec> distinct_specs(
-      std::span<const Key> keys, const jit::Chip& chip,
-      const std::function<Config(const Key&)>& config_for) const;
+      std::span<const Key> keys, const Chip& chip,
+      const std::function<std::vector<Config>(const Key&)>& configs_for) const;
 
-  [[nodiscard]] std::unique_ptr<Trial> trial(Runtime& runtime, const Key& key,
-                                             Stream stream) const {
-    return make_trial_(runtime, key, stream);
+  [[nodiscard]] bool has_several_configs() const {
+    return space_.defaults.size() > 1 || !space_.search.empty() || space_.verified;
   }
+  /// With `changes`, it is the default that is most like them, changed.
+  [[nodiscard]] Config default_config(const Key& key, const Chip& chip,
+                                      const Config& changes = {}) const;
+  /// That of every rule, whatever the key and the chip.
+  [[nodiscard]] std::vector<Config> default_configs() const;
+  /// The default, then every config of the search space that fits the chip.
+  [[nodiscard]] std::vector<Config> candidates(const Key& key, const Chip& chip) const;
+  /// The same, but of the configs that can be trusted not to fault or hang inside a host.
+  [[nodiscard]] std::vector<Config> first_use_candidates(const Key& key, const Chip& chip) const;
+  /// Whether two keys have the same first rule, and a list of configs is pruned alike for them, so
+  /// that what is fast for one suits the other.
+  [[nodiscard]] bool treats_alike(const Key& one, const Key& other, const Chip& chip) const;
 
  private:
-  struct Rule {
-    std::map<std::string, std::string> when;
-    std::map<std::string, std::int64_t> up_to;
-    Config config;
+  void check_names() const;
+  void check_is_heeded(const Config& config, bool heuristics_set_ctas) const;
+  [[nodiscard]] Specialisation specialise(const Key& key, const Config& config,
+                                          const Chip& chip) const;
+  /// `configs`, then those of the others that fit, each once.
+  [[nodiscard]] std::vector<Config> with_fitting(std::vector<Config> configs,
+                                                 const std::vector<Config>& others, const Key& key,
+                                                 const Chip& chip) const;
 
-    [[nodiscard]] bool holds_for(const Key& key) const;
-  };
-
-  std::string name_;
-  Specialise specialise_;
-  MakeTrial make_trial_;
-  std::vector<Rule> defaults_;
-  std::optional<std::vector<Config>> verified_;
-  std::map<std::string, std::vector<int>> search_;
+  KernelDefinition definition_;
+  ConfigSpace space_;
+  jit::Signature signature_;
+  KernelSource source_;
+  WrittenArguments written_;
+  std::vector<std::size_t> sizes_;  // The parameters of a call's key.
+  std::uint64_t serial_;
 };
+
+/// Whether it throws no `Error`.
+[[nodiscard]] bool succeeds(const auto& attempt) {
+  try {
+    std::ignore = attempt();
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
 
 }  // namespace nereid::autotune

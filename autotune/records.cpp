@@ -7,6 +7,7 @@
 #include <set>
 
 #include "autotune/config.hpp"
+#include "jit/kernel_spec.hpp"
 #include "support/dtype.hpp"
 #include "support/fail.hpp"
 #include "support/file_lock.hpp"
@@ -27,10 +28,12 @@ using Table = std::map<Records::Subject, Entry>;
 
 Records::Subject subject_of(const std::string& operation, const Key& key) {
   Records::Subject subject{operation, {}, {}};
-  for (const auto& [name, value] : key.shape()) {
-    if (value != jit::Constant{0}) subject.shape[name] = jit::to_string(value);
+  for (const KernelConstant& constant : key.constants()) {
+    if (constant.value() != Constant{0})
+      subject.shape.emplace(constant.name(), jit::to_string(constant.value()));
   }
-  for (const auto& [name, value] : key.sizes()) subject.sizes[name] = jit::to_string(value);
+  for (const KernelConstant& size : key.sizes())
+    subject.sizes.emplace(size.name(), jit::to_string(size.value()));
   return subject;
 }
 
@@ -223,7 +226,7 @@ fs::path records_path(const std::string& cache_dir, std::string gpu) {
 std::optional<Key> with_sizes(Key key, const std::map<std::string, std::string>& sizes) {
   if (sizes.size() != key.sizes().size()) return std::nullopt;
   for (std::size_t index = 0; index < sizes.size(); ++index) {
-    const auto found = sizes.find(key.sizes()[index].name);
+    const auto found = sizes.find(std::string(key.sizes()[index].name()));
     const auto size =
         found == sizes.end() ? std::nullopt : parse_integer<std::int64_t>(found->second);
     if (!size) return std::nullopt;
@@ -234,8 +237,8 @@ std::optional<Key> with_sizes(Key key, const std::map<std::string, std::string>&
 
 /// The doublings between two keys' sizes, then how many of those make `to` the smaller.
 std::pair<int, int> doublings(const Key& from, const Key& to) {
-  const auto exponent = [](const Key::Field& size) {
-    return std::countr_zero(static_cast<std::uint64_t>(std::get<std::int64_t>(size.value)));
+  const auto exponent = [](const KernelConstant& size) {
+    return std::countr_zero(static_cast<std::uint64_t>(std::get<std::int64_t>(size.value())));
   };
   std::pair<int, int> steps;
   for (std::size_t index = 0; index < from.sizes().size(); ++index) {

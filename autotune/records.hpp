@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "autotune/key.hpp"
 #include "nereid/config.hpp"
+#include "nereid/key.hpp"
 #include "support/log.hpp"
 
 namespace nereid::autotune {

@@ -49,7 +49,7 @@ autotune::Dispatcher& Runtime::State::adopt(std::uint64_t context,
   if (!dispatchers_.contains(context)) {
     // A new dispatcher reads its records, for which calls in other contexts must not wait.
     decltype(dispatchers_) opened;
-    opened.try_emplace(context, owner_, device, disk_, log_);
+    opened.try_emplace(context, owner_, context, device, disk_, log_);
     const std::scoped_lock lock(mutex_);
     dispatchers_.merge(opened);
   }

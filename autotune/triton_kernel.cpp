@@ -19,7 +19,7 @@ TritonKernel::TritonKernel(Runtime& runtime, const std::string& folder, Stream s
   const auto state = std::make_shared<State>(
       State{jit::TritonEntry::read(folder), runtime.state().dispatcher(stream).device(), nullptr});
   const jit::TritonEntry& entry = state->entry;
-  const jit::Chip& chip = state->device->chip();
+  const Chip& chip = state->device->chip();
   require_supported(!state->device->info().interpreted,
                     "the interpreter cannot run Triton's machine code; unset NEREID_INTERPRET");
   require_supported(entry.capability == chip.capability,

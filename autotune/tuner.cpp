@@ -6,6 +6,11 @@
 
 #include "support/fail.hpp"
 
+std::string nereid::to_string(const Accuracy& accuracy) {
+  return fmt::format("error {:.2e} against a limit of {:.2e}, with {} faulty elements",
+                     accuracy.error, accuracy.limit, accuracy.faults);
+}
+
 namespace nereid::autotune {
 namespace {
 

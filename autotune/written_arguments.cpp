@@ -49,8 +49,9 @@ WrittenArguments::WrittenArguments(const KernelDefinition& definition,
   add(definition.reset_to_zero, Start::zeros);
   add(definition.restore_value, Start::callers_values);
   add(outputs, Start::poison);
-  require(definition.configs.size() == 1 || !parameters_.empty(),
-          "{} has several configs, so name what it writes in outputs; tuning compares those",
+  require(definition.tolerance.value_or(0) >= 0, "{}: the tolerance must be 0 or more", kernel_);
+  require(!definition.trial || empty(),
+          "{} is tuned on its trial, so it takes no outputs, reset_to_zero or restore_value",
           kernel_);
 }
 

@@ -15,6 +15,7 @@ class WrittenArguments {
  public:
   WrittenArguments(const KernelDefinition& definition, const jit::Signature& signature);
 
+  [[nodiscard]] bool empty() const { return parameters_.empty(); }
   /// Every call checks, so that a mistake does not wait for the day when tuning is turned on.
   void check(const KernelCall& call) const;
   /// The call has passed `check`.

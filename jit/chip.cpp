@@ -1,11 +1,11 @@
-#include "jit/chip.hpp"
+#include "nereid/chip.hpp"
 
 #include <array>
 #include <vector>
 
 #include "support/fail.hpp"
 
-namespace nereid::jit {
+namespace nereid {
 
 Chip Chip::named(std::string_view arch) {
   constexpr std::size_t kib = 1024;
@@ -31,4 +31,4 @@ std::string Chip::arch() const {
   return fmt::format("sm_{}{}", capability, has_wgmma() ? "a" : "");
 }
 
-}  // namespace nereid::jit
+}  // namespace nereid

@@ -1,16 +1,15 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <string_view>
 
-#include "jit/chip.hpp"
 #include "jit/toolchain.hpp"
 #include "kernel_templates/hw/types.h"
-#include "nereid/runtime.hpp"
+#include "nereid/chip.hpp"
+#include "nereid/selection.hpp"
 
 namespace nereid::jit {
 
@@ -28,9 +27,6 @@ class Kernel {
     launch_grid({programs}, cluster_blocks, &params, stream);
   }
 };
-
-/// What one TMA copy takes from a tensor with four axes. The last is 128 bytes wide.
-using Box = std::array<int, 4>;
 
 enum class Placement : std::uint8_t {
   device,
@@ -50,9 +46,9 @@ class Device {
   [[nodiscard]] virtual std::unique_ptr<Kernel> load(const KernelSpec& spec,
                                                      std::string_view binary) = 0;
 
-  /// Boxes arrive in shared memory with the 128-byte swizzle, and hold zeros outside the tensor.
-  /// The tensor's rows are contiguous and 16-byte aligned.
-  virtual void describe_for_tma(hw::TensorMap& map, const Tensor& tensor, const Box& box) const = 0;
+  /// As `Selection::describe`, which checks the arguments.
+  [[nodiscard]] virtual TensorDescriptor describe_for_tma(const Tensor& tensor,
+                                                          const Box& box) const = 0;
 
   [[nodiscard]] virtual std::shared_ptr<void> allocate(std::size_t bytes, Placement placement) = 0;
   /// Host or device memory on either side. The host's may be used only after `synchronize`.

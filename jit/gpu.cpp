@@ -111,8 +111,9 @@ class Gpu final : public Device {
     return std::make_unique<GpuKernel>(context_, chip(), spec, binary);
   }
 
-  void describe_for_tma(hw::TensorMap& map, const Tensor& tensor, const Box& box) const override {
-    tensor_maps_->describe(map, tensor, box);
+  [[nodiscard]] TensorDescriptor describe_for_tma(const Tensor& tensor,
+                                                  const Box& box) const override {
+    return tensor_maps_->describe(tensor, box);
   }
 
   std::shared_ptr<void> allocate(std::size_t bytes, Placement placement) override {

@@ -1,5 +1,6 @@
 #include "jit/gpu_tensor_map.hpp"
 
+#include <bit>
 #include <cstdint>
 
 namespace nereid::jit {
@@ -18,10 +19,11 @@ void encode(CUtensorMap* map, const Tensor& tensor, const Box& box) {
     strides[axis] = tensor.size(from) == 1 ? 0 : tensor.stride(from) * element;
     extents[axis] = box[from];
   }
-  const auto wider = element == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+  constexpr std::array types = {CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                                CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT64};
   constexpr std::array<cuuint32_t, rank> steps = {1, 1, 1, 1};
   check(driver().cuTensorMapEncodeTiled(
-            map, element == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : wider, rank, tensor.data(),
+            map, types[std::countr_zero(static_cast<unsigned>(element))], rank, tensor.data(),
             sizes.data(), &strides[1], extents.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
             CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
@@ -37,8 +39,9 @@ bool are_same(const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
-void TensorMaps::describe(hw::TensorMap& map, const Tensor& tensor, const Box& box) {
-  static_assert(sizeof(hw::TensorMap) == sizeof(CUtensorMap));
+TensorDescriptor TensorMaps::describe(const Tensor& tensor, const Box& box) {
+  TensorDescriptor map;
+  static_assert(sizeof map == sizeof(CUtensorMap));
   constexpr std::uint64_t golden_ratio = 0x9e3779b97f4a7c15;
   const auto address = reinterpret_cast<std::uintptr_t>(tensor.data());
   Known& known = known_[address * golden_ratio >> (64 - index_bits)];
@@ -47,7 +50,7 @@ void TensorMaps::describe(hw::TensorMap& map, const Tensor& tensor, const Box& b
     const bool found = are_same(known.tensor, tensor) && known.box == box;
     if (found) map = known.map;
     known.in_use.clear(std::memory_order_release);
-    if (found) return;
+    if (found) return map;
   }
   const ContextScope scope(context_);
   encode(reinterpret_cast<CUtensorMap*>(&map), tensor, box);
@@ -57,6 +60,7 @@ void TensorMaps::describe(hw::TensorMap& map, const Tensor& tensor, const Box& b
     known.box = box;
     known.in_use.clear(std::memory_order_release);
   }
+  return map;
 }
 
 }  // namespace nereid::jit

@@ -16,11 +16,11 @@ class TensorMaps {
   explicit TensorMaps(CUcontext context) : context_(context) {}
 
   /// As `Device::describe_for_tma`. Threads may share it, and never wait for each other.
-  void describe(hw::TensorMap& map, const Tensor& tensor, const Box& box);
+  [[nodiscard]] TensorDescriptor describe(const Tensor& tensor, const Box& box);
 
  private:
   struct Known {
-    hw::TensorMap map{};
+    TensorDescriptor map{};
     Tensor tensor;
     Box box{};
     std::atomic_flag in_use;

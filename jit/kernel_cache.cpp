@@ -10,12 +10,9 @@ namespace nereid::jit {
 namespace {
 
 std::string identity(const KernelSpec& spec) {
-  std::string text =
-      fmt::format("{} {} {} {} {} {} {} {} {}", spec.name, spec.path, to_string(spec.constants),
-                  spec.threads, spec.shared_bytes, spec.max_registers, spec.starts_early,
-                  spec.cluster_blocks, spec.cooperative);
-  if (spec.files != nullptr) text += fmt::format("{}", *spec.files);
-  return text;
+  return fmt::format("{} {} {} {} {} {} {} {} {} {}", spec.name, spec.path,
+                     to_string(spec.constants), spec.threads, spec.shared_bytes, spec.max_registers,
+                     spec.starts_early, spec.cluster_blocks, spec.cooperative, spec.files);
 }
 
 }  // namespace
@@ -77,7 +74,7 @@ LoadedKernel KernelCache::load(const KernelSpec& spec) {
   KernelInfo info{spec.name, found.entry.constants, found.entry.key, found.compiled, took.count()};
   log_(LogTopic::kernel, "{} {} in {:.1f} ms: {}", info.compiled ? "compiled" : "loaded", info.name,
        info.milliseconds, info.constants);
-  return {std::move(kernel), std::move(info), spec.blocks_per_multiprocessor};
+  return {std::move(kernel), std::move(info)};
 }
 
 }  // namespace nereid::jit

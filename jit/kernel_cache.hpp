@@ -16,7 +16,6 @@ namespace nereid::jit {
 struct LoadedKernel {
   std::unique_ptr<Kernel> kernel;
   KernelInfo info;
-  int blocks_per_multiprocessor;
 };
 
 /// The kernels loaded on one device. They stay until the cache goes, since a graph may hold them.

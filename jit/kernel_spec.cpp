@@ -23,7 +23,7 @@ std::optional<std::string_view> included_path(std::string_view line) {
 /// Pastes each file once, where it is first included.
 class IncludeExpander {
  public:
-  IncludeExpander(const FileSet* files, Hardware hardware) : files_(files), hardware_(hardware) {}
+  IncludeExpander(const FileSet& files, Hardware hardware) : files_(files), hardware_(hardware) {}
 
   /// `asker` is the place that names the file.
   void paste(std::string_view wanted, std::string_view asker, std::string& source) {
@@ -47,8 +47,8 @@ class IncludeExpander {
 
  private:
   [[nodiscard]] const FileSet::value_type* find(std::string_view path) const {
-    for (const FileSet* files : {files_, &embedded_files()}) {
-      if (files != nullptr && files->contains(path)) return &*files->find(path);
+    for (const FileSet* files : {&files_, &embedded_files()}) {
+      if (files->contains(path)) return &*files->find(path);
     }
     return nullptr;
   }
@@ -63,7 +63,7 @@ class IncludeExpander {
     fail(ErrorCode::compile_failed, "{}: there is no kernel source named {}", asker, path);
   }
 
-  const FileSet* files_;
+  const FileSet& files_;
   Hardware hardware_;
   std::set<std::string_view> pasted_;
 };
@@ -75,6 +75,16 @@ void check_identifier(std::string_view name) {
       "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_0123456789";
   require(!name.empty() && name.find_first_not_of(allowed) == std::string_view::npos,
           "'{}' cannot be a name in a kernel; use letters, digits and underscores", name);
+}
+
+std::int64_t number_in(const Constant& constant, std::string_view name) {
+  require(std::holds_alternative<std::int64_t>(constant), "{} is not a number", name);
+  return std::get<std::int64_t>(constant);
+}
+
+Dtype dtype_in(const Constant& constant, std::string_view name) {
+  require(std::holds_alternative<Dtype>(constant), "{} is not a dtype", name);
+  return std::get<Dtype>(constant);
 }
 
 std::string to_string(const Constant& constant) {

@@ -2,20 +2,17 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <map>
 #include <string>
 #include <string_view>
-#include <variant>
 
-#include "nereid/tensor.hpp"
+#include "nereid/key.hpp"
 #include "support/embedded.hpp"
 
 namespace nereid::jit {
 
-/// A template sees a number as a `constexpr int`, and a dtype as a type.
-using Constant = std::variant<std::int64_t, Dtype>;
-using Constants = std::map<std::string, Constant, std::less<>>;
+/// These throw, naming the constant, if it is of the other kind.
+[[nodiscard]] std::int64_t number_in(const Constant& constant, std::string_view name);
+[[nodiscard]] Dtype dtype_in(const Constant& constant, std::string_view name);
 
 [[nodiscard]] std::string to_string(const Constant& constant);
 [[nodiscard]] std::string to_string(const Constants& constants);
@@ -35,7 +32,7 @@ struct KernelSpec {
   /// The kernel calls `hw::wait_for_prior_grid`, so it may start before the one ahead has ended.
   bool starts_early = false;
   /// Sources besides the embedded ones, which they take precedence over.
-  const FileSet* files = nullptr;
+  FileSet files{};
   int cluster_blocks = 1;    ///< Each program of a grid is this many blocks, along x.
   bool cooperative = false;  ///< All blocks must be resident at once.
 

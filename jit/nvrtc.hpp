@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "jit/chip.hpp"
 #include "jit/toolchain.hpp"
+#include "nereid/chip.hpp"
 
 namespace nereid::jit {
 

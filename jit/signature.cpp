@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "jit/kernel_spec.hpp"
 #include "support/dtype.hpp"
 #include "support/fail.hpp"
 #include "support/text.hpp"
@@ -44,12 +45,16 @@ Signature::Type type_of(std::string_view kernel, const KernelParameter& paramete
 /// What a pointer's tensor must hold, or nothing if any dtype will do.
 std::string_view element_of(std::string_view type, std::span<const KernelConstant> constants) {
   const std::string_view element = type.substr(1);
-  for (const auto& [name, value] : constants) {
-    if (const auto* dtype = std::get_if<Dtype>(&value); dtype != nullptr && element == name) {
-      return name_of(*dtype);
-    }
+  for (const KernelConstant& constant : constants) {
+    if (constant.name() == element) return name_of(dtype_in(constant.value(), element));
   }
   return element;
+}
+
+[[noreturn, gnu::cold, gnu::noinline]] void fail_on_grid(const Grid& grid, int cluster_blocks) {
+  fail(ErrorCode::invalid_argument,
+       "the grid is ({}, {}, {}), but its axes must be from 0 to ({}, {}, {})", grid.x, grid.y,
+       grid.z, INT32_MAX / cluster_blocks, UINT16_MAX, UINT16_MAX);
 }
 
 }  // namespace
@@ -103,6 +108,21 @@ std::uint64_t Signature::bits_of(std::size_t index, const KernelArgument::Value&
                          : std::bit_cast<std::uint32_t>(static_cast<float>(wide));
 }
 
+std::uint64_t Signature::checked_bits_of(std::size_t index, const KernelArgument::Value& value,
+                                         std::span<const KernelConstant> constants) const {
+  const auto& [name, type, multiple_of] = parameters_[index];
+  const auto bits = static_cast<std::int64_t>(bits_of(index, value));
+  if (const auto* tensor = std::get_if<Tensor>(&value); tensor != nullptr && *tensor) {
+    const std::string_view element = element_of(type, constants);
+    require(element.empty() || element == name_of(tensor->dtype()),
+            "{}: {} points to {}, but its tensor is {}", kernel_, name, element, tensor->dtype());
+  }
+  require(multiple_of == 1 || bits % multiple_of == 0,
+          "{} was compiled for {}{} to be a multiple of {}, but it is {}", kernel_,
+          types_[index].kind == Kind::pointer ? "the address of " : "", name, multiple_of, bits);
+  return bits;
+}
+
 void Signature::pack(std::span<const KernelArgument> arguments,
                      std::span<const KernelConstant> constants, PackedArguments& packed) const {
   if (arguments.size() != parameters_.size()) {
@@ -110,25 +130,17 @@ void Signature::pack(std::span<const KernelArgument> arguments,
          to_string(*this), parameters_.size(), arguments.size());
   }
   for (std::size_t index = 0; index < arguments.size(); ++index) {
-    const auto& [name, type, multiple_of] = parameters_[index];
-    if (types_[index].kind == Kind::structure) {
-      const auto* bytes = std::get_if<KernelArgument::Bytes>(&arguments[index].value());
-      require(bytes != nullptr && std::ssize(*bytes) == types_[index].bytes,
-              "{}: {} takes by_value of a struct of {} bytes", kernel_, name, types_[index].bytes);
-      packed.add_struct(bytes->data());
+    const KernelArgument::Value& value = arguments[index].value();
+    const Type& type = types_[index];
+    if (type.kind != Kind::structure) {
+      packed.add(checked_bits_of(index, value, constants));
       continue;
     }
-    const auto bits = static_cast<std::int64_t>(bits_of(index, arguments[index].value()));
-    const auto* tensor = std::get_if<Tensor>(&arguments[index].value());
-    if (tensor != nullptr && *tensor) {
-      const std::string_view element = element_of(type, constants);
-      require(element.empty() || element == name_of(tensor->dtype()),
-              "{}: {} points to {}, but its tensor is {}", kernel_, name, element, tensor->dtype());
-    }
-    require(multiple_of == 1 || bits % multiple_of == 0,
-            "{} was compiled for {}{} to be a multiple of {}, but it is {}", kernel_,
-            types_[index].kind == Kind::pointer ? "the address of " : "", name, multiple_of, bits);
-    packed.add(bits);
+    const auto* bytes = std::get_if<KernelArgument::Bytes>(&value);
+    require(bytes != nullptr && std::ssize(*bytes) == type.bytes,
+            "{}: {} takes by_value of a struct of {} bytes", kernel_, parameters_[index].name,
+            type.bytes);
+    packed.add_struct(bytes->data());
   }
 }
 
@@ -142,11 +154,9 @@ std::string to_string(const Signature& signature) {
 }
 
 std::int64_t count_blocks(const Grid& grid, int cluster_blocks) {
-  const std::int64_t longest_x = INT32_MAX / cluster_blocks;
-  require(std::min({grid.x, grid.y, grid.z}) >= 0 && grid.x <= longest_x &&
-              std::max(grid.y, grid.z) <= UINT16_MAX,
-          "the grid is ({}, {}, {}), but its axes must be from 0 to ({}, {}, {})", grid.x, grid.y,
-          grid.z, longest_x, UINT16_MAX, UINT16_MAX);
+  if (std::min({grid.x, grid.y, grid.z}) < 0 || grid.x > INT32_MAX ||
+      grid.x * cluster_blocks > INT32_MAX || std::max(grid.y, grid.z) > UINT16_MAX)
+    fail_on_grid(grid, cluster_blocks);
   return grid.x * cluster_blocks * grid.y * grid.z;
 }
 

@@ -11,6 +11,7 @@
 
 #include "nereid/config.hpp"
 #include "nereid/kernel_argument.hpp"
+#include "nereid/key.hpp"
 
 namespace nereid::jit {
 
@@ -65,6 +66,8 @@ class Signature {
 
  private:
   [[nodiscard]] std::uint64_t bits_of(std::size_t index, const KernelArgument::Value& value) const;
+  [[nodiscard]] std::uint64_t checked_bits_of(std::size_t index, const KernelArgument::Value& value,
+                                              std::span<const KernelConstant> constants) const;
 
   std::string kernel_;
   std::vector<KernelParameter> parameters_;

@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "autotune/jit_kernel_state.hpp"
 #include "kernel_templates/append/operation.hpp"
 #include "kernel_templates/flash/operation.hpp"
 #include "kernel_templates/merge/operation.hpp"
@@ -30,15 +29,16 @@ const CatalogEntry& catalog_entry(std::string_view name) {
   fail(ErrorCode::invalid_argument, "operation '{}' is none of {}", name, fmt::join(names, ", "));
 }
 
-std::vector<jit::KernelSpec> untuned_specs(const Workload& workload, const jit::Chip& chip) {
+std::vector<jit::KernelSpec> untuned_specs(const Workload& workload, const Chip& chip) {
   if (workload.op != "paged") return {};
   std::vector<jit::KernelSpec> specs;
-  const auto add = [&](const JitKernel& kernel, const KernelCall& call) {
-    specs.push_back(kernel.state().specs(call, chip).front());
+  const auto add = [&](const JitKernel& kernel, const Key& key) {
+    const autotune::Operation& operation = kernel.operation();
+    specs.push_back(operation.spec(key, operation.default_config(key, chip), chip));
   };
   const PagedShape shape = paged_shape_of(workload);
-  with_page_copy(shape, {}, 0, add);
-  with_prefix_search(shape, {}, add);
+  add(page_copy_kernel(), page_copy_key(shape));
+  if (shape.shared_prefixes) add(prefix_search_kernel(), prefix_search_key(shape));
   return specs;
 }
 

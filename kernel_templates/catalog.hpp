@@ -14,14 +14,20 @@ namespace nereid {
 struct CatalogEntry {
   const autotune::Operation* operation;
   /// The keys of all calls with the workload's shape class, whatever their lengths.
-  std::vector<autotune::Key> (*keys)(const Workload&, const Limits&);
-  std::unique_ptr<autotune::Trial> (*trial)(Runtime&, const Workload&, Stream);
+  std::vector<Key> (*keys)(const Workload&, const Limits&);
+  std::unique_ptr<Trial> (*trial)(Runtime&, const Workload&, Stream);
 };
 
-template <class Trial>
-std::unique_ptr<autotune::Trial> make_trial(Runtime& runtime, const Workload& workload,
-                                            Stream stream) {
-  return std::make_unique<Trial>(runtime, workload, stream);
+/// Some calls rest on work that is done once for all layers, and so is timed apart.
+class PlannedTrial : public Trial {
+ public:
+  [[nodiscard]] virtual bool has_plan() const = 0;
+  virtual void plan(Stream stream) = 0;
+};
+
+template <class Made>
+std::unique_ptr<Trial> make_trial(Runtime& runtime, const Workload& workload, Stream stream) {
+  return std::make_unique<Made>(runtime, workload, stream);
 }
 
 [[nodiscard]] std::span<const CatalogEntry> catalog();
@@ -29,6 +35,6 @@ std::unique_ptr<autotune::Trial> make_trial(Runtime& runtime, const Workload& wo
 
 /// The kernels with one config that calls of the workload's shape need.
 [[nodiscard]] std::vector<jit::KernelSpec> untuned_specs(const Workload& workload,
-                                                         const jit::Chip& chip);
+                                                         const Chip& chip);
 
 }  // namespace nereid

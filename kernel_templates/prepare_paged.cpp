@@ -9,11 +9,10 @@ namespace nereid {
 
 std::size_t prepare(Runtime& runtime, const PagedShape& shape, const Limits& limits,
                     Stream stream) {
-  autotune::Dispatcher& dispatcher = runtime.state().dispatcher(stream);
-  dispatcher.prepare(paged_operation(), paged_keys(shape, limits));
-  dispatcher.prepare(append_operation(), append_keys(shape, limits));
-  with_prefix_search(shape, {}, loader(runtime, stream));
-  return PagedWorkspace(shape, dispatcher.multiprocessors()).end;
+  paged_kernel().prepare(runtime, paged_keys(shape, limits), stream);
+  append_kernel().prepare(runtime, append_keys(shape, limits), stream);
+  load_prefix_search(runtime, shape, stream);
+  return PagedWorkspace(shape, runtime.state().dispatcher(stream).multiprocessors()).end;
 }
 
 }  // namespace nereid

@@ -10,17 +10,9 @@ std::string source_of(std::string_view path, std::string_view name) {
   return fmt::format("#include \"kernel_templates/{}\"\nusing nereid::kernel::{};\n", path, name);
 }
 
-KernelUse loader(Runtime& runtime, Stream stream) {
-  return [&runtime, stream](const JitKernel& kernel, const KernelCall& call) {
-    kernel.prepare(runtime, call, stream);
-    std::ignore = kernel.choice_for(runtime, call, stream);  // The first launch is then warm.
-  };
-}
-
-KernelUse launcher(Runtime& runtime, Stream stream) {
-  return [&runtime, stream](const JitKernel& kernel, const KernelCall& call) {
-    kernel.launch(runtime, call, stream);
-  };
+void load(const JitKernel& kernel, Runtime& runtime, const Key& key, Stream stream) {
+  kernel.prepare(runtime, std::span(&key, 1), stream);
+  std::ignore = kernel.select(runtime, key, nullptr, stream);
 }
 
 }  // namespace nereid

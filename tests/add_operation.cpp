@@ -3,31 +3,25 @@
 #include <algorithm>
 #include <cmath>
 
-#include "autotune/config.hpp"
-#include "autotune/runtime_state.hpp"
 #include "support/fail.hpp"
 #include "tests/support.hpp"
 
 namespace nereid::test {
 namespace {
 
-using autotune::Key;
-
-constexpr std::string_view configs = R"(
+constexpr const char* configs = R"(
 defaults:
   - config: {VARIANT: 1, num_warps: 1}
 search:
   VARIANT: [1, 2, 3, 4, 5, 6, 7, 8]
 )";
 
-void specialise(jit::KernelSpec& spec, const Key& /*key*/, const Config& config,
-                const jit::Chip& /*chip*/) {
-  require(autotune::constant(config, "VARIANT") <= right_and_faster, "there is no such variant");
+void specialise(Specialisation& spec, const Meta& meta) {
+  require(meta["VARIANT"] <= right_and_faster, "there is no such variant");
   spec.path = "tests/kernels/add.cuh";
-  spec.files = &test_files();
 }
 
-class AddTrial final : public autotune::Trial {
+class AddTrial final : public Trial {
  public:
   AddTrial(Runtime& runtime, const Key& key, Stream stream)
       : key_(key), stream_(stream), sums_(runtime, stream, key.number("count")) {}
@@ -39,7 +33,7 @@ class AddTrial final : public autotune::Trial {
     sums_.add(key_.constant("AMOUNT"), stream, config);
   }
 
-  autotune::Accuracy check(const Config* config) override {
+  Accuracy check(const Config* config) override {
     sums_.values.write(std::vector<double>(key_.number("count"), 0));
     sums_.before.write(std::vector<double>(key_.number("count"), std::nan("")));
     launch(config, 0, stream_);
@@ -54,15 +48,25 @@ class AddTrial final : public autotune::Trial {
   Sums sums_;
 };
 
-std::unique_ptr<autotune::Trial> make_trial(Runtime& runtime, const Key& key, Stream stream) {
+}  // namespace
+
+std::unique_ptr<Trial> add_trial(Runtime& runtime, const Key& key, Stream stream) {
   return std::make_unique<AddTrial>(runtime, key, stream);
 }
 
-}  // namespace
-
-const autotune::Operation& add_operation() {
-  static const autotune::Operation operation("add", configs, specialise, make_trial);
-  return operation;
+const JitKernel& add_kernel() {
+  const auto header = [](const char* path) {
+    return Headers::value_type(path, test_files().at(path));
+  };
+  static const JitKernel kernel(
+      {.name = "nereid_add",
+       .headers = {header("tests/kernels/add.cuh"), header("tests/kernels/add.h")},
+       .parameters = {{"params", struct_type<AddParams>()}},
+       .heuristics = specialise,
+       .configs_yaml = configs,
+       .record_name = "add",
+       .trial = add_trial});
+  return kernel;
 }
 
 Key add_key(int amount, std::int64_t count) { return {{{"AMOUNT", amount}}, {{"count", count}}}; }
@@ -74,13 +78,13 @@ Sums::Sums(Runtime& runtime, Stream stream, std::int64_t count)
 
 Choice Sums::add(int amount, Stream stream, const Config* config) {
   const std::int64_t count = values.view().elements();
-  const autotune::Selection& selection = runtime_.state().dispatcher(stream).select(
-      add_operation(), add_key(amount, count), config, stream);
-  require_supported(autotune::constant(selection.config, "VARIANT") != refuses_to_launch,
+  const Selection& selection =
+      add_kernel().select(runtime_, add_key(amount, count), config, stream);
+  require_supported(selection.config()["VARIANT"] != refuses_to_launch,
                     "this variant refuses to launch");
   const AddParams params{static_cast<float*>(values.view().data()),
                          static_cast<float*>(before.view().data())};
-  selection.launch(count, &params, stream);
+  selection.launch({count}, {by_value(params)}, stream);
   return selection.choice();
 }
 

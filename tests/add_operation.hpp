@@ -1,17 +1,19 @@
-// An operation in place that compiles in a moment, for tests of the runtime and the tuner. Its
-// search space has a candidate for each way of going wrong.
+// An operation in place that compiles in a moment, for tests of the runtime and the tuner. It
+// is made as Nereid's own are, and its search space has a candidate for each way of going wrong.
 #pragma once
 
 #include <vector>
 
-#include "autotune/operation.hpp"
 #include "nereid/buffer.hpp"
+#include "nereid/jit_kernel.hpp"
 #include "tests/kernels/add.h"
 
 namespace nereid::test {
 
-[[nodiscard]] const autotune::Operation& add_operation();
-[[nodiscard]] autotune::Key add_key(int amount = 1, std::int64_t count = 4);
+[[nodiscard]] const JitKernel& add_kernel();
+[[nodiscard]] inline const autotune::Operation& add_operation() { return add_kernel().operation(); }
+[[nodiscard]] std::unique_ptr<Trial> add_trial(Runtime& runtime, const Key& key, Stream stream);
+[[nodiscard]] Key add_key(int amount = 1, std::int64_t count = 4);
 [[nodiscard]] inline Config add_config(int variant) { return {{{"VARIANT", variant}}, 1}; }
 
 /// A few values, which start as 0, and the calls that add to them.

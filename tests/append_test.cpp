@@ -375,7 +375,7 @@ TEST_CASE("append: a trial has the key it is made for, and passes") {
   const PagedShape shape = shape_of(Dtype::bf16, Dtype::i8);
   const RopeShape tables{Dtype::bf16, 6, 3, 64, 32, Pairing::interleaved, 2, Dtype::f32, true};
   for (const auto& keys : {append_keys(shape, {1, 1}), append_keys({shape, tables}, {1, 1})}) {
-    for (const autotune::Key& key : keys) {
+    for (const Key& key : keys) {
       CAPTURE(to_string(key));
       const auto trial = append_trial(interpreter(), key, nullptr);
       CHECK(trial->key() == key);
@@ -385,14 +385,14 @@ TEST_CASE("append: a trial has the key it is made for, and passes") {
 }
 
 TEST_CASE("append: fused kernels compile for old and new chips, with no local memory") {
-  const autotune::Operation& operation = append_operation();
+  const autotune::Operation& operation = append_kernel().operation();
   for (const char* arch : {"sm_80", "sm_90a"}) {
-    const jit::Chip chip = jit::Chip::named(arch);
+    const Chip chip = Chip::named(arch);
     const jit::Nvrtc nvrtc(chip, options().nvrtc, 0);
     for (const Dtype kv_dtype : {Dtype::bf16, Dtype::e4m3, Dtype::i8}) {
       const RotaryAppendShape shape{{Dtype::bf16, 32, 8, 128, 16, kv_dtype},
                                     {Dtype::bf16, 32, 8, 128}};
-      for (const autotune::Key& key : append_keys(shape, {1, 1})) {
+      for (const Key& key : append_keys(shape, {1, 1})) {
         const jit::KernelSpec spec = operation.spec(key, operation.default_config(key, chip), chip);
         check_words(runtime().state().disk().find_or_build(spec, nvrtc).entry.build.log,
                     {" 0 bytes stack frame, 0 bytes spill stores"});

@@ -13,7 +13,7 @@ constexpr int head_dim = 128;
 constexpr int page_size = 16;
 
 bool has(Path path, Dtype dtype) {
-  const jit::Chip chip = jit::Chip::named(runtime().device().arch);
+  const Chip chip = Chip::named(runtime().device().arch);
   if (path == Path::hopper) return chip.has_wgmma() && dtype != Dtype::f32;
   return path != Path::paged_tma || chip.has_tma();
 }

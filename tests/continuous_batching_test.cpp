@@ -1,6 +1,8 @@
 // The example program, against each request on its own in contiguous memory.
 #include <regex>
 
+#include <fmt/format.h>
+
 #include "examples/toy_model.hpp"
 #include "tests/sandbox.hpp"
 #include "tests/support.hpp"

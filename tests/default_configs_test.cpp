@@ -58,17 +58,17 @@ enum class Coverage : std::uint8_t { all_sizes, greatest_size, new_defaults };
 class Defaults {
  public:
   Defaults(const CatalogEntry& entry, const std::string& arch)
-      : entry_(entry), chip_(jit::Chip::named(arch)) {}
+      : entry_(entry), chip_(Chip::named(arch)) {}
 
   /// Gives the reason if the shape is not served.
   std::optional<std::string> add(const Workload& shape, Coverage coverage) {
     const bool is_rare = coverage == Coverage::new_defaults;
     const autotune::Operation& operation = *entry_.operation;
     try {
-      std::vector<autotune::Key> keys = keys_of(shape);
+      std::vector<Key> keys = keys_of(shape);
       if (is_rare) keys = {keys.front(), keys.back()};
       if (coverage == Coverage::greatest_size) keys = {keys.back()};
-      for (const autotune::Key& key : keys) {
+      for (const Key& key : keys) {
         const Config config = operation.default_config(key, chip_);
         jit::KernelSpec spec = operation.spec(key, config, chip_);
         const bool is_new = used_.emplace(spec.path, to_string(config)).second;
@@ -86,7 +86,7 @@ class Defaults {
 
   /// Takes those of the configs that fit the shape, though an earlier rule goes before them.
   void add_fallbacks(const Workload& shape, std::vector<Config>& configs) {
-    const autotune::Key key = keys_of(shape).back();
+    const Key key = keys_of(shape).back();
     std::erase_if(configs, [&](const Config& config) {
       try {
         specs_.push_back(entry_.operation->spec(key, config, chip_));
@@ -128,12 +128,12 @@ class Defaults {
     return shape;
   }
 
-  [[nodiscard]] std::vector<autotune::Key> keys_of(const Workload& shape) const {
+  [[nodiscard]] std::vector<Key> keys_of(const Workload& shape) const {
     return entry_.keys(as_call(shape), {});
   }
 
   const CatalogEntry& entry_;
-  jit::Chip chip_;
+  Chip chip_;
   std::set<std::pair<std::string, std::string>> used_;  // Templates, with their configs.
   std::vector<jit::KernelSpec> specs_;
 };

@@ -10,8 +10,8 @@
 namespace nereid::test {
 namespace {
 
-std::unique_ptr<autotune::Trial> trial_of(const std::string& op, std::string_view sequences,
-                                          Runtime& owner = runtime(), Stream stream = nullptr) {
+std::unique_ptr<Trial> trial_of(const std::string& op, std::string_view sequences,
+                                Runtime& owner = runtime(), Stream stream = nullptr) {
   const Workload workload{.op = op,
                           .q_heads = 8,
                           .kv_heads = 2,

@@ -5,6 +5,7 @@
 #include "autotune/runtime_state.hpp"
 #include "kernel_templates/catalog.hpp"
 #include "support/parallel.hpp"
+#include "tests/add_operation.hpp"
 #include "tests/support.hpp"
 
 namespace nereid::test {
@@ -32,10 +33,10 @@ std::vector<Workload> workloads_of(const std::string& op) {
 void check_first_use_candidates(const std::string& op) {
   const CatalogEntry& entry = catalog_entry(op);
   autotune::Dispatcher& dispatcher = runtime().state().dispatcher(nullptr);
-  const jit::Chip& chip = dispatcher.device()->chip();
+  const Chip& chip = dispatcher.device()->chip();
   for (const Workload& workload : workloads_of(op)) {
     const auto trial = entry.trial(runtime(), workload, nullptr);
-    const autotune::Key key = trial->key();
+    const Key key = trial->key();
     const std::vector<Config> configs = entry.operation->first_use_candidates(key, chip);
     parallel_for(configs.size(), [&](std::size_t index) {
       std::ignore = dispatcher.kernels().get(entry.operation->spec(key, configs[index], chip));
@@ -53,9 +54,8 @@ TEST_CASE("first use: on Hopper, the tests below reach every default" *
     const CatalogEntry& entry = catalog_entry(op);
     std::set<std::string> reached;
     for (const Workload& workload : workloads_of(op)) {
-      const autotune::Key key = entry.trial(interpreter(), workload, nullptr)->key();
-      for (const Config& config :
-           entry.operation->first_use_candidates(key, jit::Chip::named("sm_90a")))
+      const Key key = entry.trial(interpreter(), workload, nullptr)->key();
+      for (const Config& config : entry.operation->first_use_candidates(key, Chip::named("sm_90a")))
         reached.insert(to_string(config));
     }
     for (const Config& config : entry.operation->default_configs())
@@ -79,25 +79,28 @@ TEST_CASE("first use: a paged trial has its call's key, though the table is wide
           doctest::test_suite("host")) {
   const CatalogEntry& paged = catalog_entry("paged");
   const Workload shape{.op = "paged", .head_dim = 8, .sequences = {{1, 1}}};
-  autotune::Key key = paged.keys(shape, {.max_batch = 64}).back();
+  Key key = paged.keys(shape, {.max_batch = 64}).back();
   key.set_size(1, 32768);
-  CHECK(to_string(paged.operation->trial(interpreter(), key, nullptr)->key()) == to_string(key));
+  CHECK(to_string(paged.operation->definition().trial(interpreter(), key, nullptr)->key()) ==
+        to_string(key));
 }
 
 TEST_CASE("first use: it tries only the defaults and the verified configs that fit" *
           doctest::test_suite("host")) {
-  const autotune::Operation operation(
-      "narrow", R"(
+  const JitKernel narrow({.name = "narrow",
+                          .source = "// It is never compiled.",
+                          .configs_yaml = R"(
 defaults:
   - {when: {KIND: 2}, config: {num_warps: 1}}
   - {up_to: {rows: 4}, config: {num_warps: 2}}
   - config: {num_warps: 3}
-verified: [{num_warps: 4}, {num_warps: 99}]
+verified: [{num_warps: 4}, {num_warps: 9}]
 search: {num_warps: [5, 6]}
 )",
-      [](jit::KernelSpec&, const autotune::Key&, const Config&, const jit::Chip&) {}, nullptr);
-  const autotune::Key key({{"KIND", 1}}, {{"rows", 64}});
-  CHECK(operation.first_use_candidates(key, jit::Chip::named("sm_80")) ==
+                          .prune = [](const Meta& meta) { return meta.config.num_warps > 8; },
+                          .trial = add_trial});
+  const Key key({{"KIND", 1}}, {{"rows", 64}});
+  CHECK(narrow.operation().first_use_candidates(key, Chip::named("sm_80")) ==
         std::vector<Config>{{.num_warps = 3}, {.num_warps = 4}, {.num_warps = 2}});
 }
 

@@ -94,14 +94,14 @@ TEST_CASE(
   RuntimeOptions few = options();
   few.max_multiprocessors = 2;
   Runtime narrow(few);
-  const jit::Chip chip = jit::Chip::named(runtime().device().arch);
+  const Chip chip = Chip::named(runtime().device().arch);
   Workspace workspace(runtime());
   FlashArgs args = random_call(workspace, 2, 300, 420);
   const AttentionReference reference = reference_for(workspace, args);
 
   std::vector<Config> configs;
   for (const auto& key : reachable_keys(FlashShape{Dtype::bf16, 4, 2, 64, true}, {})) {
-    const Config config = flash_operation().default_config(key, chip);
+    const Config config = flash_kernel().operation().default_config(key, chip);
     if (!splits_keys(config) && std::ranges::count(configs, config) == 0) configs.push_back(config);
   }
   configs.push_back({{{"USE_WGMMA", 0}, {"BLOCK_HEIGHT", 128}, {"BLOCK_WIDTH", 32}}, 4, 3});

@@ -8,8 +8,8 @@ namespace {
 
 std::string assembler_log(const std::string& file, std::string_view arch) {
   const jit::KernelSpec spec{
-      .name = "probes", .path = "tests/kernels/" + file, .files = &test_files()};
-  const jit::Nvrtc nvrtc(jit::Chip::named(arch), options().nvrtc, 0);
+      .name = "probes", .path = "tests/kernels/" + file, .files = test_files()};
+  const jit::Nvrtc nvrtc(Chip::named(arch), options().nvrtc, 0);
   return runtime().state().disk().find_or_build(spec, nvrtc).entry.build.log;
 }
 
@@ -29,9 +29,9 @@ TEST_CASE("hw: every probe compiles for the oldest chip that has its operations"
 
 TEST_CASE("maxnreg limits a kernel's registers, and never lets a block outgrow a multiprocessor" *
           doctest::test_suite("host")) {
-  const jit::Chip chip = jit::Chip::named("sm_90a");
-  const autotune::Operation& operation = rope_operation();
-  const autotune::Key key = reachable_keys({Dtype::f32, 512, 512, 256}, {}).front();
+  const Chip chip = Chip::named("sm_90a");
+  const autotune::Operation& operation = rope_kernel().operation();
+  const Key key = reachable_keys({Dtype::f32, 512, 512, 256}, {}).front();
   const auto registers = [&](int num_warps, int maxnreg) {
     const Config changes{{{"BLOCK_HEIGHT", 1024}, {"BLOCK_WIDTH", 128}}, num_warps, 0, 0, maxnreg};
     const jit::KernelSpec spec =

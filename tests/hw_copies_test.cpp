@@ -56,7 +56,8 @@ class BoxCopy {
   std::vector<int> run(Runtime& owner, bool reads_too_early) {
     data_.reads_too_early = reads_too_early;
     const auto describe = [&](const jit::Device& device, hw::TensorMap& map, const void* source) {
-      device.describe_for_tma(map, tensor(source), {2, 4, 2, 128 / element_});
+      map = std::bit_cast<hw::TensorMap>(
+          device.describe_for_tma(tensor(source), {2, 4, 2, 128 / element_}));
     };
     run_probe({.file = "hopper.cuh", .kernel = "box_copy", .describe = describe}, data_, owner);
     return {std::begin(data_.arrived), std::end(data_.arrived)};

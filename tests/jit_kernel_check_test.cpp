@@ -61,7 +61,7 @@ TEST_CASE("own kernel: on a GPU, a wrong config does not win" * needs_gpu()) {
   x.write(Values{1, 2, 3});
   const Buffer out(gpu, Dtype::f32, {4});
   const Choice best = JitKernel(twice_definition()).tune(gpu, {{x.view(), out.view(), 3, 1}});
-  CHECK(best.config.constants.at("WAY") < 2);
+  CHECK(best.config["WAY"] < 2);
   CHECK(sandbox.warnings.size() == 2);
   CHECK(out.read()[3] == 0);
 }

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "autotune/kernel_source.hpp"
 #include "autotune/runtime_state.hpp"
 #include "jit/nvrtc.hpp"
 #include "tests/pretend_gpu.hpp"
@@ -28,7 +27,6 @@ KernelDefinition bump_definition() {
               }
             })",
       .parameters = {{"values", "*DTYPE"}, {"total", "*i32"}, {"n", "i32"}, {"step", "f64"}},
-      .constants = {"DTYPE"},
       .grid = [](const Meta& meta) { return Grid{cdiv(meta["n"], meta["BLOCK"])}; },
       .configs = {block_of(32), block_of(64), block_of(256)},
       .key = {"n"},
@@ -45,17 +43,18 @@ struct Bumped {
     values.write(Values(n, 5));
   }
 
-  /// Calls a member of the kernel with these tensors.
-  template <class Member>
-  auto call(const JitKernel& kernel, Member member, const Config* config = nullptr) const {
-    return (kernel.*member)(
-        runtime, {{values.view(), total.view(), n, 2}, {{"DTYPE", Dtype::f32}}, config}, nullptr);
+  /// A call holds views of its lists, so it is lent.
+  auto with_call(const auto& use, const Config* config = nullptr) const {
+    return use(KernelCall{{values.view(), total.view(), n, 2}, {{"DTYPE", Dtype::f32}}, config});
   }
   void launch(const JitKernel& kernel, const Config* config = nullptr) const {
-    call(kernel, &JitKernel::launch, config);
+    with_call([&](const auto& call) { kernel.launch(runtime, call); }, config);
   }
-  [[nodiscard]] Choice choice(const JitKernel& kernel) const {
-    return call(kernel, &JitKernel::choice_for);
+  [[nodiscard]] Choice choice(const JitKernel& kernel, const Config* config = nullptr) const {
+    return with_call([&](const auto& call) { return kernel.choice_for(runtime, call); }, config);
+  }
+  [[nodiscard]] Choice tune(const JitKernel& kernel) const {
+    return with_call([&](const auto& call) { return kernel.tune(runtime, call); });
   }
   void check_launches(int launches) const {
     CHECK(values.read() == Values(n, 5 + 2 * launches));
@@ -114,9 +113,10 @@ KernelDefinition places_definition() {
       .grid =
           [](const Meta& meta) {
             const Tensor& out = meta.tensor("out");
-            return Grid{out.size(2) / meta.config().num_ctas, out.size(1), out.size(0)};
+            return Grid{out.size(2) / meta.config.num_ctas, out.size(1), out.size(0)};
           },
-      .shared_bytes = [](const Meta& meta) { return 128 * meta.config().num_warps; },
+      .heuristics = [](Specialisation& spec,
+                       const Meta&) { spec.shared_bytes = sizeof(float) * spec.threads; },
       .configs = {{.num_warps = 2, .num_ctas = 2}},
   };
 }
@@ -139,14 +139,12 @@ TEST_CASE("own kernel: a list of parameters that is not the function's does not 
 
 TEST_CASE("own kernel: NVRTC takes the same sources, and checks their parameters" *
           doctest::test_suite("host")) {
-  const jit::Nvrtc nvrtc(jit::Chip::named("sm_90a"), options().nvrtc, 0);
+  const Chip chip = Chip::named("sm_90a");
+  const jit::Nvrtc nvrtc(chip, options().nvrtc, 0);
   const auto ptx_of = [&](const KernelDefinition& definition) {
-    const autotune::KernelSource source(definition, {definition.name, definition.parameters});
-    const jit::KernelSpec spec{
-        .name = definition.name,
-        .path = autotune::KernelSource::path,
-        .constants = {{"DTYPE", Dtype::f32}, {"BLOCK", 32}, {"NUM_WARPS", 2}, {"NUM_CTAS", 2}},
-        .files = &source.files()};
+    const Key key({{"DTYPE", Dtype::f32}}, {{"n", 1}});
+    const JitKernel kernel(definition);
+    const jit::KernelSpec spec = kernel.operation().spec(key, definition.configs[0], chip);
     return nvrtc.build(nvrtc.recipe(spec)).ptx;
   };
   check_words(ptx_of(places_definition()), {".entry places("});
@@ -157,8 +155,8 @@ TEST_CASE("own kernel: NVRTC takes the same sources, and checks their parameters
   check_error(ErrorCode::compile_failed, {"lists 3 parameters", "gives n the type i64"},
               [&] { ptx_of(bump); });
   bump = bump_definition();
-  bump.parameters[2].type = "struct[12]";
-  check_error(ErrorCode::compile_failed, {"gives n the type struct[12]"}, [&] { ptx_of(bump); });
+  bump.parameters[3].type = "struct[12]";
+  check_error(ErrorCode::compile_failed, {"gives step the type struct[12]"}, [&] { ptx_of(bump); });
 }
 
 TEST_CASE("own kernel: one that is made where another was runs its own code") {
@@ -202,8 +200,7 @@ TEST_CASE("own kernel: compile fills a cache with each config that is kept") {
                on_gpu() ? builder.device().arch : "sm_80");
   CHECK(builder.state().disk().keys().size() == 2);
   const Config wider = block_of(64);
-  if (on_gpu())
-    CHECK_FALSE(Bumped(builder).call(bump, &JitKernel::choice_for, &wider).kernel.compiled);
+  if (on_gpu()) CHECK_FALSE(Bumped(builder).choice(bump, &wider).kernel.compiled);
 }
 
 TEST_CASE("own kernel: it takes a struct, an early start and a call's grid") {
@@ -244,12 +241,15 @@ TEST_CASE("own kernel: a wrong definition is refused, with the cause") {
     check_error(ErrorCode::invalid_argument, {cause}, [&] { const JitKernel kernel(definition); });
   };
   refused("cannot be a name", [](auto& it) { it.name = "a\"b"; });
-  refused("cannot be a name", [](auto& it) { it.constants = {"A = 1; int B"}; });
-  refused("the name n is already taken", [](auto& it) { it.constants = {"n"}; });
+  refused("cannot be a name", [](auto& it) { it.configs = {{{{"A = 1; int B", 1}}}}; });
+  refused("cannot be a name", [](auto& it) { it.record_name = "a: b"; });
+  refused("the name n is already taken", [](auto& it) { it.configs = {{{{"n", 1}}}}; });
+  refused("has no source", [](auto& it) { it.source.clear(); });
+  refused("takes no outputs", [](auto& it) { it.trial = [](auto&&...) { return nullptr; }; });
   refused("name what it writes in outputs",
           [](auto& it) { it.restore_value = it.reset_to_zero = {}; });
   refused("tolerance must be 0 or more", [](auto& it) { it.tolerance = -1; });
-  refused("has no config", [](auto& it) { it.configs.clear(); });
+  refused("but not both", [](auto& it) { it.configs_yaml = "defaults: [{}]"; });
   refused("must set the same constants", [](auto& it) { it.configs.emplace_back(); });
   refused("is a field of Config", [](auto& it) { it.configs[0].constants["num_warps"] = 1; });
   refused("no integer parameter named 'step'", [](auto& it) { it.key = {"step"}; });
@@ -269,8 +269,13 @@ TEST_CASE("own kernel: a wrong call is refused, with the cause") {
     check_error(ErrorCode::invalid_argument, {cause}, [&] { bump.launch(runtime(), call); });
   };
   const KernelConstant f32{"DTYPE", Dtype::f32};
-  refused({{values, total, 1, 1}}, "needs the constant DTYPE");
-  refused({{values, total, 1, 1}, {f32, {"BLOCK", 1}}}, "but the call gives 2");
+  refused({{values, total, 1, 1}}, "values points to DTYPE, but its tensor is f32");
+  refused({{values, total, 1, 1}, {{"DTYPE", 1}}}, "DTYPE is not a dtype");
+  refused({{values, total, 1, 1}, {f32, {"FINGERPRINT", 1}}}, "FINGERPRINT is already taken");
+  for (const KernelConstant& extra : {KernelConstant("BLOCK", 1), {"step", 1}, f32}) {
+    check_error(ErrorCode::unsupported, {extra.name(), "is already taken"},
+                [&] { bump.launch(runtime(), {{values, total, 1, 1}, {f32, extra}}); });
+  }
   refused({{values, total, 1, 1}, {{"DTYPE", Dtype::f16}}}, "points to f16, but its tensor is f32");
   refused({{values, total, 1}, {f32}}, "takes 4 arguments, not 3");
   refused({{values, total, -1, 1}, {f32}}, "n is in the key");
@@ -324,7 +329,7 @@ TEST_CASE("own kernel: tuning leaves the tensors in order, and a record for this
     CHECK_FALSE(choice.kernel.compiled);
 
     const Bumped larger(gpu, 256);
-    CHECK(larger.call(bump, &JitKernel::tune).config == block_of(256));
+    CHECK(larger.tune(bump).config == block_of(256));
     larger.check_launches(0);
 
     definition.configs.pop_back();

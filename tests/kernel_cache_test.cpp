@@ -16,21 +16,21 @@ namespace {
 namespace fs = std::filesystem;
 
 jit::Nvrtc nvrtc_for(std::string_view arch, const std::string& library = options().nvrtc) {
-  return {jit::Chip::named(arch), library, 0};
+  return {Chip::named(arch), library, 0};
 }
 
 /// A user's own template, with a header.
 struct UserKernel {
-  FileSet files = {{"user/kernel.cuh",
-                    "#include \"kernel_templates/hw/thread.cuh\"\n"
-                    "#include \"user/header.h\"\n"
-                    "NEREID_KERNEL(user, 32, 1, Params) { *params.out = SIZE; }\n"},
-                   {"user/header.h", "#pragma once\nstruct Params { int* out; };\n"}};
-  jit::KernelSpec spec{.name = "user",
-                       .path = "user/kernel.cuh",
-                       .constants = {{"SIZE", 1}, {"DTYPE", Dtype::f16}},
-                       .threads = 32,
-                       .files = &files};
+  jit::KernelSpec spec{
+      .name = "user",
+      .path = "user/kernel.cuh",
+      .constants = {{"SIZE", 1}, {"DTYPE", Dtype::f16}},
+      .threads = 32,
+      .files = {{"user/kernel.cuh",
+                 "#include \"kernel_templates/hw/thread.cuh\"\n"
+                 "#include \"user/header.h\"\n"
+                 "NEREID_KERNEL(user, 32, 1, Params) { *params.out = SIZE; }\n"},
+                {"user/header.h", "#pragma once\nstruct Params { int* out; };\n"}}};
 
   [[nodiscard]] std::string key(const jit::Toolchain& toolchain = nvrtc_for("sm_80")) const {
     return jit::cache_key(toolchain.recipe(spec));
@@ -111,20 +111,20 @@ TEST_CASE("kernel cache: the key covers source, headers, constants, flags and ar
   CHECK(is_new(kernel.key()));
   kernel.spec.max_registers = 64;
   CHECK(is_new(kernel.key()));
-  kernel.files["user/header.h"] = "struct Params { long* out; };";
+  kernel.spec.files["user/header.h"] = "struct Params { long* out; };";
   CHECK(is_new(kernel.key()));
-  kernel.files["kernel_templates/hw/thread.cuh"] = "// A header of the library's has changed.";
+  kernel.spec.files["kernel_templates/hw/thread.cuh"] = "// A header of the library's has changed.";
   CHECK(is_new(kernel.key()));
-  kernel.files["user/kernel.cuh"] = "// The template has changed.";
+  kernel.spec.files["user/kernel.cuh"] = "// The template has changed.";
   CHECK(is_new(kernel.key()));
 
-  kernel.files["user/unused.h"] = "// Nothing includes this.";
+  kernel.spec.files["user/unused.h"] = "// Nothing includes this.";
   CHECK(!is_new(kernel.key()));
   CHECK(!is_new(kernel.key(nvrtc_for("sm_80", "another/libnvrtc.so"))));
 }
 
 TEST_CASE_FIXTURE(UserKernel, "kernel cache: a compile error has the template's file and line") {
-  files["user/header.h"] = "#pragma once\nstruct Params { int* out; };\nmissing_type value;\n";
+  spec.files["user/header.h"] = "#pragma once\nstruct Params { int* out; };\nmissing_type value;\n";
   spec.constants.erase("SIZE");
   const auto build = [&](const jit::Toolchain& toolchain) {
     std::ignore = toolchain.build(toolchain.recipe(spec));
@@ -134,7 +134,7 @@ TEST_CASE_FIXTURE(UserKernel, "kernel cache: a compile error has the template's 
               [&] { build(nvrtc_for("sm_80")); });
   check_error(ErrorCode::compile_failed, {"user/header.h:3", "user/kernel.cuh:3", "SIZE"},
               [&] { build(jit::HostCompiler("c++")); });
-  files.erase("user/header.h");
+  spec.files.erase("user/header.h");
   check_error(ErrorCode::compile_failed, {"user/kernel.cuh:2", "user/header.h"},
               [&] { build(nvrtc_for("sm_80")); });
 }

@@ -65,9 +65,9 @@ class PretendGpu final : public jit::Device {
   [[nodiscard]] const jit::Toolchain& toolchain() const override {
     return interpreter_->toolchain();
   }
-  void describe_for_tma(hw::TensorMap& map, const Tensor& tensor,
-                        const jit::Box& box) const override {
-    interpreter_->describe_for_tma(map, tensor, box);
+  [[nodiscard]] TensorDescriptor describe_for_tma(const Tensor& tensor,
+                                                  const Box& box) const override {
+    return interpreter_->describe_for_tma(tensor, box);
   }
   std::shared_ptr<void> allocate(std::size_t bytes, jit::Placement placement) override {
     return interpreter_->allocate(bytes, placement);

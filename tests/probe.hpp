@@ -39,7 +39,7 @@ void run_probe(const ProbeLaunch& launch, Data& data, Runtime& owner = runtime()
                                 .threads = launch.threads,
                                 .shared_bytes = probe_shared_bytes,
                                 .starts_early = launch.launches > 1,
-                                .files = &test_files()});
+                                .files = test_files()});
   const std::shared_ptr<void> memory = device.allocate(sizeof data, jit::Placement::device);
   Probe<Data> params{{}, static_cast<Data*>(memory.get())};
   if (launch.describe) launch.describe(device, params.map, params.data);

@@ -11,7 +11,6 @@
 namespace nereid::test {
 namespace {
 
-using autotune::Key;
 using autotune::Records;
 
 std::string frozen_text() {

@@ -59,7 +59,7 @@ class RandomCall {
     for (const View& view : views_) before.push_back(workspace_.download(view.storage).values());
     const RopeReference reference(workspace_, args_);
     rope(runtime(), args_);
-    const autotune::Accuracy accuracy = reference.compare(workspace_, args_);
+    const Accuracy accuracy = reference.compare(workspace_, args_);
     RC_LOG() << choice_for(runtime(), args_).kernel.constants << ": " << to_string(accuracy);
     RC_ASSERT(accuracy.passed());
     for (std::size_t i = 0; i < views_.size(); ++i) {

@@ -216,7 +216,7 @@ TEST_CASE("rope: the tuner's trial for a key has that key, and passes") {
                              .position_axes = 3,
                              .table_dtype = Dtype::bf16,
                              .out_of_place = true};
-  for (const autotune::Key& key : reachable_keys(everything, {.max_batch = 1, .max_length = 2})) {
+  for (const Key& key : reachable_keys(everything, {.max_batch = 1, .max_length = 2})) {
     const auto trial = rope_trial(runtime(), key, nullptr);
     CHECK(to_string(trial->key()) == to_string(key));
     check_accuracy(trial->check(nullptr));

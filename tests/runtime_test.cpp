@@ -18,8 +18,7 @@ TEST_CASE("runtime: under require_prepared, a miss is an error that launches not
               [&] { sums.add(1); });
   CHECK(strict.kernels().empty());
 
-  strict.state().dispatcher(nullptr).prepare(add_operation(),
-                                             std::vector{add_key(1, 4), add_key(1, 8)});
+  add_kernel().prepare(strict, std::vector{add_key(1, 4), add_key(1, 8)});
   sums.add(1);
   Sums(strict, nullptr, 100).add(1);
   const Config other = add_config(right_and_faster);
@@ -38,7 +37,7 @@ TEST_CASE("runtime: a wrong config is refused, with the cause") {
   check_refused({{{"VARIANT", 99}}}, "add cannot run with VARIANT=99");
   check_refused({.num_warps = 33}, "num_warps must be from 1 to 32");
   check_refused({.num_stages = -1}, "num_stages");
-  check_refused({.num_ctas = 2}, "does not use clusters, so num_ctas can only be 1");
+  check_refused({.num_ctas = 2}, "does not use NUM_CTAS, so num_ctas can only be 1");
   check_refused({.maxnreg = 8}, "maxnreg must be from 24 to 255");
   CHECK(sums.are(0));
 }

@@ -1,6 +1,8 @@
 // Threads, forks, exits, bad homes and mismatched versions, each in a process of its own.
 #include <thread>
 
+#include <fmt/format.h>
+
 #include "tests/add_operation.hpp"
 #include "tests/child.hpp"
 #include "tests/gate.hpp"

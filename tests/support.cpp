@@ -57,7 +57,7 @@ void check_error(ErrorCode code, std::initializer_list<std::string_view> words,
   }
 }
 
-void check_accuracy(const autotune::Accuracy& accuracy) {
+void check_accuracy(const Accuracy& accuracy) {
   CHECK_MESSAGE(accuracy.passed(), to_string(accuracy));
 }
 

@@ -8,9 +8,9 @@
 #include <initializer_list>
 #include <string_view>
 
-#include "autotune/trial.hpp"
 #include "kernel_templates/trial/workspace.hpp"
 #include "nereid/nereid.hpp"
+#include "nereid/trial.hpp"
 #include "support/embedded.hpp"
 
 namespace nereid::test {
@@ -46,6 +46,6 @@ void check_words(std::string_view text, std::initializer_list<std::string_view> 
 void check_error(ErrorCode code, std::initializer_list<std::string_view> words,
                  const std::function<void()>& call);
 
-void check_accuracy(const autotune::Accuracy& accuracy);
+void check_accuracy(const Accuracy& accuracy);
 
 }  // namespace nereid::test

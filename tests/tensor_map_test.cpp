@@ -1,6 +1,4 @@
 // A device keeps the TMA maps that it has made, and must never give one for another tensor.
-#include <cstring>
-
 #include "jit/gpu.hpp"
 #include "tests/support.hpp"
 
@@ -13,16 +11,12 @@ TEST_CASE("a kept TMA map is the one that a fresh device makes" *
   const Tensor all = memory.view();
   const Tensor first = all.slice(0, 0, 2);
   const auto device = jit::open_gpu(nullptr, {});
-  const auto check = [&](const Tensor& tensor, const jit::Box& box) {
-    hw::TensorMap wanted{};
-    jit::open_gpu(nullptr, {})->describe_for_tma(wanted, tensor, box);
-    for (int time = 0; time < 2; ++time) {
-      hw::TensorMap map{};
-      device->describe_for_tma(map, tensor, box);
-      CHECK(std::memcmp(&map, &wanted, sizeof(map)) == 0);
-    }
+  const auto check = [&](const Tensor& tensor, const Box& box) {
+    const TensorDescriptor wanted = jit::open_gpu(nullptr, {})->describe_for_tma(tensor, box);
+    for (int time = 0; time < 2; ++time)
+      CHECK(device->describe_for_tma(tensor, box).opaque == wanted.opaque);
   };
-  const jit::Box box = {1, 8, 1, 64};
+  const Box box = {1, 8, 1, 64};
   for (const Tensor& other : {all, first.slice(1, 0, 8), first.transpose(0, 2),
                               Tensor(all.data(), Dtype::i8, first.shape(), first.strides())}) {
     check(first, box);

@@ -52,7 +52,7 @@ class FakeCache {
 
   static std::string binary() {
     const FileSet files = {{"echo.cu", source}};
-    const jit::KernelSpec spec{.name = "echo", .path = "echo.cu", .files = &files};
+    const jit::KernelSpec spec{.name = "echo", .path = "echo.cu", .files = files};
     return interpreter()
         .state()
         .disk()

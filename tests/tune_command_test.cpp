@@ -105,7 +105,7 @@ TEST_CASE_FIXTURE(Tune, "tune: it outlives kernels that trap, spin and read out 
     const jit::Build broken = nvrtc.build(nvrtc.recipe({.name = "nereid_merge",
                                                         .path = "broken.cuh",
                                                         .constants = {{"NUM_WARPS", warps}},
-                                                        .files = &files}));
+                                                        .files = files}));
     for (const std::string& key : column(json::parse(run(program, compile).output), "key")) {
       jit::CacheEntry entry = disk.read(key).value_or(jit::CacheEntry{});
       entry.build = broken;

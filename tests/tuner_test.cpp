@@ -42,8 +42,7 @@ struct Process {
   autotune::Dispatcher& dispatcher() { return runtime.state().dispatcher(nullptr); }
 
   autotune::Tuning tune() {
-    return dispatcher().tune(add_operation(), add_key(),
-                             *add_operation().trial(runtime, add_key(), nullptr));
+    return dispatcher().tune(add_operation(), add_key(), *add_trial(runtime, add_key(), nullptr));
   }
 
   Runtime runtime;
@@ -93,7 +92,7 @@ TEST_CASE("tuner: nothing is tuned during a capture") {
   Sandbox sandbox;
   Process process(sandbox, true);
   Sums sums(process.runtime);
-  process.dispatcher().prepare(add_operation(), std::vector{add_key()});
+  add_kernel().prepare(process.runtime, std::vector{add_key()});
   std::ignore = process.dispatcher().device()->capture(
       [&](Stream stream) { CHECK(sums.add(1, stream).source == ConfigSource::shipped_default); });
   CHECK(process.runtime.kernels().size() == 1);
@@ -118,7 +117,7 @@ TEST_CASE("tuner: a record serves other sizes until these are tuned, and prepare
   Sandbox sandbox;
   Process(sandbox, false, true).tune();
   Process later(sandbox, false, true);
-  later.dispatcher().prepare(add_operation(), std::vector{add_key(1, 16)});
+  add_kernel().prepare(later.runtime, std::vector{add_key(1, 16)});
   CHECK(Sums(later.runtime, nullptr, 16).add().config == add_config(right_and_fastest));
   CHECK(later.runtime.kernels().size() == 1);
 
@@ -137,15 +136,16 @@ TEST_CASE("tuner: a record does not serve sizes that have a default of their own
         {.op = "rope", .head_dim = 8, .sequences = {{tokens, tokens}}, .timed = false}, nullptr);
   };
   Process process(sandbox, false, true);
-  const autotune::Key one = trial_of(process, 1)->key();
-  CHECK(rope.operation->treats_alike(one, trial_of(process, 100)->key()));
-  CHECK(!rope.operation->treats_alike(one, trial_of(process, 200)->key()));
+  const Key one = trial_of(process, 1)->key();
+  const Chip chip = Chip::named("sm_90a");
+  CHECK(rope.operation->treats_alike(one, trial_of(process, 100)->key(), chip));
+  CHECK(!rope.operation->treats_alike(one, trial_of(process, 200)->key(), chip));
 }
 
 TEST_CASE("tuner: a trial of another shape leaves no record") {
   Sandbox sandbox;
   Process process(sandbox, false, true);
-  const auto trial = add_operation().trial(process.runtime, add_key(2), nullptr);
+  const auto trial = add_trial(process.runtime, add_key(2), nullptr);
   check_error(ErrorCode::invalid_argument, {"another shape", "AMOUNT=2"},
               [&] { process.dispatcher().tune(add_operation(), add_key(1), *trial); });
   CHECK(process.dispatcher().records().size() == 0);
@@ -163,9 +163,9 @@ TEST_CASE("tuner: a caller's config goes before a record, and starts no tuning")
 }
 
 TEST_CASE("tuner: if no candidate is right, nothing is recorded") {
-  struct AlwaysWrong final : autotune::Trial {
-    [[nodiscard]] autotune::Key key() const override { return add_key(); }
-    autotune::Accuracy check(const Config* /*config*/) override { return {std::nan(""), 1, 0}; }
+  struct AlwaysWrong final : Trial {
+    [[nodiscard]] Key key() const override { return add_key(); }
+    Accuracy check(const Config* /*config*/) override { return {std::nan(""), 1, 0}; }
     [[nodiscard]] std::size_t copies() const override { return 1; }
     void launch(const Config* /*config*/, std::size_t /*copy*/, Stream /*stream*/) override {}
   } trial;
@@ -184,7 +184,7 @@ TEST_CASE("tuner: a record that no longer fits gives way to the default, with on
                               "{{AMOUNT: 1}}, sizes: {{count: 4}}, config: {}}}]}}",
                               config));
     Process process(sandbox, false, true);
-    process.dispatcher().prepare(add_operation(), std::vector{add_key()});
+    add_kernel().prepare(process.runtime, std::vector{add_key()});
     Sums sums(process.runtime);
     CHECK(sums.add().source == ConfigSource::shipped_default);
     CHECK(sums.add().config == add_config(right));
@@ -212,7 +212,7 @@ TEST_CASE("tuner: the interpreter gives no time and writes no record") {
   Runtime interpreted(chosen);
   CHECK(Sums(interpreted).add().source == ConfigSource::shipped_default);
   autotune::Dispatcher& dispatcher = interpreted.state().dispatcher(nullptr);
-  const auto trial = add_operation().trial(interpreted, add_key(), nullptr);
+  const auto trial = add_trial(interpreted, add_key(), nullptr);
   check_error(ErrorCode::unsupported, {"no GPU times", "NEREID_INTERPRET"},
               [&] { dispatcher.tune(add_operation(), add_key(), *trial); });
   check_error(ErrorCode::unsupported, {"no GPU times"},

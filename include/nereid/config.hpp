@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <string_view>
 
 #include "nereid/export.h"
 
@@ -18,7 +19,18 @@ struct Config {
   int num_ctas = 0;  ///< The blocks of one thread-block cluster.
   int maxnreg = 0;
 
+  /// One of its constants. An unknown name is an error.
+  [[nodiscard]] int operator[](std::string_view name) const {
+    // They are few, and most differ in length, so this beats the map's own search.
+    for (const auto& [known, value] : constants) {
+      if (name == known) return value;
+    }
+    fail_on_name(name);
+  }
   bool operator==(const Config&) const = default;
+
+ private:
+  [[noreturn]] NEREID_API void fail_on_name(std::string_view name) const;
 };
 
 /// How many programs a launch has on each axis. A program is one block, or one cluster of them.

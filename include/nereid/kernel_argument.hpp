@@ -57,10 +57,4 @@ template <class Struct>
 template <class Struct>
 void by_value(const Struct&&) = delete;
 
-/// A kernel sees a number as a `constexpr int`, and a dtype as a type.
-struct KernelConstant {
-  const char* name;
-  std::variant<std::int64_t, Dtype> value;
-};
-
 }  // namespace nereid

@@ -74,8 +74,9 @@ class Interpreter final : public Device {
     return std::make_unique<HostKernel>(spec, binary);
   }
 
-  void describe_for_tma(hw::TensorMap& map, const Tensor& tensor, const Box& box) const override {
-    interpreter::write_tensor_map(map, tensor, box);
+  [[nodiscard]] TensorDescriptor describe_for_tma(const Tensor& tensor,
+                                                  const Box& box) const override {
+    return interpreter::describe(tensor, box);
   }
 
   std::shared_ptr<void> allocate(std::size_t bytes, Placement /*placement*/) override {

@@ -7,7 +7,7 @@ namespace nereid::jit::interpreter {
 constexpr int line_bytes = 128;
 constexpr int chunk_bytes = 16;
 
-void write_tensor_map(hw::TensorMap& map, const Tensor& tensor, const Box& box) {
+TensorDescriptor describe(const Tensor& tensor, const Box& box) {
   const int element = size_of(tensor.dtype());
   BoxCopy::Layout layout{static_cast<const std::uint8_t*>(tensor.data()), {}, {}, box};
   bool valid = tensor.rank() == 4 && box[3] * element == line_bytes && tensor.stride(3) == 1 &&
@@ -25,8 +25,10 @@ void write_tensor_map(hw::TensorMap& map, const Tensor& tensor, const Box& box) 
     fail(ErrorCode::device_failed, "TMA cannot take boxes of {} from shape {} with strides {}", box,
          tensor.shape(), tensor.strides());
   }
+  TensorDescriptor map{};
   static_assert(sizeof layout <= sizeof map);
   std::memcpy(&map, &layout, sizeof layout);
+  return map;
 }
 
 BoxCopy::BoxCopy(std::uint32_t address, const hw::TensorMap& map, const int* index)

@@ -7,7 +7,7 @@
 namespace nereid::jit::interpreter {
 
 /// Refuses what the driver would refuse.
-void write_tensor_map(hw::TensorMap& map, const Tensor& tensor, const Box& box);
+[[nodiscard]] TensorDescriptor describe(const Tensor& tensor, const Box& box);
 
 class BoxCopy {
  public:

@@ -1,26 +1,22 @@
 #include <algorithm>
 #include <numeric>
 
-#include "autotune/runtime_state.hpp"
 #include "kernel_templates/append/call.hpp"
 #include "kernel_templates/append/operation.hpp"
 #include "kernel_templates/append/params.h"
 #include "kernel_templates/arguments.hpp"
 #include "kernel_templates/paged/plan.hpp"
 #include "kernel_templates/rope/operation.hpp"
+#include "support/embedded.hpp"
 #include "support/lasting.hpp"
 
 namespace nereid {
 namespace {
 
-using autotune::Key;
-
-void specialise(jit::KernelSpec& spec, const Key& key, const Config& config,
-                const jit::Chip& /*chip*/) {
-  require(config.num_stages <= 1, "it has no pipeline, so num_stages can only be 1");
+void specialise(Specialisation& spec, const Meta& meta) {
+  require(meta.config.num_stages <= 1, "it has no pipeline, so num_stages can only be 1");
   spec.path = "kernel_templates/append/append.cuh";
-  spec.shared_bytes = kernel::shared_bytes_per_pair * key.constant("ROTARY_DIM") / 2;
-  spec.starts_early = true;
+  spec.shared_bytes = kernel::shared_bytes_per_pair * meta.key.constant("ROTARY_DIM") / 2;
 }
 
 /// Of tokens that are not turned, which a `rotary_dim` of 0 says here.
@@ -65,11 +61,17 @@ std::vector<Key> keys_for(const PagedShape& shape, const RopeShape& tokens, cons
 
 }  // namespace
 
-const autotune::Operation& append_operation() {
-  static const auto& operation = lasting<autotune::Operation>(
-      "append", embedded_files().at("kernel_templates/append/configs.yaml"), specialise,
-      append_trial);
-  return operation;
+const JitKernel& append_kernel() {
+  static const auto& made = lasting<JitKernel>(KernelDefinition{
+      .name = "nereid_append",
+      .parameters = {{"params", struct_type<kernel::AppendParams<kernel::max_rope_pairs>>()}},
+      .heuristics = specialise,
+      .launch_pdl = true,
+      .configs_yaml = std::string(embedded_files().at("kernel_templates/append/configs.yaml")),
+      .record_name = "append",
+      .trial = append_trial,
+  });
+  return made;
 }
 
 Key key_of(const PagedShape& shape, const AppendArgs& args) {
@@ -114,18 +116,18 @@ void append(const PagedPlan::State& state, const AppendArgs& args, Stream stream
     describe_angles(params.angles, *args.rotary, *call.rotary);
   }
   if (call.slots.elements() == 0) return;
-  state.select(append_operation(), key_of(state.shape, call), args.config, stream)
-      .launch(call.slots.elements(), &params, stream);
+  state.select(append_kernel(), key_of(state.shape, call), args.config, stream)
+      .launch({call.slots.elements()}, {by_value(params)}, stream);
 }
 
 Choice choice_for(PagedPlan& plan, const AppendArgs& args, Stream stream) {
   const PagedPlan::State& state = plan.state();
-  return state.select(append_operation(), key_of(state.shape, args), args.config, stream).choice();
+  return state.select(append_kernel(), key_of(state.shape, args), args.config, stream).choice();
 }
 
 std::size_t prepare(Runtime& runtime, const RotaryAppendShape& shape, const Limits& limits,
                     Stream stream) {
-  runtime.state().dispatcher(stream).prepare(append_operation(), append_keys(shape, limits));
+  append_kernel().prepare(runtime, append_keys(shape, limits), stream);
   return 0;
 }
 

@@ -7,14 +7,11 @@ namespace nereid {
 
 void append(const PagedPlan::State& state, const AppendArgs& args, Stream stream);
 
-[[nodiscard]] const autotune::Operation& append_operation();
-[[nodiscard]] autotune::Key key_of(const PagedShape& shape, const AppendArgs& args);
-[[nodiscard]] std::vector<autotune::Key> append_keys(const PagedShape& shape, const Limits& limits);
-[[nodiscard]] std::vector<autotune::Key> append_keys(const RotaryAppendShape& shape,
-                                                     const Limits& limits);
-[[nodiscard]] std::unique_ptr<autotune::Trial> append_trial(Runtime& runtime,
-                                                            const autotune::Key& key,
-                                                            Stream stream);
+[[nodiscard]] const JitKernel& append_kernel();
+[[nodiscard]] Key key_of(const PagedShape& shape, const AppendArgs& args);
+[[nodiscard]] std::vector<Key> append_keys(const PagedShape& shape, const Limits& limits);
+[[nodiscard]] std::vector<Key> append_keys(const RotaryAppendShape& shape, const Limits& limits);
+[[nodiscard]] std::unique_ptr<Trial> append_trial(Runtime& runtime, const Key& key, Stream stream);
 [[nodiscard]] CatalogEntry append_entry();
 
 }  // namespace nereid

@@ -59,13 +59,13 @@ class Half {
 
 }  // namespace
 
-autotune::Accuracy compare(const Workspace& workspace, const AppendArgs& args) {
+Accuracy compare(const Workspace& workspace, const AppendArgs& args) {
   const HostTensor slots = workspace.download(batched(args.slots, 2));
   const Half keys(workspace, args.k, args.cache.k, args.scales.k);
   const Half values(workspace, args.v, args.cache.v, args.scales.v);
   std::optional<ExactAngles> angles;
   if (args.rotary) angles.emplace(workspace, query_rotation(*args.rotary, args.k));
-  autotune::Accuracy accuracy;
+  Accuracy accuracy;
   for (std::int64_t batch = 0; batch < slots.size(0); ++batch) {
     for (std::int64_t token = 0; token < slots.size(1); ++token) {
       const auto slot = static_cast<std::int64_t>(slots.at({batch, token}));

@@ -1,14 +1,14 @@
 #pragma once
 
-#include "autotune/trial.hpp"
 #include "kernel_templates/trial/workspace.hpp"
 #include "nereid/append.hpp"
+#include "nereid/trial.hpp"
 
 namespace nereid {
 
 /// Counts, as faults, the elements in the new tokens' slots that differ from float64. A turned
 /// element has the room that `RopeReference` gives it, before it is quantised; the others have
 /// none. q is `RopeReference`'s to check.
-[[nodiscard]] autotune::Accuracy compare(const Workspace& workspace, const AppendArgs& args);
+[[nodiscard]] Accuracy compare(const Workspace& workspace, const AppendArgs& args);
 
 }  // namespace nereid

@@ -11,7 +11,7 @@ namespace nereid {
 
 namespace {
 
-class AppendTrial final : public autotune::Trial {
+class AppendTrial final : public Trial {
  public:
   AppendTrial(Runtime& runtime, const Workload& workload, Stream stream)
       : AppendTrial(runtime, workload,
@@ -56,14 +56,14 @@ class AppendTrial final : public autotune::Trial {
     all_.slots = workspace_.filled(Dtype::i64, {copies, tokens}, slots);
   }
 
-  [[nodiscard]] autotune::Key key() const override { return key_of(shape_, args(nullptr, 0)); }
+  [[nodiscard]] Key key() const override { return key_of(shape_, args(nullptr, 0)); }
   [[nodiscard]] std::size_t copies() const override { return all_.k.size(0); }
 
   void launch(const Config* config, std::size_t copy, Stream stream) override {
     append(plan_, args(config, copy), stream);
   }
 
-  autotune::Accuracy check(const Config* config) override {
+  Accuracy check(const Config* config) override {
     const AppendArgs first = args(config, 0);
     workspace_.poison(first.cache.k);
     workspace_.poison(first.cache.v);
@@ -76,7 +76,7 @@ class AppendTrial final : public autotune::Trial {
     if (q_out_) workspace_.poison(q_out_.select(0, 0));
     const RopeReference queries(workspace_, *first.rotary);
     launch(config, 0, workspace_.stream());
-    autotune::Accuracy accuracy = queries.compare(workspace_, *first.rotary);
+    Accuracy accuracy = queries.compare(workspace_, *first.rotary);
     accuracy.faults += compare(workspace_, first).faults;
     return accuracy;
   }
@@ -102,8 +102,7 @@ class AppendTrial final : public autotune::Trial {
 
 }  // namespace
 
-std::unique_ptr<autotune::Trial> append_trial(Runtime& runtime, const autotune::Key& key,
-                                              Stream stream) {
+std::unique_ptr<Trial> append_trial(Runtime& runtime, const Key& key, Stream stream) {
   constexpr std::int64_t tokens_that_fill_any_gpu = 1 << 14;
   const std::int64_t tokens = std::min(key.number("tokens"), tokens_that_fill_any_gpu);
   const RopeShape given = rope_shape_of(key);
@@ -121,7 +120,7 @@ std::unique_ptr<autotune::Trial> append_trial(Runtime& runtime, const autotune::
 }
 
 CatalogEntry append_entry() {
-  return {&append_operation(),
+  return {&append_kernel().operation(),
           [](const Workload& workload, const Limits& limits) {
             const PagedShape shape = paged_shape_of(workload);
             return workload.rotary_dim != 0

@@ -208,7 +208,7 @@ double AttentionReference::error_of(
                                               : std::sqrt(squared_errors / squared_values);
 }
 
-autotune::Accuracy AttentionReference::compare(const HostTensor& out, const HostTensor& lse) const {
+Accuracy AttentionReference::compare(const HostTensor& out, const HostTensor& lse) const {
   std::size_t faults = out.count_nans() + lse.count_nans();
   const double error = error_of([&](const Row& row) {
     const HostTensor::Index at = {sequences_[row.sequence].batch,

@@ -4,9 +4,9 @@
 #include <functional>
 #include <optional>
 
-#include "autotune/trial.hpp"
 #include "kernel_templates/trial/workspace.hpp"
 #include "nereid/scoring.hpp"
+#include "nereid/trial.hpp"
 
 namespace nereid {
 
@@ -59,7 +59,7 @@ class AttentionReference {
   /// attention (three times with a soft cap), plus one unit in the last place of the largest
   /// output; or two such units where plain attention overflows. In f32 and e4m3 it is the relative
   /// L2 error, with limits of 5e-6 (or twice plain attention's, if larger) and 5e-2.
-  [[nodiscard]] autotune::Accuracy compare(const HostTensor& out, const HostTensor& lse) const;
+  [[nodiscard]] Accuracy compare(const HostTensor& out, const HostTensor& lse) const;
 
  private:
   /// The error of the rows that `got` gives, by this dtype's measure.

@@ -63,11 +63,10 @@ ScoreFunction::ScoreFunction(Source source) {
   }
   const auto state = std::make_shared<State>();
   state->has_range = !source.range.empty();
-  state->text = generate(source);
+  const std::string text = generate(source);
   state->parameters = std::move(source.tensors);
-  state->files = {{"kernel_templates/attention/user_function.cuh", state->text}};
-  state->fingerprint =
-      static_cast<std::int64_t>(XXH3_64bits(state->text.data(), state->text.size()) >> 1 | 1);
+  state->headers = {{"kernel_templates/attention/user_function.cuh", text}};
+  state->fingerprint = static_cast<std::int64_t>(XXH3_64bits(text.data(), text.size()) >> 1 | 1);
   state_ = state;
 }
 

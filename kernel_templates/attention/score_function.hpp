@@ -1,15 +1,14 @@
 #pragma once
 
+#include "nereid/key.hpp"
 #include "nereid/scoring.hpp"
-#include "support/embedded.hpp"
 
 namespace nereid {
 
 struct ScoreFunction::State {
   std::vector<Parameter> parameters;
   bool has_range;
-  std::string text;
-  FileSet files;             ///< Puts `text` in the place of attention/user_function.cuh.
+  Headers headers;           ///< Its text, in the place of attention/user_function.cuh.
   std::int64_t fingerprint;  ///< Of the text. It is never 0.
 };
 

@@ -8,8 +8,6 @@
 namespace nereid {
 namespace {
 
-using autotune::Key;
-
 constexpr std::int64_t max_head_dim = 512;
 constexpr std::int64_t absorbed_key_dim = 576;  // DeepSeek's, over values of 512.
 
@@ -90,8 +88,7 @@ void AttentionClass::check() const {
   if (scoring.bias) Argument("bias", scoring.bias).has_dtype({Dtype::f16, Dtype::bf16, Dtype::f32});
 }
 
-Key AttentionClass::key(std::initializer_list<Key::Field> own,
-                        std::initializer_list<Key::Field> sizes) const {
+Key AttentionClass::key(Key::List own, Key::List sizes) const {
   const ScoreFunction::State* function =
       scoring.function != nullptr ? &scoring.function->state() : nullptr;
   Key key({{"DTYPE", dtype},
@@ -107,12 +104,13 @@ Key AttentionClass::key(std::initializer_list<Key::Field> own,
            {"SCALE_FIRST", flag(scales_first(scale))},
            {"SOFT_CAP", flag(scoring.soft_cap != 0)},
            {"ALIBI", flag(static_cast<bool>(scoring.alibi_slopes))},
-           {"BIAS", scoring.bias ? jit::Constant(scoring.bias.dtype()) : 0},
+           {"BIAS", scoring.bias ? Constant(scoring.bias.dtype()) : 0},
            {"MASK", flag(static_cast<bool>(scoring.mask))},
            {"SINKS", flag(static_cast<bool>(scoring.sinks))},
            {"FUNCTION", function != nullptr ? function->fingerprint : 0}},
-          own, sizes);
-  key.files = function != nullptr ? &function->files : nullptr;
+          sizes);
+  key.add_constants(own);
+  key.headers = function != nullptr ? &function->headers : nullptr;
   return key;
 }
 
@@ -177,7 +175,7 @@ bool has_plain_rows(const Tensor& tensor) {
          tensor.elements() == 0;
 }
 
-void specialise_attention(jit::KernelSpec& spec, const Key& key) {
+void specialise_attention(Specialisation& spec, const Key& key) {
   require_supported(key.number("GROUP") <= max_heads,
                     "a KV head can serve 2^20 query heads, not {}", key.number("GROUP"));
   const bool has_bias = std::holds_alternative<Dtype>(key.at("BIAS"));
@@ -185,7 +183,6 @@ void specialise_attention(jit::KernelSpec& spec, const Key& key) {
   spec.constants["BIAS"] = flag(has_bias);
   spec.constants["FUNCTION"] = key.number("FUNCTION") % (1 << 30);  // It is odd, so not 0.
   spec.constants.try_emplace("TREE", 0);
-  spec.starts_early = true;
 }
 
 kernel::TileShape tile_shape_of(const Key& key) {

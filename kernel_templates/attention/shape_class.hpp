@@ -1,11 +1,12 @@
 // The host side of what flash and paged attention share.
 #pragma once
 
+#include <bit>
 #include <optional>
 
-#include "autotune/key.hpp"
 #include "kernel_templates/arguments.hpp"
 #include "kernel_templates/attention/params.h"
+#include "nereid/jit_kernel.hpp"
 #include "nereid/scoring.hpp"
 
 namespace nereid {
@@ -29,8 +30,7 @@ struct AttentionClass {
 
   void check() const;
   /// `own` are the operation's own constants.
-  [[nodiscard]] autotune::Key key(std::initializer_list<autotune::Key::Field> own,
-                                  std::initializer_list<autotune::Key::Field> sizes) const;
+  [[nodiscard]] Key key(Key::List own, Key::List sizes) const;
   /// Itself, and the classes that differ only in what a shape for `prepare` leaves open.
   [[nodiscard]] std::vector<AttentionClass> variants() const;
 
@@ -51,9 +51,14 @@ struct AttentionClass {
 /// Whether TMA and 16-byte copies can take the tensor's rows.
 [[nodiscard]] bool has_plain_rows(const Tensor& tensor);
 
-/// Turns the fields of an attention key into the constants that the templates expect.
-void specialise_attention(jit::KernelSpec& spec, const autotune::Key& key);
+[[nodiscard]] inline hw::TensorMap tensor_map(const Selection& selection, const Tensor& tensor,
+                                              const Box& box) {
+  return std::bit_cast<hw::TensorMap>(selection.describe(tensor, box));
+}
 
-[[nodiscard]] kernel::TileShape tile_shape_of(const autotune::Key& key);
+/// Turns the fields of an attention key into the constants that the templates expect.
+void specialise_attention(Specialisation& spec, const Key& key);
+
+[[nodiscard]] kernel::TileShape tile_shape_of(const Key& key);
 
 }  // namespace nereid

@@ -8,24 +8,21 @@
 namespace nereid {
 namespace {
 
-using autotune::Key;
-
 constexpr int registers_per_multiprocessor = 65536;
 
-void specialise_hopper(jit::KernelSpec& spec, const Key& key, const TileLoopConfig& config,
-                       const jit::Chip& chip) {
-  const kernel::TileShape shape = tile_shape_of(key);
+void specialise_hopper(Specialisation& spec, const Meta& meta, const TileLoopConfig& config) {
+  const kernel::TileShape shape = tile_shape_of(meta.key);
   const int height = config.height;
   const int width = config.width;
-  require_supported(chip.has_wgmma(), "USE_WGMMA needs a Hopper GPU (sm_90a)");
-  require_supported(shape.element_bytes != 4 && key.number("STRIDED") == 0 &&
-                        key.dtype("DTYPE") == key.dtype("KV_DTYPE"),
+  require_supported(meta.chip.has_wgmma(), "USE_WGMMA needs a Hopper GPU (sm_90a)");
+  require_supported(shape.element_bytes != 4 && meta.key.number("STRIDED") == 0 &&
+                        meta.key.dtype("DTYPE") == meta.key.dtype("KV_DTYPE"),
                     "USE_WGMMA needs tensors of one 8-bit or 16-bit dtype, whose rows are "
                     "contiguous and 16-byte aligned");
   require(height >= 64 && height <= 256 && height % 64 == 0,
           "BLOCK_HEIGHT must be 64, 128, 192 or 256");
   require(config.num_warps == height / 16, "num_warps must be BLOCK_HEIGHT / 16");
-  require(spec.max_registers == 0,
+  require(meta.config.maxnreg == 0,
           "it divides the registers among its warps itself, so maxnreg must be left out");
 
   // All threads start with equal shares. The feeders then hand theirs to the consumers.
@@ -44,7 +41,7 @@ void specialise_hopper(jit::KernelSpec& spec, const Key& key, const TileLoopConf
     return config.control_bytes +
            kernel::hopper_tile_bytes(shape, height, width, config.num_stages, query_stages);
   };
-  const int query_stages = shared_bytes(2) <= chip.shared_bytes ? 2 : 1;
+  const int query_stages = shared_bytes(2) <= meta.chip.shared_bytes ? 2 : 1;
   const bool trades = share < 256;
 
   spec.constants["QUERY_STAGES"] = query_stages;
@@ -54,9 +51,8 @@ void specialise_hopper(jit::KernelSpec& spec, const Key& key, const TileLoopConf
   spec.shared_bytes = shared_bytes(query_stages);
 }
 
-void specialise_portable(jit::KernelSpec& spec, const Key& key, const TileLoopConfig& config,
-                         const jit::Chip& chip) {
-  const kernel::TileShape shape = tile_shape_of(key);
+void specialise_portable(Specialisation& spec, const Meta& meta, const TileLoopConfig& config) {
+  const kernel::TileShape shape = tile_shape_of(meta.key);
   const int height = config.height;
   const int width = config.width;
   require(config.num_warps >= 1 && config.num_warps <= 12, "num_warps must be from 1 to 12");
@@ -65,7 +61,7 @@ void specialise_portable(jit::KernelSpec& spec, const Key& key, const TileLoopCo
               (height == 32 * config.num_warps && shape.element_bytes != 4),
           "BLOCK_HEIGHT must be 16 times num_warps, or 32 times except in f32");
   const int needed = row_blocks * (shape.out_columns() + width) / 2;
-  const int registers = std::min(spec.max_registers != 0 ? spec.max_registers : 256,
+  const int registers = std::min(meta.config.maxnreg != 0 ? meta.config.maxnreg : 256,
                                  registers_per_multiprocessor / spec.threads);
   require(needed + 56 <= registers,
           "its tiles take {} of a thread's {} registers; use smaller ones", needed, registers);
@@ -74,7 +70,7 @@ void specialise_portable(jit::KernelSpec& spec, const Key& key, const TileLoopCo
       config.control_bytes +
       kernel::portable_tile_bytes(shape, height, width, config.num_stages, config.num_warps);
   constexpr std::size_t reserved_per_block = 1024;
-  const auto fitting = static_cast<int>((chip.shared_bytes + reserved_per_block) /
+  const auto fitting = static_cast<int>((meta.chip.shared_bytes + reserved_per_block) /
                                         (spec.shared_bytes + reserved_per_block));
   spec.blocks_per_multiprocessor =
       std::clamp(fitting, 1, registers_per_multiprocessor / registers / spec.threads);
@@ -82,8 +78,7 @@ void specialise_portable(jit::KernelSpec& spec, const Key& key, const TileLoopCo
 
 }  // namespace
 
-void specialise_tile_loop(jit::KernelSpec& spec, const Key& key, const TileLoopConfig& config,
-                          const jit::Chip& chip) {
+void specialise_tile_loop(Specialisation& spec, const Meta& meta, const TileLoopConfig& config) {
   require(config.use_wgmma == 0 || config.use_wgmma == 1, "USE_WGMMA must be 0 or 1");
   spec.constants["TILE_HEIGHT"] = config.height;
   spec.constants["TILE_WIDTH"] = config.width;
@@ -91,7 +86,7 @@ void specialise_tile_loop(jit::KernelSpec& spec, const Key& key, const TileLoopC
   spec.constants["QUERY_STAGES"] = 1;
   spec.constants["CONSUMER_REGISTERS"] = 0;
   spec.constants["FEEDER_REGISTERS"] = 0;
-  (config.use_wgmma == 1 ? specialise_hopper : specialise_portable)(spec, key, config, chip);
+  (config.use_wgmma == 1 ? specialise_hopper : specialise_portable)(spec, meta, config);
 }
 
 }  // namespace nereid

@@ -1,8 +1,7 @@
 // Which configs the two tile loops can run, and what each asks of the chip.
 #pragma once
 
-#include "autotune/key.hpp"
-#include "jit/chip.hpp"
+#include "nereid/jit_kernel.hpp"
 
 namespace nereid {
 
@@ -16,7 +15,6 @@ struct TileLoopConfig {
 };
 
 /// Sets the loop's constants, the threads and the shared memory. Throws if the config cannot work.
-void specialise_tile_loop(jit::KernelSpec& spec, const autotune::Key& key,
-                          const TileLoopConfig& config, const jit::Chip& chip);
+void specialise_tile_loop(Specialisation& spec, const Meta& meta, const TileLoopConfig& config);
 
 }  // namespace nereid

@@ -7,11 +7,11 @@ namespace nereid {
 
 constexpr double int8_deviation = 20;
 
-Workload attention_workload(const autotune::Key& key, int kv_heads, std::int64_t keys) {
+Workload attention_workload(const Key& key, int kv_heads, std::int64_t keys) {
   require_supported(key.number("FUNCTION") == 0,
                     "a call with a score function cannot be tuned, since its tensors cannot be "
                     "made up; pass a config");
-  const auto on = [&](const char* name) { return key.at(name) != jit::Constant{0}; };
+  const auto on = [&](const char* name) { return key.at(name) != Constant{0}; };
   return {.dtype = key.dtype("DTYPE"),
           .kv_dtype = key.dtype("KV_DTYPE"),
           .q_heads = kv_heads * key.constant("GROUP"),

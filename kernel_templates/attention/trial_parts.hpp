@@ -1,7 +1,7 @@
 // What the trials of flash and paged attention share.
 #pragma once
 
-#include "autotune/key.hpp"
+#include "kernel_templates/attention/reference.hpp"
 #include "kernel_templates/attention/shape_class.hpp"
 #include "kernel_templates/trial/workload.hpp"
 #include "kernel_templates/trial/workspace.hpp"
@@ -9,8 +9,7 @@
 namespace nereid {
 
 /// A workload with the key's shape class. Its operation and its sequences are still to be set.
-[[nodiscard]] Workload attention_workload(const autotune::Key& key, int kv_heads,
-                                          std::int64_t keys);
+[[nodiscard]] Workload attention_workload(const Key& key, int kv_heads, std::int64_t keys);
 
 /// For `prepare`: the features are on, but their tensors are empty.
 [[nodiscard]] Scoring scoring_shape(const AttentionFeatures& features);
@@ -20,6 +19,16 @@ namespace nereid {
 /// Normal values, in misaligned rows if the workload is strided.
 [[nodiscard]] Tensor random_rows(Workspace& workspace, const Workload& workload, Dtype dtype,
                                  Workspace::Shape shape);
+
+/// Checks the call of a trial's first copy. The reference is computed once, for all configs.
+[[nodiscard]] Accuracy check_attention(Trial& trial, Workspace& workspace, const auto& first,
+                                       std::optional<AttentionReference>& reference) {
+  workspace.poison(first.out);
+  workspace.poison(first.lse);
+  trial.launch(first.config, 0, workspace.stream());
+  if (!reference) reference = reference_for(workspace, first);
+  return compare(workspace, first, *reference);
+}
 
 [[nodiscard]] inline Dtype out_dtype_of(const Workload& workload) {
   return workload.features.out_dtype.value_or(usual_out_dtype(workload.dtype));

@@ -1,7 +1,5 @@
 #include <algorithm>
 
-#include "autotune/config.hpp"
-#include "autotune/runtime_state.hpp"
 #include "kernel_templates/attention/loop_sizes.h"
 #include "kernel_templates/attention/shape_class.hpp"
 #include "kernel_templates/flash/operation.hpp"
@@ -9,9 +7,6 @@
 
 namespace nereid {
 namespace {
-
-using autotune::constant;
-using autotune::Key;
 
 Key make_key(const AttentionClass& shape, bool packed, std::int64_t rows, std::int64_t queries,
              std::int64_t keys) {
@@ -62,20 +57,23 @@ class Call {
                                          packed_ ? any_size : k_.size(1))};
   }
 
-  void describe_for_tma(kernel::FlashParams& params, const jit::Device& device,
-                        const Config& config) const {
+  void describe_for_tma(kernel::FlashParams& params, const Selection& selection,
+                        int tile_tokens) const {
     const int columns = kernel::line_bytes / size_of(q_.dtype());
-    device.describe_for_tma(params.q_map, q_, {1, tile_tokens(config), pack_heads(), columns});
-    const jit::Box box = {1, constant(config, "BLOCK_WIDTH"), 1, columns};
-    device.describe_for_tma(params.k_map, as_keys(k_), box);
-    device.describe_for_tma(params.v_map, as_keys(v_), box);
+    params.q_map = tensor_map(selection, q_, {1, tile_tokens, pack_heads(), columns});
+    const Box box = {1, selection.config()["BLOCK_WIDTH"], 1, columns};
+    params.k_map = tensor_map(selection, as_keys(k_), box);
+    params.v_map = tensor_map(selection, as_keys(v_), box);
+  }
+
+  [[nodiscard]] int tile_tokens(const Config& config) const {
+    return config["BLOCK_HEIGHT"] / pack_heads();
   }
 
   /// At most this many, for a packed batch.
-  [[nodiscard]] std::int64_t tiles(const Config& config) const {
-    const std::int64_t per_pack =
-        q_.size(0) * hw::ceil_div<std::int64_t>(q_.size(1), tile_tokens(config)) +
-        (packed_ ? sequences_ - 1 : 0);
+  [[nodiscard]] std::int64_t tiles(int tile_tokens) const {
+    const std::int64_t per_pack = q_.size(0) * hw::ceil_div<std::int64_t>(q_.size(1), tile_tokens) +
+                                  (packed_ ? sequences_ - 1 : 0);
     const auto slices =
         hw::ceil_div<std::int64_t>(v_.size(3), kernel::slice_columns(static_cast<int>(v_.size(3))));
     const std::int64_t tiles = per_pack * q_.size(2) / pack_heads() * slices;
@@ -101,9 +99,6 @@ class Call {
   }
   [[nodiscard]] int pack_heads() const {
     return kernel::heads_per_pack(static_cast<int>(q_.size(2) / k_.size(2)));
-  }
-  [[nodiscard]] int tile_tokens(const Config& config) const {
-    return constant(config, "BLOCK_HEIGHT") / pack_heads();
   }
 
   /// See `load_tokens` in job.cuh for the two token axes of a packed batch.
@@ -212,31 +207,27 @@ void flash_attention(Runtime& runtime, const FlashArgs& args, Stream stream) {
   const Call call(args);
   kernel::FlashParams params = call.params();
   if (call.is_empty()) return;
-  autotune::Dispatcher& dispatcher = runtime.state().dispatcher(stream);
-  const autotune::Selection& selection =
-      dispatcher.select(flash_operation(), call.key(), args.config, stream);
-  if (constant(selection.config, "USE_WGMMA") != 0)
-    call.describe_for_tma(params, *dispatcher.device(), selection.config);
-  const int resident = dispatcher.multiprocessors() * selection.loaded->blocks_per_multiprocessor;
-  const std::int64_t tiles = call.tiles(selection.config);
-  if (tiles > resident) params.tickets = dispatcher.counters().for_launch(stream);
-  if (tiles < resident && splits_keys(selection.config))
-    params.key_splits = call.key_splits(tiles, dispatcher.multiprocessors());
-  selection.launch(std::min<std::int64_t>(tiles, resident), &params, stream, params.key_splits);
+  const Selection& selection = flash_kernel().select(runtime, call.key(), args.config, stream);
+  const Config& config = selection.config();
+  const int tile_tokens = call.tile_tokens(config);
+  if (config["USE_WGMMA"] != 0) call.describe_for_tma(params, selection, tile_tokens);
+  const int multiprocessors = selection.multiprocessors();
+  const int resident = multiprocessors * selection.blocks_per_multiprocessor();
+  const std::int64_t tiles = call.tiles(tile_tokens);
+  if (tiles > resident) params.tickets = selection.counter(stream);
+  if (tiles < resident && splits_keys(config))
+    params.key_splits = call.key_splits(tiles, multiprocessors);
+  selection.launch({std::min<std::int64_t>(tiles, resident)}, {by_value(params)}, stream,
+                   params.key_splits);
 }
 
 Choice choice_for(Runtime& runtime, const FlashArgs& args, Stream stream) {
-  return runtime.state()
-      .dispatcher(stream)
-      .select(flash_operation(), key_of(args), args.config, stream)
-      .choice();
+  return flash_kernel().select(runtime, key_of(args), args.config, stream).choice();
 }
 
 std::size_t prepare(Runtime& runtime, const FlashShape& shape, const Limits& limits,
                     Stream stream) {
-  autotune::Dispatcher& dispatcher = runtime.state().dispatcher(stream);
-  dispatcher.prepare(flash_operation(), reachable_keys(shape, limits));
-  dispatcher.counters().prepare(stream);
+  flash_kernel().prepare(runtime, reachable_keys(shape, limits), stream);
   return 0;
 }
 

@@ -5,17 +5,15 @@
 
 namespace nereid {
 
-[[nodiscard]] const autotune::Operation& flash_operation();
-[[nodiscard]] autotune::Key key_of(const FlashArgs& args);
-[[nodiscard]] std::vector<autotune::Key> reachable_keys(const FlashShape& shape,
-                                                        const Limits& limits);
+[[nodiscard]] const JitKernel& flash_kernel();
+[[nodiscard]] Key key_of(const FlashArgs& args);
+[[nodiscard]] std::vector<Key> reachable_keys(const FlashShape& shape, const Limits& limits);
 
 /// Makes the trial for a key.
-[[nodiscard]] std::unique_ptr<autotune::Trial> flash_trial(Runtime& runtime,
-                                                           const autotune::Key& key, Stream stream);
+[[nodiscard]] std::unique_ptr<Trial> flash_trial(Runtime& runtime, const Key& key, Stream stream);
 [[nodiscard]] CatalogEntry flash_entry();
 
 /// Whether its kernel can share a tile's keys among a cluster.
-[[nodiscard]] bool splits_keys(const Config& config);
+[[nodiscard]] inline bool splits_keys(const Config& config) { return config["SPLITS_KEYS"] != 0; }
 
 }  // namespace nereid

@@ -34,8 +34,8 @@ AttentionReference reference_for(const Workspace& workspace, const FlashArgs& ar
            .function = function}};
 }
 
-autotune::Accuracy compare(const Workspace& workspace, const FlashArgs& args,
-                           const AttentionReference& reference) {
+Accuracy compare(const Workspace& workspace, const FlashArgs& args,
+                 const AttentionReference& reference) {
   return reference.compare(workspace.download(batched(args.out, 4)),
                            workspace.download(by_token(args.lse)));
 }

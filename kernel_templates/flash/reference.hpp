@@ -11,7 +11,7 @@ namespace nereid {
     const AttentionReference::HostFunction& function = {});
 
 /// Holds the outputs, as they are on the device now, against the reference.
-[[nodiscard]] autotune::Accuracy compare(const Workspace& workspace, const FlashArgs& args,
-                                         const AttentionReference& reference);
+[[nodiscard]] Accuracy compare(const Workspace& workspace, const FlashArgs& args,
+                               const AttentionReference& reference);
 
 }  // namespace nereid

@@ -25,7 +25,7 @@ FlashShape shape_of(const Workload& workload) {
           .strided = workload.features.strided};
 }
 
-class FlashTrial final : public autotune::Trial {
+class FlashTrial final : public Trial {
  public:
   FlashTrial(Runtime& runtime, const Workload& workload, Stream stream)
       : workspace_(runtime, stream) {
@@ -60,20 +60,15 @@ class FlashTrial final : public autotune::Trial {
     all_.scales = make_scales(workspace_, workload);
   }
 
-  [[nodiscard]] autotune::Key key() const override { return key_of(args(nullptr, 0)); }
+  [[nodiscard]] Key key() const override { return key_of(args(nullptr, 0)); }
   [[nodiscard]] std::size_t copies() const override { return all_.q.size(0); }
 
   void launch(const Config* config, std::size_t copy, Stream stream) override {
     flash_attention(workspace_.runtime(), args(config, copy), stream);
   }
 
-  autotune::Accuracy check(const Config* config) override {
-    const FlashArgs first = args(config, 0);
-    workspace_.poison(first.out);
-    workspace_.poison(first.lse);
-    launch(config, 0, workspace_.stream());
-    if (!reference_) reference_ = reference_for(workspace_, first);
-    return compare(workspace_, first, *reference_);
+  Accuracy check(const Config* config) override {
+    return check_attention(*this, workspace_, args(config, 0), reference_);
   }
 
  private:
@@ -99,8 +94,7 @@ class FlashTrial final : public autotune::Trial {
 
 }  // namespace
 
-std::unique_ptr<autotune::Trial> flash_trial(Runtime& runtime, const autotune::Key& key,
-                                             Stream stream) {
+std::unique_ptr<Trial> flash_trial(Runtime& runtime, const Key& key, Stream stream) {
   const int group = key.constant("GROUP");
   const std::int64_t queries = key.number("queries");
   const std::int64_t kv_heads = std::max<std::int64_t>(key.number("rows") / queries / group, 1);
@@ -112,7 +106,7 @@ std::unique_ptr<autotune::Trial> flash_trial(Runtime& runtime, const autotune::K
 }
 
 CatalogEntry flash_entry() {
-  return {&flash_operation(),
+  return {&flash_kernel().operation(),
           [](const Workload& workload, const Limits& limits) {
             return reachable_keys(shape_of(workload), limits);
           },

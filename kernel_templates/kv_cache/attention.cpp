@@ -14,15 +14,15 @@
 namespace nereid {
 namespace {
 
-const autotune::Operation& tables_operation() {
-  static const auto& operation = lasting<autotune::Operation>(
-      "cache_tables", std::array{Config{.num_warps = 4}},
-      [](jit::KernelSpec& spec, const auto&... /*key, config and chip*/) {
-        spec.path = "kernel_templates/kv_cache/tables.cuh";
-        spec.starts_early = true;
-      },
-      [](auto&&... /*nothing to tune*/) { return nullptr; });
-  return operation;
+const JitKernel& tables_kernel() {
+  static const auto& made = lasting<JitKernel>(KernelDefinition{
+      .name = "nereid_cache_tables",
+      .parameters = {{"params", struct_type<kernel::CacheTablesParams>()}},
+      .heuristics = [](Specialisation& spec,
+                       const Meta&) { spec.path = "kernel_templates/kv_cache/tables.cuh"; },
+      .launch_pdl = true,
+  });
+  return made;
 }
 
 const ScoreFunction& skip_left_padding() {
@@ -196,8 +196,8 @@ void KvCacheAttention::write_tables(const PagedPlan::State& plan) const {
       .slots = plan.at<hw::i64>(layout_.slots),
       .counters = plan.at<hw::u32>(0),
       .counter_count = static_cast<int>(plan.layout.partials / sizeof(hw::u32))};
-  plan.dispatcher.select(tables_operation(), {{}, {}}, nullptr, stream_)
-      .launch(sequences_, &params, stream_);
+  plan.select(tables_kernel(), {Key::List{}, {}}, nullptr, stream_)
+      .launch({sequences_}, {by_value(params)}, stream_);
 }
 
 void KvCacheAttention::append_tokens(const PagedPlan::State& plan, const Tensor& turned_q) const {

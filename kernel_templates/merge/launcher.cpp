@@ -1,21 +1,17 @@
 #include <algorithm>
 
-#include "autotune/runtime_state.hpp"
 #include "kernel_templates/arguments.hpp"
 #include "kernel_templates/merge/operation.hpp"
 #include "kernel_templates/merge/params.h"
+#include "support/embedded.hpp"
 #include "support/lasting.hpp"
 
 namespace nereid {
 namespace {
 
-using autotune::Key;
-
-void specialise(jit::KernelSpec& spec, const Key& /*key*/, const Config& config,
-                const jit::Chip& /*chip*/) {
-  require(config.num_stages <= 1, "it has no pipeline, so num_stages can only be 1");
+void specialise(Specialisation& spec, const Meta& meta) {
+  require(meta.config.num_stages <= 1, "it has no pipeline, so num_stages can only be 1");
   spec.path = "kernel_templates/merge/merge.cuh";
-  spec.starts_early = true;
 }
 
 Key make_key(const MergeShape& shape, int vector, std::int64_t rows) {
@@ -65,10 +61,17 @@ std::int64_t rows_in(const Tensor& out) {
 
 }  // namespace
 
-const autotune::Operation& merge_operation() {
-  static const auto& operation = lasting<autotune::Operation>(
-      "merge", embedded_files().at("kernel_templates/merge/configs.yaml"), specialise, merge_trial);
-  return operation;
+const JitKernel& merge_kernel() {
+  static const auto& made = lasting<JitKernel>(KernelDefinition{
+      .name = "nereid_merge",
+      .parameters = {{"params", struct_type<kernel::MergeParams>()}},
+      .heuristics = specialise,
+      .launch_pdl = true,
+      .configs_yaml = std::string(embedded_files().at("kernel_templates/merge/configs.yaml")),
+      .record_name = "merge",
+      .trial = merge_trial,
+  });
+  return made;
 }
 
 Key key_of(const MergeArgs& args) {
@@ -104,8 +107,7 @@ void merge(Runtime& runtime, const MergeArgs& args, Stream stream) {
   const Key key = key_of(args);
   const Tensor out = batched(args.result.out, 4);
   if (out.elements() == 0) return;
-  const autotune::Selection& selection =
-      runtime.state().dispatcher(stream).select(merge_operation(), key, args.config, stream);
+  const Selection& selection = merge_kernel().select(runtime, key, args.config, stream);
 
   const auto describe = [](const AttentionResult& part) {
     return kernel::MergedPart{rows_of(batched(part.out, 4)), rows_of(by_token(part.lse))};
@@ -118,21 +120,18 @@ void merge(Runtime& runtime, const MergeArgs& args, Stream stream) {
                              .parts = {}};
   std::ranges::transform(args.parts, params.parts, describe);
   const int rows_per_block =
-      32 * selection.config.num_warps /
-      kernel::lanes_per_merged_row(key.constant("DIM"), key.constant("VECTOR"));
-  selection.launch(hw::ceil_div<std::int64_t>(params.rows, rows_per_block), &params, stream);
+      32 * selection.config().num_warps /
+      kernel::lanes_per_merged_row(static_cast<int>(out.size(3)), key.constant("VECTOR"));
+  selection.launch({cdiv(params.rows, rows_per_block)}, {by_value(params)}, stream);
 }
 
 Choice choice_for(Runtime& runtime, const MergeArgs& args, Stream stream) {
-  return runtime.state()
-      .dispatcher(stream)
-      .select(merge_operation(), key_of(args), args.config, stream)
-      .choice();
+  return merge_kernel().select(runtime, key_of(args), args.config, stream).choice();
 }
 
 std::size_t prepare(Runtime& runtime, const MergeShape& shape, const Limits& limits,
                     Stream stream) {
-  runtime.state().dispatcher(stream).prepare(merge_operation(), reachable_keys(shape, limits));
+  merge_kernel().prepare(runtime, reachable_keys(shape, limits), stream);
   return 0;
 }
 

@@ -7,7 +7,7 @@
 
 namespace nereid {
 
-autotune::Accuracy compare(const Workspace& workspace, const MergeArgs& args) {
+Accuracy compare(const Workspace& workspace, const MergeArgs& args) {
   const std::vector<double> got = workspace.download(args.result.out).values();
   const std::size_t dim = args.result.out.shape().back();
   std::vector<double> out(got.size());
@@ -25,7 +25,7 @@ autotune::Accuracy compare(const Workspace& workspace, const MergeArgs& args) {
     }
   }
 
-  autotune::Accuracy accuracy;
+  Accuracy accuracy;
   double largest = 0;
   for (std::size_t i = 0; i < got.size(); ++i) {
     accuracy.error = std::max(accuracy.error, std::abs(got[i] - out[i]));

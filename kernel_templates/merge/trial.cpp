@@ -13,7 +13,7 @@ MergeShape shape_of(const Workload& workload) {
 }
 
 /// Merges two parts.
-class MergeTrial final : public autotune::Trial {
+class MergeTrial final : public Trial {
  public:
   MergeTrial(Runtime& runtime, const Workload& workload, Stream stream)
       : workspace_(runtime, stream) {
@@ -27,14 +27,14 @@ class MergeTrial final : public autotune::Trial {
                workspace_.poisoned(Dtype::f32, lse)};
   }
 
-  [[nodiscard]] autotune::Key key() const override { return key_of(args(nullptr, tensors(0))); }
+  [[nodiscard]] Key key() const override { return key_of(args(nullptr, tensors(0))); }
   [[nodiscard]] std::size_t copies() const override { return all_[0].out.size(0); }
 
   void launch(const Config* config, std::size_t copy, Stream stream) override {
     merge(workspace_.runtime(), args(config, tensors(copy)), stream);
   }
 
-  autotune::Accuracy check(const Config* config) override {
+  Accuracy check(const Config* config) override {
     const Tensors first = tensors(0);
     workspace_.poison(first[2].out);
     workspace_.poison(first[2].lse);
@@ -61,8 +61,7 @@ class MergeTrial final : public autotune::Trial {
 
 }  // namespace
 
-std::unique_ptr<autotune::Trial> merge_trial(Runtime& runtime, const autotune::Key& key,
-                                             Stream stream) {
+std::unique_ptr<Trial> merge_trial(Runtime& runtime, const Key& key, Stream stream) {
   constexpr std::int64_t rows_that_fill_any_gpu = 1 << 17;
   const std::int64_t rows = std::min(key.number("rows"), rows_that_fill_any_gpu);
   const Workload workload{
@@ -76,7 +75,7 @@ std::unique_ptr<autotune::Trial> merge_trial(Runtime& runtime, const autotune::K
 }
 
 CatalogEntry merge_entry() {
-  return {&merge_operation(),
+  return {&merge_kernel().operation(),
           [](const Workload& workload, const Limits& limits) {
             return reachable_keys(shape_of(workload), limits);
           },

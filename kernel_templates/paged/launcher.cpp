@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "autotune/config.hpp"
 #include "kernel_templates/attention/score_function.hpp"
 #include "kernel_templates/paged/operation.hpp"
 #include "kernel_templates/paged/plan.hpp"
@@ -8,9 +7,6 @@
 
 namespace nereid {
 namespace {
-
-using autotune::constant;
-using autotune::Key;
 
 constexpr int most_streamed_rows = 128;
 
@@ -264,22 +260,18 @@ void paged_attention(const PagedPlan::State& state, const PagedArgs& args, Strea
   require(!args.shared_prefixes || state.has_searched,
           "shared_prefixes needs a call of find_shared_prefixes first");
   if (call.is_empty()) return;
-  const autotune::Selection& selection =
-      state.select(paged_operation(), call.key(), args.config, stream);
-  if (constant(selection.config, "USE_TMA") != 0) {
-    const int piece =
-        kernel::piece_tokens(shape.page_size, constant(selection.config, "BLOCK_WIDTH"));
-    const jit::Box box = {1, piece, 1, kernel::line_bytes / size_of(shape.kv_dtype)};
-    const jit::Device& device = *state.dispatcher.device();
-    device.describe_for_tma(params.k_map, args.cache.k.transpose(1, 2), box);
-    device.describe_for_tma(params.v_map, args.cache.v.transpose(1, 2), box);
+  const Selection& selection = state.select(paged_kernel(), call.key(), args.config, stream);
+  if (selection.config()["USE_TMA"] != 0) {
+    const int piece = kernel::piece_tokens(shape.page_size, selection.config()["BLOCK_WIDTH"]);
+    const Box box = {1, piece, 1, kernel::line_bytes / size_of(shape.kv_dtype)};
+    params.k_map = tensor_map(selection, args.cache.k.transpose(1, 2), box);
+    params.v_map = tensor_map(selection, args.cache.v.transpose(1, 2), box);
   }
-  const int blocks = std::max(selection.config.num_ctas, 1);
   const std::int64_t packs =
       std::int64_t{params.batch.sequences} * shape.kv_heads *
       kernel::decode_packs(shape.q_heads / shape.kv_heads, value_dim_of(shape));
-  selection.launch(blocks > 1 ? packs : state.dispatcher.multiprocessors(), &params, stream,
-                   blocks);
+  selection.launch({selection.config().num_ctas > 1 ? packs : selection.multiprocessors()},
+                   {by_value(params)}, stream);
 }
 
 void find_shared_prefixes(PagedPlan& plan, const PagedArgs& args, Stream stream) {
@@ -287,7 +279,6 @@ void find_shared_prefixes(PagedPlan& plan, const PagedArgs& args, Stream stream)
   const PagedShape& shape = state.shape;
   require(shape.shared_prefixes,
           "find_shared_prefixes needs a plan whose shape has shared_prefixes");
-  state.check_context(stream);
   const kernel::PrefixParams params{
       .batch = checked_batch(shape, args),
       .plan = state.at<kernel::PrefixPlan>(state.layout.prefix_plan),
@@ -296,13 +287,15 @@ void find_shared_prefixes(PagedPlan& plan, const PagedArgs& args, Stream stream)
       .blocks = state.dispatcher.multiprocessors(),
       .token_bytes =
           shape.kv_heads * (shape.head_dim + value_dim_of(shape)) * size_of(shape.kv_dtype)};
-  with_prefix_search(shape, params, launcher(state.runtime, stream));
+  state.select(prefix_search_kernel(), prefix_search_key(shape), nullptr, stream)
+      .launch({std::min(params.batch.sequences, kernel::max_sharing_sequences)}, {by_value(params)},
+              stream);
   state.has_searched = true;
 }
 
 Choice choice_for(PagedPlan& plan, const PagedArgs& args, Stream stream) {
   const PagedPlan::State& state = plan.state();
-  return state.select(paged_operation(), key_of(state.shape, args), args.config, stream).choice();
+  return state.select(paged_kernel(), key_of(state.shape, args), args.config, stream).choice();
 }
 
 }  // namespace nereid

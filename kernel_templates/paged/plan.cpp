@@ -3,7 +3,6 @@
 #include <atomic>
 
 #include "autotune/runtime_state.hpp"
-
 #include "kernel_templates/paged/prefix_search.hpp"
 
 namespace nereid {
@@ -55,16 +54,12 @@ kernel::Pool pool_of(const PagedCache& cache) {
           static_cast<int>(cache.k.size(0))};
 }
 
-void PagedPlan::State::check_context(Stream stream) const {
-  require(&runtime.state().dispatcher(stream) == &dispatcher,
+const Selection& PagedPlan::State::select(const JitKernel& kernel, const Key& key,
+                                          const Config* config, Stream stream) const {
+  const Selection& selection = kernel.select(runtime, key, config, stream);
+  require(selection.context() == dispatcher.context(),
           "the plan was made in another context than this stream's; make one plan for each");
-}
-
-const autotune::Selection& PagedPlan::State::select(const autotune::Operation& operation,
-                                                    const autotune::Key& key, const Config* config,
-                                                    Stream stream) const {
-  check_context(stream);
-  return dispatcher.select(operation, key, config, stream);
+  return selection;
 }
 
 PagedPlan::PagedPlan(Runtime& runtime, const PagedShape& shape, Stream stream) {
@@ -72,7 +67,7 @@ PagedPlan::PagedPlan(Runtime& runtime, const PagedShape& shape, Stream stream) {
   autotune::Dispatcher& dispatcher = runtime.state().dispatcher(stream);
   jit::Device& device = *dispatcher.device();
   require(!device.is_capturing(stream), "a plan allocates, so make it before the graph capture");
-  with_prefix_search(shape, {}, loader(runtime, stream));
+  load_prefix_search(runtime, shape, stream);
   const PagedWorkspace layout(shape, dispatcher.multiprocessors());
   state_ = std::make_unique<State>(
       State{runtime, dispatcher, shape, device.allocate(layout.end, jit::Placement::device), layout,

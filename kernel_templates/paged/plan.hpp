@@ -34,11 +34,9 @@ struct PagedPlan::State {
     return reinterpret_cast<T*>(static_cast<std::byte*>(memory.get()) + offset);
   }
 
-  void check_context(Stream stream) const;
-
-  [[nodiscard]] const autotune::Selection& select(const autotune::Operation& operation,
-                                                  const autotune::Key& key, const Config* config,
-                                                  Stream stream) const;
+  /// Refuses a stream of another context.
+  [[nodiscard]] const Selection& select(const JitKernel& kernel, const Key& key,
+                                        const Config* config, Stream stream) const;
 };
 
 /// Of the calls that `prepare` loads for. It refers to the shape.

@@ -1,36 +1,33 @@
 #include "kernel_templates/paged/prefix_search.hpp"
 
-#include <algorithm>
-
+#include "kernel_templates/paged/params.h"
+#include "kernel_templates/untuned.hpp"
 #include "support/lasting.hpp"
 
 namespace nereid {
-namespace {
 
-const JitKernel& prefix_search() {
+const JitKernel& prefix_search_kernel() {
   static const auto& search = lasting<JitKernel>(KernelDefinition{
       .name = "nereid_prefixes",
       .source = source_of("paged/prefixes.cuh", "nereid_prefixes"),
       .parameters = {{"params", struct_type<kernel::PrefixParams>()}},
-      .constants = {"GROUP", "PAGE_SIZE", "RAGGED"},
-      .shared_bytes = [](const Meta&) { return kernel::prefix_shared_bytes; },
+      .heuristics = [](Specialisation& spec,
+                       const Meta&) { spec.shared_bytes = kernel::prefix_shared_bytes; },
       .launch_pdl = true,
       .configs = {{.num_warps = 8}},
   });
   return search;
 }
 
-}  // namespace
+Key prefix_search_key(const PagedShape& shape) {
+  return {
+      {{"GROUP", shape.q_heads / shape.kv_heads}, {"PAGE_SIZE", shape.page_size}, {"RAGGED", 1}},
+      {}};
+}
 
-void with_prefix_search(const PagedShape& shape, const kernel::PrefixParams& params,
-                        const KernelUse& use) {
-  if (!shape.shared_prefixes) return;
-  use(prefix_search(),
-      {.arguments = {by_value(params)},
-       .constants = {{"GROUP", shape.q_heads / shape.kv_heads},
-                     {"PAGE_SIZE", shape.page_size},
-                     {"RAGGED", 1}},
-       .grid = Grid{std::min(params.batch.sequences, kernel::max_sharing_sequences)}});
+void load_prefix_search(Runtime& runtime, const PagedShape& shape, Stream stream) {
+  if (shape.shared_prefixes)
+    load(prefix_search_kernel(), runtime, prefix_search_key(shape), stream);
 }
 
 }  // namespace nereid

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "kernel_templates/paged/params.h"
-#include "kernel_templates/untuned.hpp"
+#include "nereid/jit_kernel.hpp"
 #include "nereid/paged.hpp"
 
 namespace nereid {
 
-/// It does nothing unless the shape has `shared_prefixes`.
-void with_prefix_search(const PagedShape& shape, const kernel::PrefixParams& params,
-                        const KernelUse& use);
+[[nodiscard]] const JitKernel& prefix_search_kernel();
+[[nodiscard]] Key prefix_search_key(const PagedShape& shape);
+/// It does nothing unless the shape has shared prefixes.
+void load_prefix_search(Runtime& runtime, const PagedShape& shape, Stream stream);
 
 }  // namespace nereid

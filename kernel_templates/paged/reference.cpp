@@ -48,8 +48,8 @@ AttentionReference reference_for(const Workspace& workspace, const PagedArgs& ar
            .function = args.tree_mask ? with_tree : function}};
 }
 
-autotune::Accuracy compare(const Workspace& workspace, const PagedArgs& args,
-                           const AttentionReference& reference) {
+Accuracy compare(const Workspace& workspace, const PagedArgs& args,
+                 const AttentionReference& reference) {
   return reference.compare(workspace.download(args.out.unsqueeze(0)),
                            workspace.download(by_token(args.lse)));
 }

@@ -8,7 +8,7 @@
 namespace nereid {
 namespace {
 
-class PagedTrial final : public autotune::Trial {
+class PagedTrial final : public PlannedTrial {
  public:
   /// The block table has room for `table_pages` in each sequence, or for all that one needs.
   /// Like an engine, it gives `max_queries`, unless it is made for a kernel with the tile loop.
@@ -80,20 +80,15 @@ class PagedTrial final : public autotune::Trial {
   [[nodiscard]] bool has_plan() const override { return shape_.shared_prefixes; }
   void plan(Stream stream) override { find_shared_prefixes(plan_, args(nullptr, 0), stream); }
 
-  [[nodiscard]] autotune::Key key() const override { return key_of(shape_, args(nullptr, 0)); }
+  [[nodiscard]] Key key() const override { return key_of(shape_, args(nullptr, 0)); }
   [[nodiscard]] std::size_t copies() const override { return all_.q.size(0); }
 
   void launch(const Config* config, std::size_t copy, Stream stream) override {
     paged_attention(plan_, args(config, copy), stream);
   }
 
-  autotune::Accuracy check(const Config* config) override {
-    const PagedArgs first = args(config, 0);
-    workspace_.poison(first.out);
-    workspace_.poison(first.lse);
-    launch(config, 0, workspace_.stream());
-    if (!reference_) reference_ = reference_for(workspace_, first);
-    return compare(workspace_, first, *reference_);
+  Accuracy check(const Config* config) override {
+    return check_attention(*this, workspace_, args(config, 0), reference_);
   }
 
  private:
@@ -114,8 +109,7 @@ class PagedTrial final : public autotune::Trial {
 
 }  // namespace
 
-std::unique_ptr<autotune::Trial> paged_trial(Runtime& runtime, const autotune::Key& key,
-                                             Stream stream) {
+std::unique_ptr<Trial> paged_trial(Runtime& runtime, const Key& key, Stream stream) {
   // A block table often has room for far more keys than any pool holds.
   constexpr std::int64_t keys_that_fill_any_gpu = 1 << 20;
   const std::int64_t heads = key.number("heads");
@@ -144,7 +138,7 @@ std::unique_ptr<autotune::Trial> paged_trial(Runtime& runtime, const autotune::K
 }
 
 CatalogEntry paged_entry() {
-  return {&paged_operation(),
+  return {&paged_kernel().operation(),
           [](const Workload& workload, const Limits& limits) {
             return paged_keys(paged_shape_of(workload), limits);
           },

@@ -1,36 +1,31 @@
 #include "kernel_templates/pool/page_copy.hpp"
 
 #include "kernel_templates/paged/plan.hpp"
+#include "kernel_templates/pool/params.h"
+#include "kernel_templates/untuned.hpp"
 #include "support/lasting.hpp"
 
 namespace nereid {
-namespace {
 
-const JitKernel& page_copy() {
+const JitKernel& page_copy_kernel() {
   static const auto& copy = lasting<JitKernel>(KernelDefinition{
       .name = "nereid_copy_pages",
       .source = source_of("pool/copy_pages.cuh", "nereid_copy_pages"),
       .parameters = {{"params", struct_type<kernel::CopyPagesParams>()}},
-      .constants = {"WORD_BYTES", "KEY_WORDS", "VALUE_WORDS"},
       .configs = {{.num_warps = kernel::page_copy_threads / 32}},
   });
   return copy;
 }
 
-}  // namespace
-
-void with_page_copy(const PagedShape& shape, const kernel::CopyPagesParams& params,
-                    std::int64_t copies, const KernelUse& use) {
+Key page_copy_key(const PagedShape& shape) {
   const std::int64_t column_bytes =
       std::int64_t{shape.kv_heads} * shape.page_size * size_of(shape.kv_dtype);
   const std::int64_t key_bytes = column_bytes * shape.head_dim;
   const std::int64_t value_bytes = column_bytes * value_dim_of(shape);
   const int word = (key_bytes | value_bytes) % 16 == 0 ? 16 : 8;  // Head dims are multiples of 8.
-  use(page_copy(), {.arguments = {by_value(params)},
-                    .constants = {{"WORD_BYTES", word},
-                                  {"KEY_WORDS", key_bytes / word},
-                                  {"VALUE_WORDS", value_bytes / word}},
-                    .grid = Grid{copies * params.layers}});
+  return {
+      {{"WORD_BYTES", word}, {"KEY_WORDS", key_bytes / word}, {"VALUE_WORDS", value_bytes / word}},
+      {}};
 }
 
 }  // namespace nereid

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "kernel_templates/pool/params.h"
-#include "kernel_templates/untuned.hpp"
+#include "nereid/jit_kernel.hpp"
 #include "nereid/paged.hpp"
 
 namespace nereid {
 
-void with_page_copy(const PagedShape& shape, const kernel::CopyPagesParams& params,
-                    std::int64_t copies, const KernelUse& use);
+/// Each block copies one page of one layer.
+[[nodiscard]] const JitKernel& page_copy_kernel();
+[[nodiscard]] Key page_copy_key(const PagedShape& shape);
 
 }  // namespace nereid

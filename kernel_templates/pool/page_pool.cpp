@@ -4,6 +4,7 @@
 #include "kernel_templates/paged/plan.hpp"
 #include "kernel_templates/pool/page_copy.hpp"
 #include "kernel_templates/pool/step_tables.hpp"
+#include "kernel_templates/untuned.hpp"
 #include "nereid/buffer.hpp"
 #include "support/fail.hpp"
 
@@ -37,7 +38,7 @@ PagePool::PagePool(Runtime& runtime, const PagedShape& shape, const PagePoolSize
   std::ignore = class_of(shape);
   require(!runtime.state().dispatcher(stream).device()->is_capturing(stream),
           "a page pool allocates, so make it before the graph capture");
-  with_page_copy(shape, {}, 0, loader(runtime, stream));
+  load(page_copy_kernel(), runtime, page_copy_key(shape), stream);
   state_ = std::make_unique<State>(runtime, shape, size, stream);
 }
 
@@ -77,7 +78,9 @@ PagedBatch PagePool::extend(std::span<const Extension> batch) {
                                          .copies = state.tables.copies(),
                                          .layers = static_cast<hw::u32>(state.ledger.size().layers),
                                          .pages = static_cast<hw::u32>(state.ledger.size().pages)};
-    with_page_copy(state.shape, params, std::ssize(copies), launcher(state.runtime, state.stream));
+    page_copy_kernel()
+        .select(state.runtime, page_copy_key(state.shape), nullptr, state.stream)
+        .launch({std::ssize(copies) * params.layers}, {by_value(params)}, state.stream);
   }
   return step;
 }

@@ -1,31 +1,26 @@
 #include <algorithm>
 
-#include "autotune/config.hpp"
-#include "autotune/runtime_state.hpp"
 #include "kernel_templates/arguments.hpp"
 #include "kernel_templates/rope/call.hpp"
 #include "kernel_templates/rope/operation.hpp"
+#include "support/embedded.hpp"
 #include "support/lasting.hpp"
 
 namespace nereid {
 namespace {
 
-using autotune::constant;
-using autotune::Key;
-
-void specialise(jit::KernelSpec& spec, const Key& key, const Config& config,
-                const jit::Chip& /*chip*/) {
-  const int width = constant(config, "BLOCK_WIDTH");
-  require_power_of_two("BLOCK_HEIGHT", constant(config, "BLOCK_HEIGHT"), 1, 1024);
+void specialise(Specialisation& spec, const Meta& meta) {
+  const Config& config = meta.config;
+  const int width = config["BLOCK_WIDTH"];
+  require_power_of_two("BLOCK_HEIGHT", config["BLOCK_HEIGHT"], 1, 1024);
   require_power_of_two("BLOCK_WIDTH", width, 1, 1024);
   require_power_of_two("num_warps", config.num_warps, 1, 32);
-  require(constant(config, "PREFETCH_BLOCKS") >= 0, "PREFETCH_BLOCKS cannot be negative");
+  require(config["PREFETCH_BLOCKS"] >= 0, "PREFETCH_BLOCKS cannot be negative");
   require(config.num_stages <= 1, "it has no pipeline, so num_stages can only be 1");
   spec.path = "kernel_templates/rope/rope.cuh";
-  spec.constants["VECTOR"] = std::min(key.constant("VECTOR"), width);
+  spec.constants["VECTOR"] = std::min(meta.key.constant("VECTOR"), width);
   spec.shared_bytes =
-      kernel::shared_bytes_per_pair * std::min(width, key.constant("ROTARY_DIM") / 2);
-  spec.starts_early = true;
+      kernel::shared_bytes_per_pair * std::min(width, meta.key.constant("ROTARY_DIM") / 2);
 }
 
 Key make_key(const RopeShape& shape, int vector, std::int64_t rows) {
@@ -40,23 +35,25 @@ Key key_of(const RopeCall& call) {
   return make_key(call.shape, aligned ? widest : 1, call.tokens() * call.heads());
 }
 
-const autotune::Selection& select(Runtime& runtime, const RopeCall& call, const Config* config,
-                                  Stream stream) {
-  return runtime.state().dispatcher(stream).select(rope_operation(), key_of(call), config, stream);
-}
-
 }  // namespace
 
-const autotune::Operation& rope_operation() {
-  static const auto& operation = lasting<autotune::Operation>(
-      "rope", embedded_files().at("kernel_templates/rope/configs.yaml"), specialise, rope_trial);
-  return operation;
+const JitKernel& rope_kernel() {
+  static const auto& made = lasting<JitKernel>(KernelDefinition{
+      .name = "nereid_rope",
+      .parameters = {{"params", struct_type<kernel::RopeParams<kernel::max_rope_pairs>>()}},
+      .heuristics = specialise,
+      .launch_pdl = true,
+      .configs_yaml = std::string(embedded_files().at("kernel_templates/rope/configs.yaml")),
+      .record_name = "rope",
+      .trial = rope_trial,
+  });
+  return made;
 }
 
 Key key_of(const RopeArgs& args) { return key_of(RopeCall(args)); }
 
-Key rotary_key(const RopeShape& shape, std::initializer_list<Key::Field> own, Key::Field size) {
-  return {{{"DTYPE", shape.dtype},
+Key rotary_key(const RopeShape& shape, Key::List own, KernelConstant size) {
+  Key key({{"DTYPE", shape.dtype},
            {"HEAD_DIM", shape.head_dim},
            {"ROTARY_DIM", shape.rotary_dim},
            {"Q_HEADS", shape.q_heads},
@@ -66,8 +63,9 @@ Key rotary_key(const RopeShape& shape, std::initializer_list<Key::Field> own, Ke
            {"TABLES", shape.table_dtype ? 1 : 0},
            {"TABLE_DTYPE", shape.table_dtype.value_or(Dtype::f32)},
            {"OUT_OF_PLACE", shape.out_of_place ? 1 : 0}},
-          own,
-          {size}};
+          {size});
+  key.add_constants(own);
+  return key;
 }
 
 RopeShape rope_shape_of(const Key& key) {
@@ -107,23 +105,23 @@ void rope(Runtime& runtime, const RopeArgs& args, Stream stream) {
   params.tokens = call.q.size(1);
   describe_angles(params.angles, args, call);  // Before `select`, whose tuning makes other calls.
 
-  const autotune::Selection& selection = select(runtime, call, args.config, stream);
+  const Selection& selection = rope_kernel().select(runtime, key_of(call), args.config, stream);
   const std::int64_t blocks =
-      call.tokens() * hw::ceil_div(call.heads(), constant(selection.config, "BLOCK_HEIGHT")) *
-      hw::ceil_div(call.shape.rotary_dim / 2, constant(selection.config, "BLOCK_WIDTH"));
+      call.tokens() * hw::ceil_div(call.heads(), selection.config()["BLOCK_HEIGHT"]) *
+      hw::ceil_div(call.shape.rotary_dim / 2, selection.config()["BLOCK_WIDTH"]);
   require_supported(blocks <= max_count, "{} tokens need too many blocks; split the call",
                     call.tokens());
-  selection.launch(blocks, &params, stream);
+  selection.launch({blocks}, {by_value(params)}, stream);
 }
 
 Choice choice_for(Runtime& runtime, const RopeArgs& args, Stream stream) {
   const RopeCall call(args);
   require(call.heads() != 0, "q and k have no heads, so no kernel runs");
-  return select(runtime, call, args.config, stream).choice();
+  return rope_kernel().select(runtime, key_of(call), args.config, stream).choice();
 }
 
 std::size_t prepare(Runtime& runtime, const RopeShape& shape, const Limits& limits, Stream stream) {
-  runtime.state().dispatcher(stream).prepare(rope_operation(), reachable_keys(shape, limits));
+  rope_kernel().prepare(runtime, reachable_keys(shape, limits), stream);
   return 0;
 }
 

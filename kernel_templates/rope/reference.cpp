@@ -10,7 +10,6 @@
 namespace nereid {
 namespace {
 
-using autotune::Accuracy;
 using Turn = std::complex<double>;
 
 /// The position axis that each pair follows.

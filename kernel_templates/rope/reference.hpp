@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
-#include "autotune/trial.hpp"
 #include "kernel_templates/rope/call.hpp"
 #include "kernel_templates/trial/workspace.hpp"
+#include "nereid/trial.hpp"
 
 namespace nereid {
 
@@ -54,7 +54,7 @@ class RopeReference {
   /// Each element may be off by one rounding to the dtype, plus 2e-6 of its pair's length, and
   /// those past `rotary_dim` by nothing. Every element is checked, and the result is that of the
   /// one nearest to its limit.
-  [[nodiscard]] autotune::Accuracy compare(const Workspace& workspace, const RopeArgs& args) const;
+  [[nodiscard]] Accuracy compare(const Workspace& workspace, const RopeArgs& args) const;
 
  private:
   HostTensor q_;

@@ -18,7 +18,7 @@ RopeShape shape_of(const Workload& workload) {
 }
 
 /// Turns Q and K inside a fused QKV tensor: in place, or into another like it.
-class RopeTrial final : public autotune::Trial {
+class RopeTrial final : public Trial {
  public:
   RopeTrial(Runtime& runtime, const Workload& workload, Stream stream)
       : RopeTrial(runtime, workload, shape_of(workload), false, stream) {}
@@ -38,14 +38,14 @@ class RopeTrial final : public autotune::Trial {
     common_ = make_angles(workspace_, shape, tokens);
   }
 
-  [[nodiscard]] autotune::Key key() const override { return key_of(args(nullptr, 0)); }
+  [[nodiscard]] Key key() const override { return key_of(args(nullptr, 0)); }
   [[nodiscard]] std::size_t copies() const override { return qkv_.size(0); }
 
   void launch(const Config* config, std::size_t copy, Stream stream) override {
     rope(workspace_.runtime(), args(config, copy), stream);
   }
 
-  autotune::Accuracy check(const Config* config) override {
+  Accuracy check(const Config* config) override {
     workspace_.copy(qkv_, original_);
     if (out_) workspace_.poison(out_.select(0, 0));
     if (!reference_) reference_ = std::make_unique<RopeReference>(workspace_, args(config, 0));
@@ -81,8 +81,7 @@ class RopeTrial final : public autotune::Trial {
 
 }  // namespace
 
-std::unique_ptr<autotune::Trial> rope_trial(Runtime& runtime, const autotune::Key& key,
-                                            Stream stream) {
+std::unique_ptr<Trial> rope_trial(Runtime& runtime, const Key& key, Stream stream) {
   constexpr std::int64_t rows_that_fill_any_gpu = 1 << 18;
   const RopeShape shape = rope_shape_of(key);
   const std::int64_t rows = std::min(key.number("rows"), rows_that_fill_any_gpu);
@@ -97,7 +96,7 @@ std::unique_ptr<autotune::Trial> rope_trial(Runtime& runtime, const autotune::Ke
 }
 
 CatalogEntry rope_entry() {
-  return {&rope_operation(),
+  return {&rope_kernel().operation(),
           [](const Workload& workload, const Limits& limits) {
             return reachable_keys(shape_of(workload), limits);
           },

@@ -21,7 +21,7 @@ int main(int count, char** words) {
                                .path = "user/kernel.cuh",
                                .threads = 64,
                                .shared_bytes = 256,
-                               .files = &files};
+                               .files = files};
     const Buffer ints(runtime, Dtype::i32, {64});
     const struct {
       void* ints;

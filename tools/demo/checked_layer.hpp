@@ -11,9 +11,9 @@ namespace nereid::demo {
 
 struct CheckedStep {
   example::Step step;
-  autotune::Accuracy rope;
-  autotune::Accuracy append;
-  autotune::Accuracy attention;
+  Accuracy rope;
+  Accuracy append;
+  Accuracy attention;
 
   [[nodiscard]] bool passed() const {
     return rope.passed() && append.passed() && attention.passed();

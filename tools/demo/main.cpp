@@ -26,7 +26,7 @@ constexpr Scenario small_size{{.q_heads = 8, .kv_heads = 2, .head_dim = 128}, 2,
 struct Stage {
   const char* op;
   Choice choice;
-  autotune::Accuracy accuracy;
+  Accuracy accuracy;
   std::function<void(Stream)> launch;
 };
 

@@ -21,8 +21,7 @@ double host_microseconds(Work work) {
 }
 
 /// The host's time for one warm call. Only a short kernel leaves the launch queue room to show it.
-Table::Cell warm_call_time(Runtime& runtime, autotune::Trial& trial, const Config* config,
-                           double kernel_us) {
+Table::Cell warm_call_time(Runtime& runtime, Trial& trial, const Config* config, double kernel_us) {
   constexpr int calls = 300;
   if (kernel_us >= 12) return {};
   const double total = host_microseconds([&] {
@@ -46,12 +45,12 @@ int bench(const Options& options) {
   Table table({"workload", "peer", "us", "tflops", "gb_per_s", "first_call_ms", "host_us"});
   const bool all_ran = for_each_trial(
       runtime, options.workloads, "tools/nereid/workloads.csv", true,
-      [&](const Workload& workload, autotune::Trial& trial) {
+      [&](const Workload& workload, Trial& trial) {
         const double first_call = host_microseconds([&] {
           trial.launch(config, 0, nullptr);
           runtime.synchronize();
         });
-        if (const autotune::Accuracy accuracy = trial.check(config); !accuracy.passed()) {
+        if (const Accuracy accuracy = trial.check(config); !accuracy.passed()) {
           fmt::print(stderr, "nereid: {} is wrong, and was not timed: {}\n", workload.name,
                      to_string(accuracy));
           status = exit_check_failed;
@@ -66,9 +65,10 @@ int bench(const Options& options) {
                    Figure{workload.flops() / us / 1e6, "{:.0f}"},
                    Figure{workload.bytes() / us / 1e3, "{:.0f}"},
                    Figure{first_call / 1e3, "{:.0f}"}, warm_call_time(runtime, trial, config, us)});
-        if (!trial.has_plan()) return;
+        auto* planned = dynamic_cast<PlannedTrial*>(&trial);
+        if (planned == nullptr || !planned->has_plan()) return;
         const double plan_us = autotune::time_launches(
-            device, 16, [&](std::size_t /*index*/, Stream stream) { trial.plan(stream); });
+            device, 16, [&](std::size_t /*index*/, Stream stream) { planned->plan(stream); });
         table.add(
             {workload.name, "nereid-plan-per-step", Figure{plan_us, "{:.2f}"}, {}, {}, {}, {}});
       });

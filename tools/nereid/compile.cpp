@@ -14,8 +14,8 @@
 namespace nereid::cli {
 namespace {
 
-jit::Chip target_chip(Runtime& runtime, const std::string& arch) {
-  if (!arch.empty()) return jit::Chip::named(arch);
+Chip target_chip(Runtime& runtime, const std::string& arch) {
+  if (!arch.empty()) return Chip::named(arch);
   require(runtime.options().interpret || jit::driver_version() != 0,
           "there is no GPU to compile for; name one, as in --arch sm_90a");
   return runtime.state().dispatcher(nullptr).device()->chip();
@@ -32,7 +32,7 @@ void check_kept(const jit::DiskCache& disk, const std::string& key) {
 class NeededKernels {
  public:
   /// `changes` are applied to the default configs, and stand in for records.
-  NeededKernels(const RuntimeOptions& options, const jit::Chip& chip,
+  NeededKernels(const RuntimeOptions& options, const Chip& chip,
                 const std::optional<Config>& changes)
       : chip_(chip), changes_(changes.value_or(Config{})) {
     if (changes) return;
@@ -46,11 +46,11 @@ class NeededKernels {
 
   void add(const Workload& workload) {
     const CatalogEntry& entry = catalog_entry(workload.op);
-    const std::vector<autotune::Key> keys = entry.keys(workload, {});
+    const std::vector<Key> keys = entry.keys(workload, {});
     // A model's workloads mostly differ in their lengths alone.
     if (std::ranges::count(seen_, std::pair(workload.op, keys)) != 0) return;
     seen_.emplace_back(workload.op, keys);
-    for (const autotune::Key& key : keys) {
+    for (const Key& key : keys) {
       add(*entry.operation, key, changes_);
       add_recorded(*entry.operation, key);
     }
@@ -75,12 +75,9 @@ class NeededKernels {
   [[nodiscard]] const std::vector<jit::KernelSpec>& specs() const { return specs_; }
 
  private:
-  void add_recorded(const autotune::Operation& operation, const autotune::Key& key) {
-    const auto may_serve = [&](const autotune::Key& other) {
-      return operation.treats_alike(key, other);
-    };
+  void add_recorded(const autotune::Operation& operation, const Key& key) {
     for (autotune::Records& records : records_) {
-      const auto nearest = records.nearest(operation.name(), key, may_serve);
+      const auto nearest = autotune::nearest_record(records, operation, key, chip_);
       const auto record = nearest ? records.find(operation.name(), *nearest) : std::nullopt;
       if (!nearest || !record) continue;
       try {
@@ -93,7 +90,7 @@ class NeededKernels {
     }
   }
 
-  void add(const autotune::Operation& operation, const autotune::Key& key, const Config& changes) {
+  void add(const autotune::Operation& operation, const Key& key, const Config& changes) {
     add(operation.spec(key, operation.default_config(key, chip_, changes), chip_));
   }
 
@@ -101,10 +98,10 @@ class NeededKernels {
     if (std::ranges::count(specs_, spec) == 0) specs_.push_back(spec);
   }
 
-  jit::Chip chip_;
+  Chip chip_;
   Config changes_;
   std::deque<autotune::Records> records_;
-  std::vector<std::pair<std::string, std::vector<autotune::Key>>> seen_;
+  std::vector<std::pair<std::string, std::vector<Key>>> seen_;
   std::vector<jit::KernelSpec> specs_;
 };
 
@@ -115,7 +112,7 @@ int compile(const Options& options) {
   require(!choice.shape.op.empty() || !choice.model.empty(),
           "name an operation, such as flash, or give --model config.json");
   Runtime runtime;
-  const jit::Chip chip = target_chip(runtime, options.arch);
+  const Chip chip = target_chip(runtime, options.arch);
   NeededKernels needed(runtime.options(), chip, options.parsed_config());
   if (choice.model.empty()) {
     needed.add(choice.from_flags());

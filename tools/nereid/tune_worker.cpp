@@ -73,7 +73,7 @@ class Worker {
     const autotune::Operation& operation = *entry.operation;
     // Only a real call is sure to give the key that an engine's call will have.
     const auto trial = entry.trial(runtime_, workload, nullptr);
-    const autotune::Key key = trial->key();
+    const Key key = trial->key();
     job.key = fmt::format("{} {}", workload.op, to_string(key));
 
     const std::size_t first = std::ranges::find(run_.jobs, job.key, &Job::key) - run_.jobs.begin();
@@ -89,7 +89,7 @@ class Worker {
       job.best = 1;
       return;
     }
-    const jit::Chip& chip = dispatcher_.device()->chip();
+    const Chip& chip = dispatcher_.device()->chip();
     job.candidates = autotune::untried(operation.candidates(key, chip));
     for (const autotune::Candidate& candidate : job.candidates) {
       jit::KernelSpec spec = operation.spec(key, candidate.config, chip);

@@ -10,8 +10,8 @@ int verify(const Options& options) {
   Table table({"workload", "device", "error", "limit", "faults", "passed"});
   const bool all_ran = for_each_trial(
       runtime, options.workloads, "tools/nereid/verify.csv", false,
-      [&](const Workload& workload, autotune::Trial& trial) {
-        const autotune::Accuracy accuracy = trial.check(config ? &*config : nullptr);
+      [&](const Workload& workload, Trial& trial) {
+        const Accuracy accuracy = trial.check(config ? &*config : nullptr);
         if (!accuracy.passed()) status = exit_check_failed;
         table.add({workload.name, runtime.device().name, Figure{accuracy.error, "{:.2e}"},
                    Figure{accuracy.limit, "{:.2e}"}, static_cast<std::int64_t>(accuracy.faults),

@@ -129,8 +129,7 @@ Workload WorkloadChoice::from_flags() const {
 }
 
 bool for_each_trial(Runtime& runtime, const WorkloadChoice& choice, std::string_view fallback,
-                    bool timed,
-                    const std::function<void(const Workload&, autotune::Trial&)>& visit) {
+                    bool timed, const std::function<void(const Workload&, Trial&)>& visit) {
   const auto run = [&](Workload workload) {
     workload.timed = timed;
     visit(workload, *catalog_entry(workload.op).trial(runtime, workload, nullptr));

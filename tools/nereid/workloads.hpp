@@ -30,8 +30,8 @@ struct WorkloadChoice {
 /// Calls `visit` with a trial for each chosen workload. A row of a file that no kernel serves is
 /// skipped, with a message. One that fails gets a message too, and makes the result false, but the
 /// others still run.
-[[nodiscard]] bool for_each_trial(
-    Runtime& runtime, const WorkloadChoice& choice, std::string_view fallback, bool timed,
-    const std::function<void(const Workload&, autotune::Trial&)>& visit);
+[[nodiscard]] bool for_each_trial(Runtime& runtime, const WorkloadChoice& choice,
+                                  std::string_view fallback, bool timed,
+                                  const std::function<void(const Workload&, Trial&)>& visit);
 
 }  // namespace nereid::cli

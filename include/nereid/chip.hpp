@@ -4,10 +4,12 @@
 #include <string>
 #include <string_view>
 
-namespace nereid::jit {
+#include "nereid/export.h"
+
+namespace nereid {
 
 /// What a kernel may assume of a GPU architecture. It is known without a GPU.
-struct Chip {
+struct NEREID_API Chip {
   int capability = 0;            ///< 90 for compute capability 9.0.
   std::size_t shared_bytes = 0;  ///< The most shared memory that one block may have.
 
@@ -15,8 +17,9 @@ struct Chip {
   [[nodiscard]] static Chip named(std::string_view arch);
 
   [[nodiscard]] std::string arch() const;
+  [[nodiscard]] bool has_clusters() const { return capability >= 90; }
   [[nodiscard]] bool has_tma() const { return capability >= 90; }
   [[nodiscard]] bool has_wgmma() const { return capability == 90; }
 };
 
-}  // namespace nereid::jit
+}  // namespace nereid

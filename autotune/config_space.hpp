@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "nereid/jit_kernel.hpp"
+
+namespace nereid::autotune {
+
+/// A definition's `configs` or `configs_yaml`, which docs/tuning.md describes. A list of configs is
+/// a list of rules that always hold.
+struct ConfigSpace {
+  struct Rule {
+    std::map<std::string, std::string> when;
+    std::map<std::string, std::int64_t> up_to;
+    Config config;
+
+    [[nodiscard]] bool holds_for(const Key& key) const;
+  };
+
+  /// Throws, with the line if it is YAML, unless they are sound.
+  explicit ConfigSpace(const KernelDefinition& definition);
+
+  std::vector<Rule> defaults;
+  std::optional<std::vector<Config>> verified;
+  std::map<std::string, std::vector<int>> search;
+};
+
+}  // namespace nereid::autotune

@@ -1,7 +1,5 @@
 #include "nereid/key.hpp"
 
-#include <cstring>
-#include <type_traits>
 #include <vector>
 
 #include "jit/kernel_spec.hpp"
@@ -43,11 +41,7 @@ std::size_t Key::hash() const {
 }
 
 bool Key::operator==(const Key& other) const {
-  static_assert(std::has_unique_object_representations_v<KernelConstant>);
-  if (count_ != other.count_ || size_count_ != other.size_count_) return false;
-  // Equal names nearly always have one address.
-  return std::memcmp(fields_.data(), other.fields_.data(), all().size_bytes()) == 0 ||
-         std::ranges::equal(all(), other.all());
+  return size_count_ == other.size_count_ && std::ranges::equal(all(), other.all());
 }
 
 std::string to_string(const Key& key) {

@@ -8,15 +8,24 @@ void LaunchCounters::prepare(Stream stream) {
 }
 
 std::uint32_t* LaunchCounters::for_launch(Stream stream) {
-  const bool capturing = device_.is_capturing(stream);
-  const std::scoped_lock lock(mutex_);
-  if (capturing) return take();
+  if (device_.is_capturing(stream)) {
+    const std::scoped_lock lock(mutex_);
+    return take();
+  }
   const std::uint64_t id = device_.stream_id(stream);
-  if (const auto found = by_stream_.find(id); found != by_stream_.end()) return found->second;
-  allocate(stream);
-  std::uint32_t* word = take();
-  if (word != nullptr) by_stream_.emplace(id, word);
-  return word;
+  const auto* recent = recent_.load(std::memory_order_acquire);
+  if (recent != nullptr && recent->first == id) return recent->second;
+
+  const std::scoped_lock lock(mutex_);
+  auto found = by_stream_.find(id);
+  if (found == by_stream_.end()) {
+    allocate(stream);
+    std::uint32_t* word = take();
+    if (word == nullptr) return nullptr;
+    found = by_stream_.emplace(id, word).first;
+  }
+  recent_.store(&*found, std::memory_order_release);
+  return found->second;
 }
 
 void LaunchCounters::allocate(Stream stream) {

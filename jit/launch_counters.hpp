@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -36,6 +37,8 @@ class LaunchCounters {
   std::shared_ptr<void> words_;
   std::size_t taken_ = 0;
   std::unordered_map<std::uint64_t, std::uint32_t*> by_stream_;
+  // The last entry found, which most launches want again, and get with no lock.
+  std::atomic<const decltype(by_stream_)::value_type*> recent_ = nullptr;
 };
 
 }  // namespace nereid::jit

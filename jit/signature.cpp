@@ -114,8 +114,12 @@ std::uint64_t Signature::checked_bits_of(std::size_t index, const KernelArgument
   const auto bits = static_cast<std::int64_t>(bits_of(index, value));
   if (const auto* tensor = std::get_if<Tensor>(&value); tensor != nullptr && *tensor) {
     const std::string_view element = element_of(type, constants);
-    require(element.empty() || element == name_of(tensor->dtype()),
-            "{}: {} points to {}, but its tensor is {}", kernel_, name, element, tensor->dtype());
+    if (!element.empty() && element != name_of(tensor->dtype())) {
+      require(element[0] >= 'a', "{}: {} points to {}, so the call must give that constant",
+              kernel_, name, element);  // No dtype begins with a capital.
+      fail(ErrorCode::invalid_argument, "{}: {} points to {}, but its tensor is {}", kernel_, name,
+           element, tensor->dtype());
+    }
   }
   require(multiple_of == 1 || bits % multiple_of == 0,
           "{} was compiled for {}{} to be a multiple of {}, but it is {}", kernel_,

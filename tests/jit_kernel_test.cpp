@@ -269,7 +269,7 @@ TEST_CASE("own kernel: a wrong call is refused, with the cause") {
     check_error(ErrorCode::invalid_argument, {cause}, [&] { bump.launch(runtime(), call); });
   };
   const KernelConstant f32{"DTYPE", Dtype::f32};
-  refused({{values, total, 1, 1}}, "values points to DTYPE, but its tensor is f32");
+  refused({{values, total, 1, 1}}, "values points to DTYPE, so the call must give that constant");
   refused({{values, total, 1, 1}, {{"DTYPE", 1}}}, "DTYPE is not a dtype");
   refused({{values, total, 1, 1}, {f32, {"FINGERPRINT", 1}}}, "FINGERPRINT is already taken");
   for (const KernelConstant& extra : {KernelConstant("BLOCK", 1), {"step", 1}, f32}) {

@@ -154,7 +154,7 @@ TEST_CASE("selection: a descriptor takes its box from the config" * needs_hopper
   Buffer x(runtime(), Dtype::f32, {1, 1, 11, 32});
   x.write(Values(11UL * 32, 1));
   const Buffer out(runtime(), Dtype::f32, {2});
-  const Selection& selection = total.select(runtime(), {Key::List{}, {}});
+  const Selection& selection = total.select(runtime(), {});
   const int rows = selection.config()["ROWS"];
   const TensorDescriptor tiles = selection.describe(x.view(), {1, 1, rows, 32});
   selection.launch({cdiv(11, rows)}, {by_value(tiles), out.view()});
@@ -181,7 +181,7 @@ TEST_CASE("selection: a launch gives its cluster, and draws from a counter" * ne
                         .parameters = {{"counter", "*"}, {"out", "*f32"}},
                         .uses_counter = true});
   const Buffer out(runtime(), Dtype::f32, {7});
-  const Selection& selection = draw.select(runtime(), {Key::List{}, {}});
+  const Selection& selection = draw.select(runtime(), {});
   const auto launch = [&](int num_ctas) {
     selection.launch({2}, {selection.counter(nullptr), out.view()}, nullptr, num_ctas);
   };

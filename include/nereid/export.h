@@ -2,5 +2,5 @@
 #pragma once
 
 #define NEREID_API __attribute__((visibility("default")))
-/// For a type that is nested in an exported class, and would be exported with it.
+/// For a member of an exported class, which would be exported with it.
 #define NEREID_HIDDEN __attribute__((visibility("hidden")))

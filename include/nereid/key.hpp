@@ -32,7 +32,7 @@ struct Literal {
   const char* text;
 };
 
-/// A named value. It has no padding, so that keys are compared as bytes.
+/// A named value, in two words, since every call copies and compares some twenty.
 class KernelConstant {
  public:
   KernelConstant() = default;
@@ -48,7 +48,7 @@ class KernelConstant {
   }
 
   bool operator==(const KernelConstant& other) const {
-    return bits_ == other.bits_ && name() == other.name();
+    return bits_ == other.bits_ && (name_ == other.name_ || name() == other.name());
   }
 
  private:
@@ -75,12 +75,17 @@ class NEREID_API Key {
     add_constants(constants);
   }
   Key(List constants, List sizes) : Key(std::span(constants), std::span(sizes)) {}
+  Key() : Key(List{}, List{}) {}
 
   void add_constants(std::span<const KernelConstant> more) {
     if (more.size() > capacity - count_) fail_on_count();
     KernelConstant* next = fields_.data() + count_;
     count_ += more.size();
-    for (const KernelConstant& constant : more) *next++ = constant;
+    for (const KernelConstant& constant : more) {
+      // A load of both at once would stall on the two stores that have just made them.
+      next->name_ = constant.name_;
+      next++->bits_ = constant.bits_;
+    }
   }
   void set_size(std::size_t index, std::int64_t size);
 

@@ -59,8 +59,8 @@ class NEREID_API Selection {
   friend class JitKernel;
 
   explicit Selection(const Key& key) : key_(key) {}
-  void launch_packed(const Grid& grid, const jit::PackedArguments& arguments, Stream stream,
-                     int num_ctas) const;
+  NEREID_HIDDEN void launch_packed(const Grid& grid, const jit::PackedArguments& arguments,
+                                   Stream stream, int num_ctas) const;
 
   autotune::Dispatcher* dispatcher_ = nullptr;
   const jit::Signature* signature_ = nullptr;

@@ -138,26 +138,25 @@ kernel::ScoreParams AttentionClass::score_params(const Scales& scales, std::int6
   require((!scales.k && !scales.v) || size_of(kv_dtype) == 1,
           "scales.k and scales.v are for 8-bit keys and values, but they are {}", kv_dtype);
   const auto of_scores = [&](std::string_view name, const Tensor& tensor) {
-    if (tensor)
-      Argument(name, tensor)
-          .broadcasts_to("[batch, q_heads, queries, keys]", {batch, q_heads, queries, keys});
+    if (!tensor) return kernel::AnyTensor{};
+    Argument(name, tensor)
+        .broadcasts_to("[batch, q_heads, queries, keys]", {batch, q_heads, queries, keys});
     return any_tensor(tensor, true);
   };
   if (scoring.mask) Argument("mask", scoring.mask).has_dtype({Dtype::boolean});
-  kernel::ScoreParams params{
-      .scale = static_cast<float>(scale_or_default(scale, head_dim)),
-      .soft_cap = static_cast<float>(scoring.soft_cap),
-      .window_left = static_cast<int>(std::min(scoring.window.left, max_count)),
-      .window_right = causal ? 0 : static_cast<int>(std::min(scoring.window.right, max_count)),
-      .slopes = per_head("alibi_slopes", scoring.alibi_slopes, batch, q_heads),
-      .sinks = per_head("sinks", scoring.sinks, 1, q_heads),
-      .q_scales = per_head("scales.q", scales.q, batch, kv_heads),
-      .k_scales = per_head("scales.k", scales.k, batch, kv_heads),
-      .v_scales = per_head("scales.v", scales.v, batch, kv_heads),
-      .bias = of_scores("bias", scoring.bias),
-      .mask = of_scores("mask", scoring.mask),
-      .tree = nullptr,
-      .function_tensors = {}};
+  kernel::ScoreParams params;  // An initialiser would first clear it all, which is slow.
+  params.scale = static_cast<float>(scale_or_default(scale, head_dim));
+  params.soft_cap = static_cast<float>(scoring.soft_cap);
+  params.window_left = static_cast<int>(std::min(scoring.window.left, max_count));
+  params.window_right = causal ? 0 : static_cast<int>(std::min(scoring.window.right, max_count));
+  params.slopes = per_head("alibi_slopes", scoring.alibi_slopes, batch, q_heads);
+  params.sinks = per_head("sinks", scoring.sinks, 1, q_heads);
+  params.q_scales = per_head("scales.q", scales.q, batch, kv_heads);
+  params.k_scales = per_head("scales.k", scales.k, batch, kv_heads);
+  params.v_scales = per_head("scales.v", scales.v, batch, kv_heads);
+  params.bias = of_scores("bias", scoring.bias);
+  params.mask = of_scores("mask", scoring.mask);
+  params.tree = nullptr;
   write_function_tensors(params, scoring);
   return params;
 }

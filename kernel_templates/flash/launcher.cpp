@@ -25,7 +25,8 @@ class Call {
         v_(with_batch_axis(args.v)),
         out_(with_batch_axis(args.out)),
         sequences_(packed_ ? args.query_offsets.size(0) - 1 : q_.size(0)),
-        shape_(checked_shape()) {}
+        shape_(checked_shape()),
+        pack_heads_(kernel::heads_per_pack(static_cast<int>(q_.size(2) / k_.size(2)))) {}
 
   [[nodiscard]] bool is_empty() const { return sequences_ == 0 || q_.elements() == 0; }
 
@@ -36,38 +37,38 @@ class Call {
                     hw::ceil_div(q_.size(1), shares), hw::ceil_div(k_.size(1), shares));
   }
 
+  /// It leaves the TMA maps unset.
   [[nodiscard]] kernel::FlashParams params() const {
-    return {.q_map = {},
-            .k_map = {},
-            .v_map = {},
-            .q = rows_of(q_),
-            .k = rows_of(k_),
-            .v = rows_of(v_),
-            .out = rows_of(out_),
-            .lse = rows_of(by_token(args_.lse)),
-            .query_offsets = static_cast<const int*>(args_.query_offsets.data()),
-            .key_offsets = static_cast<const int*>(args_.key_offsets.data()),
-            .tickets = nullptr,
-            .sequences = static_cast<int>(sequences_),
-            .queries = static_cast<int>(q_.size(1)),
-            .keys = static_cast<int>(k_.size(1)),
-            .kv_heads = static_cast<int>(k_.size(2)),
-            .key_splits = 1,
-            .score = shape_.score_params(args_.scales, sequences_, packed_ ? any_size : q_.size(1),
-                                         packed_ ? any_size : k_.size(1))};
+    kernel::FlashParams params;
+    params.q = rows_of(q_);
+    params.k = rows_of(k_);
+    params.v = rows_of(v_);
+    params.out = rows_of(out_);
+    params.lse = rows_of(by_token(args_.lse));
+    params.query_offsets = static_cast<const int*>(args_.query_offsets.data());
+    params.key_offsets = static_cast<const int*>(args_.key_offsets.data());
+    params.tickets = nullptr;
+    params.sequences = static_cast<int>(sequences_);
+    params.queries = static_cast<int>(q_.size(1));
+    params.keys = static_cast<int>(k_.size(1));
+    params.kv_heads = static_cast<int>(k_.size(2));
+    params.key_splits = 1;
+    params.score = shape_.score_params(args_.scales, sequences_, packed_ ? any_size : q_.size(1),
+                                       packed_ ? any_size : k_.size(1));
+    return params;
   }
 
   void describe_for_tma(kernel::FlashParams& params, const Selection& selection,
                         int tile_tokens) const {
     const int columns = kernel::line_bytes / size_of(q_.dtype());
-    params.q_map = tensor_map(selection, q_, {1, tile_tokens, pack_heads(), columns});
+    params.q_map = tensor_map(selection, q_, {1, tile_tokens, pack_heads_, columns});
     const Box box = {1, selection.config()["BLOCK_WIDTH"], 1, columns};
     params.k_map = tensor_map(selection, as_keys(k_), box);
     params.v_map = tensor_map(selection, as_keys(v_), box);
   }
 
   [[nodiscard]] int tile_tokens(const Config& config) const {
-    return config["BLOCK_HEIGHT"] / pack_heads();
+    return config["BLOCK_HEIGHT"] / pack_heads_;
   }
 
   /// At most this many, for a packed batch.
@@ -76,7 +77,7 @@ class Call {
                                   (packed_ ? sequences_ - 1 : 0);
     const auto slices =
         hw::ceil_div<std::int64_t>(v_.size(3), kernel::slice_columns(static_cast<int>(v_.size(3))));
-    const std::int64_t tiles = per_pack * q_.size(2) / pack_heads() * slices;
+    const std::int64_t tiles = per_pack * q_.size(2) / pack_heads_ * slices;
     require_supported(std::max(tiles, q_.size(0) * q_.size(2)) <= max_count,
                       "q of shape {} has too many rows; split the call", args_.q.shape());
     return tiles;
@@ -96,9 +97,6 @@ class Call {
  private:
   [[nodiscard]] Tensor with_batch_axis(const Tensor& tensor) const {
     return packed_ ? batched(tensor, 4) : tensor;
-  }
-  [[nodiscard]] int pack_heads() const {
-    return kernel::heads_per_pack(static_cast<int>(q_.size(2) / k_.size(2)));
   }
 
   /// See `load_tokens` in job.cuh for the two token axes of a packed batch.
@@ -169,6 +167,7 @@ class Call {
   Tensor out_;
   std::int64_t sequences_;
   AttentionClass shape_;
+  int pack_heads_;
 };
 
 }  // namespace

@@ -196,7 +196,7 @@ void KvCacheAttention::write_tables(const PagedPlan::State& plan) const {
       .slots = plan.at<hw::i64>(layout_.slots),
       .counters = plan.at<hw::u32>(0),
       .counter_count = static_cast<int>(plan.layout.partials / sizeof(hw::u32))};
-  plan.select(tables_kernel(), {Key::List{}, {}}, nullptr, stream_)
+  plan.select(tables_kernel(), {}, nullptr, stream_)
       .launch({sequences_}, {by_value(params)}, stream_);
 }
 

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "support/fail.hpp"
+#include "support/median.hpp"
 
 std::string nereid::to_string(const Accuracy& accuracy) {
   return fmt::format("error {:.2e} against a limit of {:.2e}, with {} faulty elements",
@@ -13,11 +14,6 @@ std::string nereid::to_string(const Accuracy& accuracy) {
 
 namespace nereid::autotune {
 namespace {
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
 
 /// Under sustained load a card lowers its clock, which would count against later candidates.
 double time_rested(jit::Device& device, Trial& trial, const Config* config) {

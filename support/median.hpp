@@ -5,10 +5,9 @@
 
 namespace nereid {
 
-/// Of an even count, it is the greater of the middle two.
 [[nodiscard]] inline double median(std::vector<double> values) {
   std::ranges::sort(values);
-  return values.at(values.size() / 2);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
 }  // namespace nereid

@@ -9,6 +9,7 @@
 #include "jit/driver.hpp"
 #include "kernel_templates/trial/workspace.hpp"
 #include "nereid/nereid.hpp"
+#include "support/median.hpp"
 
 namespace nereid {
 namespace {
@@ -23,11 +24,6 @@ double microseconds_of(const auto& call) {
   for (int index = 0; index < calls_per_round; ++index) call();
   const std::chrono::duration<double, std::micro> took = std::chrono::steady_clock::now() - start;
   return took.count() / calls_per_round;
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
 }
 
 /// Makes the call, but times its launch, again and again, where the library would hand it to the

@@ -116,6 +116,8 @@ TEST_CASE("hw: every e4m3 and i8 value widens exactly, and bytes go where a sele
     CHECK(same(got.quad[1], e4m3_value(255 - i)));
     CHECK(got.integers[0] == static_cast<hw::i8>(i));
     CHECK(got.integers[1] == static_cast<hw::i8>(255 - i));
+    CHECK(got.bf16_integers[0] == got.integers[0]);
+    CHECK(got.bf16_integers[1] == got.integers[1]);
     for (u32 byte = 0; byte < 4; ++byte) {
       CHECK((got.permuted >> (8 * byte)) % 256 == 0xa0 + (got.selector >> (4 * byte)) % 16);
     }

@@ -4,88 +4,72 @@
 #pragma once
 
 #include "kernel_templates/attention/ring.cuh"
+#include "kernel_templates/attention/tile_copy.cuh"
 #include "kernel_templates/attention/tile_schedule.cuh"
+#include "kernel_templates/attention/widen.cuh"
 
 namespace nereid::kernel {
 
 constexpr int warpgroup_size = 128;
 
-/// wgmma cannot transpose 8-bit values, and its 8-bit sums lose bits over long sequences. So two
-/// of the feeding warps widen the values to f16.
-constexpr bool widens_values = kv_bytes == 1;
-constexpr int widening_warps = 2;
+constexpr int query_row_bytes = HEAD_DIM * sizeof(DTYPE);
 
-constexpr int value_tile_bytes = tile_shape.value_bytes(TILE_WIDTH);
+/// wgmma cannot transpose 8-bit values, and its 8-bit sums lose bits over long sequences. So two
+/// of the feeding warps widen them. Under 16-bit queries, one of the two takes the keys instead.
+constexpr bool widens_values = kv_bytes == 1;
+constexpr bool widens_keys = kv_bytes != sizeof(DTYPE);
+constexpr int warps_per_widening = widens_keys ? 1 : 2;
+
+/// One stage of keys or values.
+template <int Columns, bool Widens>
+struct FedTile {
+  static constexpr int loaded_bytes = tile_bytes(TILE_WIDTH, Columns* kv_bytes);
+  u8 loaded[loaded_bytes + (Widens ? tile_bytes(TILE_WIDTH, 2 * Columns) : 0)];
+
+  /// As wgmma takes it.
+  NEREID_DEVICE u8* operands() { return loaded + (Widens ? loaded_bytes : 0); }
+};
 
 struct HopperTiles {
-  u8 queries[QUERY_STAGES][tile_shape.key_bytes(TILE_HEIGHT)];
-  u8 keys[TILE_STAGES][tile_shape.key_bytes(TILE_WIDTH)];
-  u8 values[TILE_STAGES]
-           [value_tile_bytes + (widens_values ? tile_bytes(TILE_WIDTH, 2 * out_columns) : 0)];
+  u8 queries[QUERY_STAGES][tile_bytes(TILE_HEIGHT, query_row_bytes)];
+  FedTile<padded_keys, widens_keys> keys[TILE_STAGES];
+  FedTile<out_columns, widens_values> values[TILE_STAGES];
+};
+static_assert(sizeof(HopperTiles) == hopper_tile_bytes(tile_shape, sizeof(DTYPE), TILE_HEIGHT,
+                                                       TILE_WIDTH, TILE_STAGES, QUERY_STAGES));
 
-  /// The values as wgmma takes them.
-  NEREID_DEVICE u8* operands(u32 stage) {
-    return values[stage] + (widens_values ? value_tile_bytes : 0);
+/// The barriers of those stages.
+template <bool Widens>
+struct FedRing {
+  Ring<TILE_STAGES> loaded;
+  Ring<TILE_STAGES> widened;
+
+  NEREID_DEVICE Ring<TILE_STAGES>& operands() { return Widens ? widened : loaded; }
+
+  NEREID_DEVICE void init() {
+    loaded.init(1, Widens ? warps_per_widening * warp_size : NUM_WARPS);
+    if constexpr (Widens) widened.init(warps_per_widening, NUM_WARPS);
   }
 };
-static_assert(sizeof(HopperTiles) ==
-              hopper_tile_bytes(tile_shape, TILE_HEIGHT, TILE_WIDTH, TILE_STAGES, QUERY_STAGES));
 
 struct HopperControl {
   QueryTile announced[2];         // To the other feeders, by the warp that runs the schedule.
   QueryTile tiles[QUERY_STAGES];  // To the consumers, with the queries.
   Ring<2> announcements;
   Ring<QUERY_STAGES> query_ring;
-  Ring<TILE_STAGES> key_ring;
-  Ring<TILE_STAGES> value_ring;
-  Ring<TILE_STAGES> widened_ring;
+  FedRing<widens_keys> keys;
+  FedRing<widens_values> values;
   hw::Mbarrier spare;  // For a job that must see its values before it announces them.
-
-  NEREID_DEVICE Ring<TILE_STAGES>& operand_ring() {
-    return widens_values ? widened_ring : value_ring;
-  }
 
   NEREID_DEVICE void init() {
     announcements.init(1, (widens_values ? 3 : 2) * warp_size);
     query_ring.init(1, NUM_WARPS * warp_size);
-    key_ring.init(1, NUM_WARPS);
-    value_ring.init(1, widens_values ? widening_warps * warp_size : NUM_WARPS);
-    if constexpr (widens_values) widened_ring.init(widening_warps, NUM_WARPS);
+    keys.init();
+    values.init();
     spare.init(1);
     hw::fence_async_proxy();
   }
 };
-
-/// Each thread turns 16 bytes into 32, in every eighth row.
-NEREID_DEVICE void widen_tile(const u8* from, u8* to, int thread) {
-  using Chunk = hw::Vector<u32, 4>;
-  // Of eight lanes, four take the row beside, which puts their stores on the other banks.
-  const int own_row = thread / 8 ^ thread / 4 % 2;
-  const auto at = [&](int byte) { return hw::swizzled(tile_offset(TILE_WIDTH, own_row, byte)); };
-  NEREID_UNROLL
-  for (int first = 0; first < out_columns; first += line_bytes) {
-    const int column = first + thread % 8 * 16;
-    if (out_columns % line_bytes != 0 && column >= out_columns) break;
-    const auto* source = reinterpret_cast<const Chunk*>(from + at(column));
-    Chunk* targets[2] = {reinterpret_cast<Chunk*>(to + at(2 * column)),
-                         reinterpret_cast<Chunk*>(to + at(2 * column + 16))};
-    // Loads run two steps ahead, since they queue behind the tensor cores' reads.
-    constexpr int steps = TILE_WIDTH / 8;
-    constexpr int step_chunks = 8 * line_bytes / sizeof(Chunk);
-    Chunk bytes[steps];
-    NEREID_UNROLL
-    for (int step = -2; step < steps; ++step) {
-      if (step + 2 < steps) bytes[step + 2] = source[(step + 2) * step_chunks];
-      NEREID_UNROLL
-      for (int half = 0; half < 2 && step >= 0; ++half) {
-        Chunk pairs;
-        hw::e4m3_quad_to_f16(&pairs.at[0], bytes[step].at[2 * half]);
-        hw::e4m3_quad_to_f16(&pairs.at[2], bytes[step].at[2 * half + 1]);
-        targets[half][step * step_chunks] = pairs;
-      }
-    }
-  }
-}
 
 /// One warp feeds each ring, so that none waits behind another. Keys go from the last to the first.
 template <class Job>
@@ -112,8 +96,8 @@ struct HopperFeed {
       if (!tile.exists()) return;
       hw::wait_for_prior_grid();
       for_each_key_tile(tile, at, [&](int first_key) {
-        job.load_keys(tile, first_key, tiles.keys[at.stage],
-                      [&]() -> auto& { return control.key_ring.wait_until_empty(at); });
+        job.load_keys(tile, first_key, tiles.keys[at.stage].loaded,
+                      [&]() -> auto& { return control.keys.loaded.wait_until_empty(at); });
       });
       if (lane_index() == 0) rank = job.rank_after(rank);
     }
@@ -122,11 +106,14 @@ struct HopperFeed {
   /// Two warps run it, of which the first also brings the queries.
   NEREID_DEVICE void feed_queries_and_widen(int which) {
     RingCursor<QUERY_STAGES> queries_at;
-    RingCursor<TILE_STAGES> values_at;
+    RingCursor<TILE_STAGES> at;
     follow_schedule([&](const QueryTile& tile) {
       if (which == 0) bring_queries(tile, queries_at);
       if constexpr (widens_values) {
-        for_each_key_tile(tile, values_at, [&](int /*first_key*/) { widen(values_at, which); });
+        for_each_key_tile(tile, at, [&](int /*first_key*/) {
+          if (widens_keys && which == 0) return widen(control.keys, tiles.keys[at.stage], at, 0);
+          widen(control.values, tiles.values[at.stage], at, widens_keys ? 0 : which);
+        });
       }
     });
   }
@@ -135,8 +122,8 @@ struct HopperFeed {
     RingCursor<TILE_STAGES> at;
     follow_schedule([&](const QueryTile& tile) {
       for_each_key_tile(tile, at, [&](int first_key) {
-        job.load_values(tile, first_key, tiles.values[at.stage], control.spare,
-                        [&]() -> auto& { return control.value_ring.wait_until_empty(at); });
+        job.load_values(tile, first_key, tiles.values[at.stage].loaded, control.spare,
+                        [&]() -> auto& { return control.values.loaded.wait_until_empty(at); });
       });
     });
   }
@@ -151,14 +138,20 @@ struct HopperFeed {
     at.advance();
   }
 
-  NEREID_DEVICE void widen(RingCursor<TILE_STAGES> at, int which) {
-    control.value_ring.wait_until_full(at);
-    hw::Mbarrier& full = control.widened_ring.wait_until_empty(at);
-    widen_tile(tiles.values[at.stage], tiles.operands(at.stage), which * warp_size + lane_index());
+  template <int Columns, bool Widens>
+  static NEREID_DEVICE void widen(FedRing<Widens>& ring, FedTile<Columns, Widens>& tile,
+                                  RingCursor<TILE_STAGES> at, int first_half) {
+    ring.loaded.wait_until_full(at);
+    hw::Mbarrier& full = ring.widened.wait_until_empty(at);
+    NEREID_NO_UNROLL
+    for (int turn = 0; turn < 2 / warps_per_widening; ++turn) {
+      widen_tile<TILE_WIDTH, Columns>(tile.loaded, tile.operands(),
+                                      (first_half + turn) * warp_size + lane_index());
+    }
     hw::fence_async_proxy();
     hw::sync_warp();
     if (hw::elect_one()) full.arrive();
-    control.value_ring.release_by_lanes(at);
+    ring.loaded.release_by_lanes(at);
   }
 
   /// Calls `work` with each tile that is announced, the empty one at the end too.

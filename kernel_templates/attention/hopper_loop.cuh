@@ -11,8 +11,8 @@ namespace nereid::kernel {
 
 constexpr int consumers = NUM_WARPS / 4;
 /// 8-bit products are too short to hide the other warpgroups' softmax, and turns only hold them up.
-constexpr bool takes_turns = consumers > 1 && kv_bytes != 1;
-constexpr int key_steps = ceil_div(HEAD_DIM * kv_bytes, step_bytes);
+constexpr bool takes_turns = consumers > 1 && sizeof(DTYPE) != 1;
+constexpr int key_steps = ceil_div(query_row_bytes, step_bytes);
 
 template <class Job>
 class HopperConsumer {
@@ -88,8 +88,8 @@ class HopperConsumer {
   NEREID_DEVICE void start_scores() {
     const auto queries =
         descriptor(tiles_.queries[queries_at_.stage]) + tile_offset(TILE_HEIGHT, warp_ / 4 * 64, 0);
-    const auto keys = descriptor(tiles_.keys[keys_at_.stage]);
-    control_.key_ring.wait_until_full(keys_at_);
+    const auto keys = descriptor(tiles_.keys[keys_at_.stage].operands());
+    control_.keys.operands().wait_until_full(keys_at_);
     hw::wgmma_fence();
     NEREID_UNROLL
     for (int step = 0; step < key_steps; ++step) {
@@ -104,7 +104,7 @@ class HopperConsumer {
   NEREID_DEVICE void finish_scores(int key_tile) {
     hw::wgmma_wait<Pending>();
     hw::pin(scores_);
-    control_.key_ring.release(keys_at_);
+    control_.keys.operands().release(keys_at_);
     if (key_tile == key_tiles_.first) control_.query_ring.release_by_lanes(queries_at_);
     scorer_.weigh(job_.score(), softmax_, scores_, key_tile * TILE_WIDTH);
     if (key_tile != key_tiles_.first)
@@ -113,8 +113,8 @@ class HopperConsumer {
   }
 
   NEREID_DEVICE void start_values() {
-    const auto values = descriptor(tiles_.operands(values_at_.stage));
-    control_.operand_ring().wait_until_full(values_at_);
+    const auto values = descriptor(tiles_.values[values_at_.stage].operands());
+    control_.values.operands().wait_until_full(values_at_);
     hw::pin(out_);
     hw::wgmma_fence();
     NEREID_UNROLL
@@ -128,7 +128,7 @@ class HopperConsumer {
   NEREID_DEVICE void finish_values() {
     hw::wgmma_wait<0>();
     hw::pin(out_);
-    control_.operand_ring().release(values_at_);
+    control_.values.operands().release(values_at_);
   }
 
   NEREID_DEVICE void store(const QueryTile& tile, const Mass (&masses)[2]) {

@@ -13,10 +13,12 @@ constexpr int heads_per_pack(int group) {
   return heads;
 }
 
-constexpr int hopper_tile_bytes(TileShape shape, int height, int width, int stages,
-                                int query_stages) {
-  const int widened = shape.element_bytes == 1 ? tile_bytes(width, 2 * shape.out_columns()) : 0;
-  return query_stages * shape.key_bytes(height) +
+constexpr int hopper_tile_bytes(TileShape shape, int query_element_bytes, int height, int width,
+                                int stages, int query_stages) {
+  const int widened =
+      (shape.element_bytes == 1 ? tile_bytes(width, 2 * shape.out_columns()) : 0) +
+      (shape.element_bytes != query_element_bytes ? tile_bytes(width, 2 * shape.head_dim) : 0);
+  return query_stages * tile_bytes(height, shape.head_dim * query_element_bytes) +
          stages * (shape.key_bytes(width) + shape.value_bytes(width) + widened);
 }
 

@@ -4,6 +4,7 @@
 
 #include "kernel_templates/attention/loop_sizes.h"
 #include "kernel_templates/attention/shape_class.hpp"
+#include "support/dtype.hpp"
 
 namespace nereid {
 namespace {
@@ -15,10 +16,9 @@ void specialise_hopper(Specialisation& spec, const Meta& meta, const TileLoopCon
   const int height = config.height;
   const int width = config.width;
   require_supported(meta.chip.has_wgmma(), "USE_WGMMA needs a Hopper GPU (sm_90a)");
-  require_supported(shape.element_bytes != 4 && meta.key.number("STRIDED") == 0 &&
-                        meta.key.dtype("DTYPE") == meta.key.dtype("KV_DTYPE"),
-                    "USE_WGMMA needs tensors of one 8-bit or 16-bit dtype, whose rows are "
-                    "contiguous and 16-byte aligned");
+  require_supported(shape.element_bytes != 4 && meta.key.number("STRIDED") == 0,
+                    "USE_WGMMA needs 8-bit or 16-bit tensors, whose rows are contiguous and "
+                    "16-byte aligned");
   require(height >= 64 && height <= 256 && height % 64 == 0,
           "BLOCK_HEIGHT must be 64, 128, 192 or 256");
   require(config.num_warps == height / 16, "num_warps must be BLOCK_HEIGHT / 16");
@@ -38,8 +38,9 @@ void specialise_hopper(Specialisation& spec, const Meta& meta, const TileLoopCon
           consumer_registers);
 
   const auto shared_bytes = [&](int query_stages) -> std::size_t {
-    return config.control_bytes +
-           kernel::hopper_tile_bytes(shape, height, width, config.num_stages, query_stages);
+    return config.control_bytes + kernel::hopper_tile_bytes(shape, size_of(meta.key.dtype("DTYPE")),
+                                                            height, width, config.num_stages,
+                                                            query_stages);
   };
   const int query_stages = shared_bytes(2) <= meta.chip.shared_bytes ? 2 : 1;
   const bool trades = share < 256;

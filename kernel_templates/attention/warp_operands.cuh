@@ -4,21 +4,11 @@
 // So a lane takes whichever columns it can load in one piece.
 #pragma once
 
-#include "kernel_templates/attention/shape.cuh"
+#include "kernel_templates/attention/widen.cuh"
 #include "kernel_templates/hw/mma.cuh"
 #include "kernel_templates/warp.cuh"
 
 namespace nereid::kernel {
-
-/// Two 8-bit values, from the low half of `bytes`, as a pair of T. It is exact.
-template <class T>
-NEREID_DEVICE u32 widen_pair(u32 bytes) {
-  const u32 halves =
-      hw::is_same<KV_DTYPE, hw::i8> ? hw::i8_pair_to_f16(bytes) : hw::e4m3_pair_to_f16(bytes);
-  if constexpr (hw::is_same<T, hw::f16>) return halves;
-  return hw::pack<T>(hw::widen(hw::f16{static_cast<hw::u16>(halves)}),
-                     hw::widen(hw::f16{static_cast<hw::u16>(halves >> 16)}));
-}
 
 constexpr u32 tf32_bits = 0xffffe000;
 

@@ -91,8 +91,8 @@ NEREID_DEVICE void multiply_keys(float (&scores)[M][Width / 2], Query query, con
       NEREID_UNROLL
       for (int i = 0; i < 2 * steps; ++i) {
         const u32 b[2] = {
-            kv_bytes == 1 ? widen_pair<Weight>(loaded.at[i]) : loaded.at[2 * i % 4],
-            kv_bytes == 1 ? widen_pair<Weight>(loaded.at[i] >> 16) : loaded.at[2 * i % 4 + 1]};
+            kv_bytes == 1 ? widen_pair(loaded.at[i]) : loaded.at[2 * i % 4],
+            kv_bytes == 1 ? widen_pair(loaded.at[i] >> 16) : loaded.at[2 * i % 4 + 1]};
         NEREID_UNROLL
         for (int m = 0; m < M; ++m)
           hw::mma<Weight>(&scores[m][key / 2 + i / steps * 4], a[m][i % steps].at, b);
@@ -192,9 +192,8 @@ NEREID_DEVICE void multiply_values(float (&out)[M][out_columns / 2],
         for (int half = 0; half < 2; ++half) {
           // Of 8-bit values, a word holds two columns of two keys: one for each fragment.
           const u32 word = loaded.at[i / value_interleave * 2 + half];
-          b[half] = kv_bytes == 1
-                        ? widen_pair<Weight>(hw::permute_bytes(word, 0, 0x3120) >> i % 2 * 16)
-                        : word;
+          b[half] =
+              kv_bytes == 1 ? widen_pair(hw::permute_bytes(word, 0, 0x3120) >> i % 2 * 16) : word;
         }
         NEREID_UNROLL
         for (int m = 0; m < M; ++m) hw::mma<Weight>(&out[m][column / 2 + 4 * i], &a[m][key / 4], b);

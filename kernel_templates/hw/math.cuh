@@ -110,6 +110,16 @@ NEREID_DEVICE u32 i8_pair_to_f16(u32 bytes) {
   return pair;
 }
 
+NEREID_DEVICE u32 i8_pair_to_bf16(u32 bytes) {
+  // From 128 on, they are 1 apart. The sign bit turns the -128 that is added into -256.
+  const u32 spread = __byte_perm(bytes, 0x43434343, 0x4140);
+  u32 pair;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;"
+      : "=r"(pair)
+      : "r"(spread & 0xff80ff80), "r"(0xbf80bf80), "r"(spread & 0xff7fff7f));
+  return pair;
+}
+
 NEREID_DEVICE float widen(e4m3 value) {
   return widen(f16{static_cast<u16>(e4m3_pair_to_f16(value.bits))});
 }

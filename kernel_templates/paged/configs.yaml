@@ -8,6 +8,9 @@ defaults:
     up_to: {PAGE_SIZE: 3}
     config: {USE_TMA: 0, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2, USE_WGMMA: 1, TILE_WIDTH: 128, TILE_STAGES: 3, TILED_COST: 26}
   - when: {MIXED: 1}
+    up_to: {PAGE_SIZE: 3}
+    config: {USE_TMA: 0, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2, USE_WGMMA: 1, TILE_WIDTH: 128, TILE_STAGES: 2, TILED_COST: 26}
+  - when: {MIXED: 1}
     up_to: {PAGE_SIZE: 1}
     config: {USE_TMA: 0, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2, USE_WGMMA: 0, TILE_WIDTH: 64, TILE_STAGES: 2, TILED_COST: 60}
   # A few short sequences end soonest in clusters. No block has more than 512 keys, so that one long

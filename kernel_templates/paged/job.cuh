@@ -152,7 +152,7 @@ class PagedJob {
 
   /// The rows of a prefix's tile lie all over q, so each lane copies some.
   NEREID_DEVICE void load_queries(const QueryTile& tile, u8* to, hw::Mbarrier& full) const {
-    constexpr int row_bytes = HEAD_DIM * kv_bytes;
+    constexpr int row_bytes = HEAD_DIM * sizeof(DTYPE);
     NEREID_NO_UNROLL
     for (int index = lane_index(); index < TILE_HEIGHT; index += warp_size) {
       const QueryRow id = row(tile, index);

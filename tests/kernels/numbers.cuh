@@ -36,6 +36,9 @@ NEREID_KERNEL(bytes, 256, 1, Probe<ByteData>) {
   const hw::u32 integers = hw::i8_pair_to_f16(0xabcd0000 | (255 - i) << 8 | i);
   out.integers[0] = hw::widen(hw::f16{static_cast<hw::u16>(integers)});
   out.integers[1] = hw::widen(hw::f16{static_cast<hw::u16>(integers >> 16)});
+  const hw::u32 others = hw::i8_pair_to_bf16(0xabcd0000 | (255 - i) << 8 | i);
+  out.bf16_integers[0] = hw::float_from_bits(others << 16);
+  out.bf16_integers[1] = hw::float_from_bits(others & 0xffff0000);
 }
 
 NEREID_KERNEL(quantising, 256, 1, Probe<QuantisingData>) {

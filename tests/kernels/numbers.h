@@ -19,7 +19,7 @@ struct ConversionData {
 struct ByteData {
   struct Thread {
     hw::u32 selector, permuted;
-    float widened, pair[2], quad[2], integers[2];
+    float widened, pair[2], quad[2], integers[2], bf16_integers[2];
   } of[256];
 };
 

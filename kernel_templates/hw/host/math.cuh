@@ -56,6 +56,10 @@ inline void e4m3_quad_to_f16(u32* pairs, u32 bytes) {
   pairs[1] = e4m3_pair_to_f16(bytes >> 16);
 }
 
+inline u32 i8_pair_to_bf16(u32 bytes) {
+  return pack<bf16>(static_cast<i8>(bytes), static_cast<i8>(bytes >> 8));
+}
+
 inline u32 i8_pair_to_f16(u32 bytes) {
   return pack<f16>(static_cast<i8>(bytes), static_cast<i8>(bytes >> 8));
 }

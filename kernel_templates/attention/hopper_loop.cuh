@@ -42,8 +42,7 @@ class HopperConsumer {
       const Mass masses[2] = {softmax_.mass(0), softmax_.mass(1)};
       if (!take_queries()) {
         start_values();
-        // The turn that was passed to the first warpgroup is taken back, so the loop can run again.
-        if (warp_ < 4) wait_for_turn();
+        end_turns();
         finish_values();
         return store(done, masses);
       }
@@ -83,6 +82,13 @@ class HopperConsumer {
   NEREID_DEVICE void pass_turn() const {
     if constexpr (takes_turns)
       hw::barrier_arrive(1 + (warp_ / 4 + 1) % consumers, 2 * warpgroup_size);
+  }
+
+  /// The first warpgroup takes the turn that is left over, so the loop can run again. The others
+  /// meet only themselves, since compute-sanitizer miscounts a barrier that some warps skip.
+  NEREID_DEVICE void end_turns() const {
+    if constexpr (takes_turns)
+      hw::barrier_sync(1 + warp_ / 4, (warp_ < 4 ? 2 : 1) * warpgroup_size);
   }
 
   NEREID_DEVICE void start_scores() {

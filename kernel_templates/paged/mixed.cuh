@@ -10,9 +10,12 @@ namespace nereid::kernel {
 
 using Loop = TileLoop<PagedJob>;
 
+constexpr bool has_feeders = Loop::threads > stream_threads;
+
 struct Control {
   StreamControl stream;
   Loop::Control loops[2];  // For each phase.
+  hw::Mbarrier phase_end;
   bool has_prefill;
 };
 static_assert(sizeof(Control) <= paged_control_bytes);
@@ -25,10 +28,17 @@ struct Shared {
   };
 };
 
-/// Hands the tiles' memory from one phase to the next.
-NEREID_DEVICE void end_phase() {
+/// Hands the tiles' memory from one phase to the next. Feeders come to it from other code than
+/// consumers, which only an mbarrier allows.
+NEREID_DEVICE void end_phase(Control& control, u32& lap) {
   hw::fence_async_proxy();
-  hw::sync_block();
+  if constexpr (!has_feeders) {
+    hw::sync_block();
+  } else {
+    control.phase_end.arrive();
+    control.phase_end.wait(lap++ % 2);
+    hw::sync_warp();
+  }
 }
 
 /// Every warp goes through the phases, so that all meet at the same barriers. `run` is the warp's
@@ -37,18 +47,19 @@ template <class Run, class Stream>
 NEREID_DEVICE bool take_phases(const PagedParams& params, Shared& shared, Run run, Stream stream) {
   bool has_tiles = has_prefixes(params);
   bool had_tiles = false;
+  u32 lap = 0;
   NEREID_NO_UNROLL
   for (int phase = 0; phase < (RAGGED ? 2 : 1); ++phase) {
     if (has_tiles) {
       PagedJob job(params, static_cast<Phase>(phase));
       run(job, shared.control.loops[phase]);
-      end_phase();
+      end_phase(shared.control, lap);
       if (threadIdx.x == 0) job.publish();
       had_tiles = true;
     }
     if (phase == 0) {
       stream();
-      end_phase();
+      end_phase(shared.control, lap);
       has_tiles = shared.control.has_prefill;
     }
   }
@@ -63,6 +74,7 @@ NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
     prefetch_batch(params);
   }
   if (threadIdx.x == Loop::threads - 1) {
+    if constexpr (has_feeders) shared.control.phase_end.init(Loop::threads);
     if constexpr (PREFIXES) shared.control.loops[0].init();
     if constexpr (RAGGED) shared.control.loops[1].init();
   }

@@ -124,6 +124,9 @@ Recipe Nvrtc::recipe(const KernelSpec& spec) const {
                 {"--gpu-architecture=" + chip_.arch(), "--std=c++20", "--ptxas-options=--verbose",
                  "--device-as-default-execution-space"},
                 specialised_source(spec, Hardware::gpu)};
+  // It saves 3 ms by leaving out textures and the device runtime, which only a user's source can
+  // want.
+  if (spec.files.empty()) recipe.flags.emplace_back("--minimal");
   if (spec.max_registers != 0) {
     recipe.flags.emplace_back("--define-macro=NEREID_HAS_REGISTER_LIMIT");
     recipe.flags.push_back(
@@ -137,7 +140,10 @@ Build Nvrtc::build(const Recipe& recipe) const {
   // Left to itself, NVRTC raises the process's stack limit and keeps a second cache.
   std::vector<const char*> flags = {"--modify-stack-limit=false"};
   if (std::pair(nvrtc.major, nvrtc.minor) >= std::pair(12, 9)) flags.push_back("--no-cache");
-  for (const std::string& flag : recipe.flags) flags.push_back(flag.c_str());
+  for (const std::string& flag : recipe.flags) {
+    if (flag != "--minimal" || std::pair(nvrtc.major, nvrtc.minor) >= std::pair(12, 4))
+      flags.push_back(flag.c_str());
+  }
 
   nvrtcProgram program = nullptr;
   nvrtc.check(

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernel_templates/hw/bytes.cuh"
 #include "kernel_templates/rope/rotation.cuh"
 
 namespace nereid::kernel {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernel_templates/attention/shape.cuh"
-#include "kernel_templates/hw/math.cuh"
+#include "kernel_templates/hw/bytes.cuh"
 
 namespace nereid::kernel {
 

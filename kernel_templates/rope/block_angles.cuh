@@ -23,7 +23,7 @@ class BlockAngles {
     NEREID_UNROLL
     for (u32 step = 0; step < steps; ++step) {
       const u32 pair = first_pair_ + column(step);
-      const u32 axis = axis_of<POSITION_AXES>(params_.positions, pair);
+      const u32 axis = POSITION_AXES == 1 ? 0 : axis_of<POSITION_AXES>(params_.positions, pair);
       positions_[step].locate(params_.positions, axis, batch_, token_);
       if (!TABLES && has_column(step)) {
         hw::shared_memory<Shared>().turns_per_position[column(step)] =

@@ -102,16 +102,20 @@ void rope(Runtime& runtime, const RopeArgs& args, Stream stream) {
   params.k = rows_of(call.k);
   params.q_out = rows_of(call.q_out);
   params.k_out = rows_of(call.k_out);
-  params.tokens = call.q.size(1);
   describe_angles(params.angles, args, call);  // Before `select`, whose tuning makes other calls.
 
   const Selection& selection = rope_kernel().select(runtime, key_of(call), args.config, stream);
   const std::int64_t blocks =
-      call.tokens() * hw::ceil_div(call.heads(), selection.config()["BLOCK_HEIGHT"]) *
+      call.q.size(1) * hw::ceil_div(call.heads(), selection.config()["BLOCK_HEIGHT"]) *
       hw::ceil_div(call.shape.rotary_dim / 2, selection.config()["BLOCK_WIDTH"]);
   require_supported(blocks <= max_count, "{} tokens need too many blocks; split the call",
-                    call.tokens());
-  selection.launch({blocks}, {by_value(params)}, stream);
+                    call.q.size(1));
+  constexpr std::int64_t tallest_grid = 65535;
+  for (std::int64_t first = 0; first < call.q.size(0); first += tallest_grid) {
+    params.first_batch = first;
+    selection.launch({blocks, std::min(call.q.size(0) - first, tallest_grid)}, {by_value(params)},
+                     stream);
+  }
 }
 
 Choice choice_for(Runtime& runtime, const RopeArgs& args, Stream stream) {

@@ -44,7 +44,7 @@ struct RopeParams {
   Rows k;      // [batch, tokens, K_HEADS, HEAD_DIM]
   Rows q_out;  // These two are read only if OUT_OF_PLACE.
   Rows k_out;
-  u32 tokens;
+  u32 first_batch;
   AngleParams<Pairs> angles;
 };
 

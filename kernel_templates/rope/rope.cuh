@@ -113,8 +113,7 @@ NEREID_DEVICE void copy_unturned_elements(const Params& params, const Tile& tile
 
 NEREID_KERNEL(nereid_rope, threads, 1, Params) {
   hw::release_next_grid();
-  const u32 flat_token = blockIdx.x / tiles_per_token;
-  const Tile tile{flat_token / params.tokens, flat_token % params.tokens,
+  const Tile tile{params.first_batch + blockIdx.y, blockIdx.x / tiles_per_token,
                   blockIdx.x % tiles_per_token / tiles_across * height,
                   blockIdx.x % tiles_across * width};
   Angles angles(params.angles, tile.batch, tile.token, tile.left);

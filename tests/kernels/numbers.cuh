@@ -1,5 +1,5 @@
 // Probes of the conversions and the special functions.
-#include "kernel_templates/hw/math.cuh"
+#include "kernel_templates/hw/bytes.cuh"
 #include "tests/kernels/numbers.h"
 
 namespace nereid::test {

@@ -1,7 +1,7 @@
 // The host twin of hw/cuda.cuh: the commonest of CUDA's own names.
 #pragma once
 
-#include "kernel_templates/hw/host/math.cuh"
+#include "kernel_templates/hw/host/bytes.cuh"
 #include "kernel_templates/hw/host/thread.cuh"
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the names are CUDA's.

@@ -50,8 +50,11 @@ void check_cache(const PagedShape& shape, const PagedCache& cache) {
 }
 
 kernel::Pool pool_of(const PagedCache& cache) {
-  return {rows_of(cache.k.transpose(1, 2)), rows_of(cache.v.transpose(1, 2)),
-          static_cast<int>(cache.k.size(0))};
+  const auto by_slot = [](const Tensor& pages) {
+    return kernel::Rows{pages.data(), pages.stride(0), pages.stride(2), pages.stride(1),
+                        pages.stride(3)};
+  };
+  return {by_slot(cache.k), by_slot(cache.v), static_cast<int>(cache.k.size(0))};
 }
 
 const Selection& PagedPlan::State::select(const JitKernel& kernel, const Key& key,

@@ -14,7 +14,7 @@
 #include "autotune/records.hpp"
 #include "autotune/tuner.hpp"
 #include "jit/kernel_cache.hpp"
-#include "jit/launch_counters.hpp"
+#include "jit/launch_memory.hpp"
 
 namespace nereid::autotune {
 
@@ -51,6 +51,7 @@ class Dispatcher {
   [[nodiscard]] const std::shared_ptr<jit::Device>& device() const { return device_; }
   [[nodiscard]] jit::KernelCache& kernels() { return kernels_; }
   [[nodiscard]] jit::LaunchCounters& counters() { return counters_; }
+  [[nodiscard]] jit::LaunchMemory& memory() { return memory_; }
   [[nodiscard]] const Records& records() const { return records_; }
   /// How many multiprocessors a persistent kernel may fill.
   [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
@@ -94,6 +95,7 @@ class Dispatcher {
   bool tunes_at_first_use_;
   jit::KernelCache kernels_;
   jit::LaunchCounters counters_{*device_};
+  jit::LaunchMemory memory_{*device_, static_cast<std::size_t>(multiprocessors_)};
   Records records_;
 
   mutable std::shared_mutex mutex_;

@@ -1,5 +1,7 @@
 #include "jit/launch_counters.hpp"
 
+#include <utility>
+
 namespace nereid::jit {
 
 void LaunchCounters::prepare(Stream stream) {
@@ -30,7 +32,7 @@ std::uint32_t* LaunchCounters::for_launch(Stream stream) {
 
 void LaunchCounters::allocate(Stream stream) {
   if (words_) return;
-  constexpr std::size_t bytes = capacity * sizeof(std::uint32_t);
+  const std::size_t bytes = capacity_ * sizeof(std::uint32_t);
   auto words = device_.allocate(bytes, Placement::device);
   device_.fill(words.get(), 0, bytes, stream);
   device_.synchronize(stream);  // Other streams will use them too.
@@ -38,8 +40,8 @@ void LaunchCounters::allocate(Stream stream) {
 }
 
 std::uint32_t* LaunchCounters::take() {
-  if (!words_ || taken_ == capacity) return nullptr;
-  return static_cast<std::uint32_t*>(words_.get()) + taken_++;
+  if (!words_ || taken_ == capacity_) return nullptr;
+  return static_cast<std::uint32_t*>(words_.get()) + std::exchange(taken_, taken_ + words_each_);
 }
 
 }  // namespace nereid::jit

@@ -17,7 +17,9 @@ namespace nereid::jit {
 /// one for good, since its graph may be replayed on any stream.
 class LaunchCounters {
  public:
-  explicit LaunchCounters(Device& device) : device_(device) {}
+  /// Each stream or captured launch may also have several words, side by side.
+  explicit LaunchCounters(Device& device, std::size_t words_each = 1, std::size_t takers = 1 << 18)
+      : device_(device), words_each_(words_each), capacity_(words_each * takers) {}
 
   /// Allocates the words, unless the stream is being captured.
   void prepare(Stream stream);
@@ -27,12 +29,12 @@ class LaunchCounters {
   [[nodiscard]] std::uint32_t* for_launch(Stream stream);
 
  private:
-  static constexpr std::size_t capacity = 1 << 18;
-
   void allocate(Stream stream);
   [[nodiscard]] std::uint32_t* take();
 
   Device& device_;
+  std::size_t words_each_;
+  std::size_t capacity_;
   std::mutex mutex_;
   std::shared_ptr<void> words_;
   std::size_t taken_ = 0;

@@ -1,7 +1,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "autotune/records.hpp"
 #include "kernel_templates/kv_cache/attention.hpp"
+#include "kernel_templates/paged/operation.hpp"
+#include "tests/pretend_gpu.hpp"
+#include "tests/sandbox.hpp"
 #include "tests/support.hpp"
 
 namespace nereid::test {
@@ -27,10 +31,11 @@ KvCacheArgs step(Workspace& workspace, int room) {
           .v = workspace.filled(Dtype::f32, {2, 1, 1, dim}, std::array{1000.0})};
 }
 
-std::vector<double> means(Workspace& workspace, const KvCacheArgs& args) {
-  const KvCacheAttention attention(runtime(), args, nullptr);
-  const auto floats = static_cast<std::int64_t>(attention.workspace_bytes() / sizeof(float));
-  attention.launch(workspace.poisoned(Dtype::f32, {floats}).data());
+std::vector<double> means(Workspace& workspace, const KvCacheArgs& args, Runtime& on = runtime()) {
+  const auto allocate = [&](std::size_t bytes) {
+    return workspace.poisoned(Dtype::i8, {static_cast<std::int64_t>(bytes)}).data();
+  };
+  kv_cache_attention(on, args, allocate, nullptr);
   return workspace.download(args.out.select(3, 0)).values();
 }
 
@@ -63,10 +68,54 @@ TEST_CASE(
   check_error(ErrorCode::invalid_argument, {"room for 48"}, [&] { means(workspace, args); });
 }
 
+TEST_CASE("a step over a cache is one launch, unless it has many new tokens" *
+          doctest::test_suite("host")) {
+  Runtime counted(interpreter().options());
+  int launches = 0;
+  pretend_gpu(counted, [](auto&) { return 1; }, [&](auto&) { return ++launches != 0; });
+  Workspace workspace(interpreter());
+  KvCacheArgs args = step(workspace, 48);
+  args.cached_by_all = 1;
+  args.cos = args.sin = workspace.normal(Dtype::f32, {48, dim / 2});
+  CHECK(means(workspace, args, counted)[1] == doctest::Approx(550));
+  CHECK(launches == 1);
+
+  args.k = workspace.normal(Dtype::f32, {2, 9, 1, dim});
+  args.v = workspace.filled(Dtype::f32, {2, 9, 1, dim}, std::array{1000.0});
+  CHECK(means(workspace, args, counted)[1] == doctest::Approx(910));
+  CHECK(launches == 3);
+}
+
+TEST_CASE("a step over a cache takes the config that was tuned for paged attention" *
+          doctest::test_suite("host")) {
+  Workspace workspace(interpreter());
+  KvCacheArgs args = step(workspace, 48);
+  args.cached_by_all = 1;
+  const Tensor pool = workspace.normal(Dtype::f32, {6, 1, 16, dim});
+  const Key key = key_of(PagedShape{Dtype::f32, 1, 1, dim},
+                         {.q = args.q.select(1, 0),
+                          .cache = {pool, pool},
+                          .block_table = workspace.poisoned(Dtype::i32, {2, 3}),
+                          .lengths = integers(workspace, {2, 2}),
+                          .out = args.out.select(1, 0)});
+  Sandbox sandbox;
+  RuntimeOptions options = sandbox.options();
+  options.interpret = true;
+  Log log(options.log);
+  const Config config = {{{"USE_TMA", 0}, {"BLOCK_WIDTH", 16}}, 2, 3};
+  autotune::Records(options.cache_dir, "Pretend GPU", log).store("paged", key, {config, 1});
+
+  Runtime tuned(options);
+  pretend_gpu(tuned, [](auto&) { return 1; });
+  CHECK(means(workspace, args, tuned)[1] == doctest::Approx(550));
+  for (const KernelInfo& kernel : tuned.kernels())
+    check_words(kernel.constants, {"NUM_STAGES=3", "NUM_WARPS=2"});
+}
+
 TEST_CASE("caches of different lengths share their kernels") {
   Workspace workspace(runtime());
   std::vector<std::size_t> loaded;
-  for (const int room : {16, 32, 80}) {
+  for (const int room : {16, 19, 80}) {
     KvCacheArgs args = step(workspace, room);
     args.cached_by_all = 1;
     CHECK(means(workspace, args)[1] == doctest::Approx(550));

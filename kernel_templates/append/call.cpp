@@ -1,6 +1,7 @@
 #include "kernel_templates/append/call.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "kernel_templates/arguments.hpp"
 #include "kernel_templates/paged/plan.hpp"
@@ -15,13 +16,8 @@ void check_tokens(const PagedShape& shape, Dtype dtype) {
           shape.kv_dtype, shape.dtype, dtype);
 }
 
-/// DeepSeek's values are the first columns of its keys, so both writes put the same bytes there.
-bool stores_values_in_keys(const AppendArgs& args) {
-  const auto lies_in = [](const Tensor& part, const Tensor& whole) {
-    return part.data() == whole.data() && std::ranges::equal(part.strides(), whole.strides());
-  };
-  return lies_in(args.cache.v, args.cache.k) && lies_in(args.v, args.k) && !args.rotary &&
-         args.scales.v.data() == args.scales.k.data();
+bool lies_in(const Tensor& part, const Tensor& whole) {
+  return part.data() == whole.data() && std::ranges::equal(part.strides(), whole.strides());
 }
 
 RopeCall checked_rotary(const PagedShape& shape, const RopeArgs& given, const AppendCall& call) {
@@ -51,6 +47,29 @@ bool takes_tokens(const PagedShape& shape, Dtype dtype) {
          (shape.dtype == Dtype::e4m3 && (dtype == Dtype::f16 || dtype == Dtype::bf16));
 }
 
+int widest_vector(const PagedShape& shape, const RopeShape& tokens) {
+  return std::min(widest_vector(tokens),
+                  vector_width(tokens.dtype, std::gcd(shape.head_dim, value_dim_of(shape)), {}));
+}
+
+void check_new_tokens(const PagedShape& shape, const Tensor& k, const Tensor& v,
+                      const PagedCache& cache, bool are_treated_alike) {
+  Argument("k", k).has_shape("[batch, tokens, kv_heads, head_dim] as in the plan",
+                             {any_size, any_size, shape.kv_heads, shape.head_dim});
+  check_tokens(shape, k.dtype());
+  Argument("v", v)
+      .has_shape("[batch, tokens, kv_heads, value_dim] as in the plan",
+                 {k.size(0), k.size(1), shape.kv_heads, value_dim_of(shape)})
+      .has_dtype({k.dtype()});
+  check_cache(shape, cache);
+  Argument("cache.k", cache.k).is_writable();
+  const Argument values("cache.v", cache.v);
+  values.is_writable();
+  // DeepSeek's values are the first columns of its keys, so both writes put the same bytes there.
+  if (!are_treated_alike || !lies_in(cache.v, cache.k) || !lies_in(v, k))
+    values.is_apart_from("cache.k", cache.k);
+}
+
 RopeShape checked(const RotaryAppendShape& shape) {
   const auto& [paged, rotary] = shape;
   check_tokens(paged, rotary.dtype);
@@ -74,21 +93,11 @@ AppendCall::AppendCall(const PagedShape& shape, const AppendArgs& args)
       v(batched(args.v, 4)),
       slots(batched(args.slots, 2)),
       cache(args.cache) {
-  Argument("k", k).has_shape("[batch, tokens, kv_heads, head_dim] as in the plan",
-                             {any_size, any_size, shape.kv_heads, shape.head_dim});
-  check_tokens(shape, k.dtype());
-  Argument("v", v)
-      .has_shape("[batch, tokens, kv_heads, value_dim] as in the plan",
-                 {k.size(0), k.size(1), shape.kv_heads, value_dim_of(shape)})
-      .has_dtype({k.dtype()});
+  check_new_tokens(shape, k, v, cache,
+                   !args.rotary && args.scales.v.data() == args.scales.k.data());
   Argument("slots", slots)
       .has_shape("[batch, tokens]", {k.size(0), k.size(1)})
       .has_dtype({Dtype::i32, Dtype::i64});
-  check_cache(shape, cache);
-  Argument("cache.k", cache.k).is_writable();
-  const Argument values("cache.v", cache.v);
-  values.is_writable();
-  if (!stores_values_in_keys(args)) values.is_apart_from("cache.k", cache.k);
   require_supported(slots.elements() <= max_count, "{} tokens are too many; split the call",
                     slots.elements());
   require(!args.scales.q, "append does not quantise q, so scales.q must be left out");

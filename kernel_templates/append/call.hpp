@@ -10,6 +10,14 @@ namespace nereid {
 /// Whether a plan's appends take k and v in this dtype.
 [[nodiscard]] bool takes_tokens(const PagedShape& shape, Dtype dtype);
 
+/// The elements per access, for rows that allow 16 bytes.
+[[nodiscard]] int widest_vector(const PagedShape& shape, const RopeShape& tokens);
+
+/// Checks k and v, which have four axes, and that the cache can be written. `are_treated_alike` if
+/// neither is turned, and both have the same scales.
+void check_new_tokens(const PagedShape& shape, const Tensor& k, const Tensor& v,
+                      const PagedCache& cache, bool are_treated_alike);
+
 /// Gives the rotary part with `rotary_dim` filled in. Throws unless the two parts agree.
 [[nodiscard]] RopeShape checked(const RotaryAppendShape& shape);
 

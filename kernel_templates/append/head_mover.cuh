@@ -1,18 +1,20 @@
-// Carries a part of one token's heads through the registers of a block.
+// Carries one token's heads through the registers of a block.
+//
+// Constants: DTYPE, KV_DTYPE, HEAD_DIM, VALUE_DIM, K_HEADS, VECTOR (elements per access),
+// NUM_WARPS, and as in rope ROTARY_DIM (0 for no rotary), Q_HEADS, INTERLEAVED and OUT_OF_PLACE.
 #pragma once
 
 #include "kernel_templates/append/params.h"
 #include "kernel_templates/append/quantise.cuh"
-#include "kernel_templates/rope/block_angles.cuh"
+#include "kernel_templates/hw/thread.cuh"
 
 namespace nereid::kernel {
 
-constexpr u32 threads = 32 * NUM_WARPS;
+constexpr u32 mover_threads = 32 * NUM_WARPS;
 constexpr bool turns = ROTARY_DIM != 0;
 constexpr u32 pairs = turns ? ROTARY_DIM / 2 : 1;
 
 using TurnedPiece = RotaryPiece<DTYPE, turns ? VECTOR : 1, pairs, INTERLEAVED != 0>;
-using Angles = BlockAngles<TurnedPiece, pairs, pairs, threads>;
 
 struct PlainPiece {
   static constexpr u32 parts = 1;
@@ -25,6 +27,7 @@ template <class Target, u32 Heads, u32 Begin, u32 End, bool Turns>
 class HeadMover {
   using Piece = hw::If<Turns, TurnedPiece, PlainPiece>;
   static constexpr bool quantises = !hw::is_same<Target, DTYPE>;
+  static constexpr u32 threads = mover_threads;
   static constexpr u32 pieces = Heads * (End - Begin) / (Piece::parts * VECTOR);
   static constexpr u32 pieces_across = hw::max((End - Begin) / (Piece::parts * VECTOR), 1U);
   static constexpr u32 in_flight = pieces > threads ? 2 : 1;
@@ -50,12 +53,14 @@ class HeadMover {
   }
 
   /// `outer` and `inner` are a batch and a token, or a page and a place in it.
-  NEREID_DEVICE void store(const Rows& to, i64 outer, i64 inner) const {
+  /// `rotate(piece, index)` turns a head's piece.
+  template <class Rotate>
+  NEREID_DEVICE void store(const Rows& to, i64 outer, i64 inner, Rotate rotate) const {
     NEREID_UNROLL
     for (u32 step = 0; step < in_flight; ++step) {
       if (!exists(step)) continue;
       Piece piece = held_[step];
-      if constexpr (Turns) Angles::rotate(piece, column(step));
+      if constexpr (Turns) rotate(piece, column(step));
       NEREID_UNROLL
       for (u32 i = 0; i < Piece::parts; ++i) {
         if constexpr (quantises) {
@@ -87,5 +92,61 @@ class HeadMover {
   Piece held_[in_flight];
   float scales_[in_flight];
 };
+
+/// Turns the queries. If they go elsewhere, it also moves what does not turn.
+class QueryMover {
+  using Turned = HeadMover<DTYPE, Q_HEADS, 0, ROTARY_DIM, turns>;
+  using Plain = HeadMover<DTYPE, OUT_OF_PLACE ? Q_HEADS : 0, ROTARY_DIM, HEAD_DIM, false>;
+
+ public:
+  static constexpr u32 rounds = hw::max(Turned::rounds, Plain::rounds);
+
+  NEREID_DEVICE QueryMover(u32 round, const Rows& q, u32 batch, u32 token)
+      : turned_(round, q, {}, batch, token), plain_(round, q, {}, batch, token) {}
+
+  template <class Rotate>
+  NEREID_DEVICE void store(const Rows& to, u32 batch, u32 token, Rotate rotate) const {
+    turned_.store(to, batch, token, rotate);
+    plain_.store(to, batch, token, rotate);
+  }
+
+ private:
+  Turned turned_;
+  Plain plain_;
+};
+
+struct ScaledRows {
+  const Rows& rows;
+  PerHead scales;
+};
+
+class KeyValueMover {
+  using TurnedKeys = HeadMover<KV_DTYPE, K_HEADS, 0, ROTARY_DIM, turns>;
+  using PlainKeys = HeadMover<KV_DTYPE, K_HEADS, ROTARY_DIM, HEAD_DIM, false>;
+  using Values = HeadMover<KV_DTYPE, K_HEADS, 0, VALUE_DIM, false>;
+
+ public:
+  static constexpr u32 rounds =
+      hw::max(hw::max(TurnedKeys::rounds, PlainKeys::rounds), Values::rounds);
+
+  NEREID_DEVICE KeyValueMover(u32 round, ScaledRows k, ScaledRows v, u32 batch, u32 token)
+      : turned_keys_(round, k.rows, k.scales, batch, token),
+        plain_keys_(round, k.rows, k.scales, batch, token),
+        values_(round, v.rows, v.scales, batch, token) {}
+
+  template <class Rotate>
+  NEREID_DEVICE void store(const Pool& pool, i64 page, i64 place, Rotate rotate) const {
+    turned_keys_.store(pool.k, page, place, rotate);
+    plain_keys_.store(pool.k, page, place, rotate);
+    values_.store(pool.v, page, place, rotate);
+  }
+
+ private:
+  TurnedKeys turned_keys_;
+  PlainKeys plain_keys_;
+  Values values_;
+};
+
+constexpr u32 token_rounds = hw::max(QueryMover::rounds, KeyValueMover::rounds);
 
 }  // namespace nereid::kernel

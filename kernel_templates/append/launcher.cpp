@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "kernel_templates/append/call.hpp"
 #include "kernel_templates/append/operation.hpp"
@@ -31,11 +30,6 @@ Key make_key(const PagedShape& shape, const RopeShape& tokens, int vector, std::
                      {"PAGE_SIZE", shape.page_size},
                      {"VECTOR", vector}},
                     {"tokens", count});
-}
-
-int widest_vector(const PagedShape& shape, const RopeShape& tokens) {
-  return std::min(widest_vector(tokens),
-                  vector_width(tokens.dtype, std::gcd(shape.head_dim, value_dim_of(shape)), {}));
 }
 
 Key key_of(const PagedShape& shape, const AppendCall& call) {
@@ -92,10 +86,7 @@ std::vector<Key> append_keys(const RotaryAppendShape& shape, const Limits& limit
 }
 
 void append(PagedPlan& plan, const AppendArgs& args, Stream stream) {
-  append(plan.state(), args, stream);
-}
-
-void append(const PagedPlan::State& state, const AppendArgs& args, Stream stream) {
+  const PagedPlan::State& state = plan.state();
   const AppendCall call(state.shape, args);
   kernel::AppendParams<kernel::max_rope_pairs> params;
   params.k = rows_of(call.k);

@@ -5,8 +5,6 @@
 
 namespace nereid {
 
-void append(const PagedPlan::State& state, const AppendArgs& args, Stream stream);
-
 [[nodiscard]] const JitKernel& append_kernel();
 [[nodiscard]] Key key_of(const PagedShape& shape, const AppendArgs& args);
 [[nodiscard]] std::vector<Key> append_keys(const PagedShape& shape, const Limits& limits);

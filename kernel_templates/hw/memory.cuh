@@ -17,7 +17,7 @@ NEREID_DEVICE u32 count_arrival(u32* counter) {
 }
 
 /// The same, but it orders nothing.
-NEREID_DEVICE u32 take_ticket(u32* counter) { return atomicAdd(counter, 1); }
+NEREID_DEVICE u32 take_ticket(u32* counter, u32 count = 1) { return atomicAdd(counter, count); }
 
 /// After a block barrier, publishes the block's writes to those who then `read_count`.
 NEREID_DEVICE void add_to_count(u32* counter, u32 amount) {

@@ -43,6 +43,13 @@ NEREID_DEVICE void fence_async_proxy() {
 #endif
 }
 
+/// The same for the writes to global memory that this thread has made or seen.
+NEREID_DEVICE void fence_global_async_proxy() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.global;" ::: "memory");
+#endif
+}
+
 NEREID_DEVICE void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }

@@ -1,30 +1,36 @@
 #pragma once
 
-#include "kernel_templates/rows.h"
+#include "kernel_templates/paged/params.h"
+#include "kernel_templates/rope/params.h"
 
 namespace nereid::kernel {
 
-/// An input with null data is left out.
-struct CacheTablesParams {
-  Indices cached;       // [1, sequences]: tokens before the new ones.
-  Indices key_offsets;  // [1, sequences + 1], whose differences stand for `cached`.
-  i64 cached_by_all;    // With neither.
-  Indices block_table;  // [sequences, pages], of a paged cache.
-  Indices rows;         // [1, sequences]: each one's row in a cache that is not paged.
-  int cache_rows;
-  int row_stride;  // In pages.
-  int pages;       // That one sequence has room for.
-  int page_size;
-  int queries;  // Of each sequence, as is the next.
-  int new_tokens;
+/// What a step puts into its cache, and the queries that it turns on the way.
+struct NewTokens {
+  Rows k;  // [sequences, new_tokens, K_HEADS, HEAD_DIM]
+  Rows v;
+  Rows q;  // [sequences, queries, Q_HEADS, HEAD_DIM]. From here on, all is for rotary.
+  Rows turned_q;
+  AngleTables tables;
+  int query_step;  // From one query's position to the next's: 0 or 1.
+  u32 jobs_each;   // A job is a sequence's new token and its query, where it has them.
+};
 
-  int* lengths;        // [sequences]
-  int* query_offsets;  // [sequences + 1]
-  int* table;          // [sequences, pages], unless there is a block table.
-  int* positions;      // [sequences, max(queries, new_tokens)]
-  i64* slots;          // [sequences, new_tokens]
-  u32* counters;       // The plan's, which must start at 0.
-  int counter_count;
+struct CacheAppendParams {
+  Pool pool;
+  PagedBatch batch;
+  NewTokens tokens;
+};
+
+/// Both are 0 between launches.
+struct AppendCounters {
+  u32 tickets;
+  u32 finished;
+};
+
+struct CacheStepParams : PagedParams {
+  NewTokens tokens;
+  AppendCounters* jobs;
 };
 
 }  // namespace nereid::kernel

@@ -1,6 +1,7 @@
 // Reads a batch's lengths and offsets, which the host could not check.
 //
-// Constants: PAGE_SIZE and RAGGED (there may be query offsets).
+// Constants: PAGE_SIZE, RAGGED (a sequence may have any number of queries) and CACHE_BATCH (a
+// `CacheBatch` describes it).
 #pragma once
 
 #include "kernel_templates/attention/sequence.cuh"
@@ -14,10 +15,29 @@ struct PagedSequence {
   i64 capacity;     // In keys.
 };
 
+/// Such a cache has no table, so a sequence's `table_start` is its page.
+constexpr bool has_whole_rows = CACHE_BATCH && PAGE_SIZE == whole_row;
+
+NEREID_DEVICE PagedSequence read_from_cache(const PagedBatch& batch, Sequence sequence) {
+  const CacheBatch& cache = batch.cache;
+  const int index = sequence.index;
+  if (RAGGED && batch.query_offsets == nullptr)
+    sequence = {index, index * cache.queries_each, cache.queries_each, 0};
+  // Unsigned, what is negative is too large.
+  u64 cached = cache.cached.data != nullptr ? cache.cached.at(0, index) : cache.cached_by_all;
+  if (cache.cached_are_offsets) cached = cache.cached.at(0, index + 1) - cached;
+  const bool fits = cached <= static_cast<u32>(cache.room - cache.new_tokens);
+  sequence.keys = fits ? static_cast<int>(cached) + cache.new_tokens : -1;
+  if (!has_whole_rows) return {sequence, index * batch.table_stride, cache.room};
+  const u64 row = cache.rows.data != nullptr ? cache.rows.at(0, index) : index;
+  return {sequence, row < u64{1} << 31 ? static_cast<int>(row) : -1, cache.room};
+}
+
 NEREID_DEVICE PagedSequence read_sequence(const PagedBatch& batch, int index) {
   Sequence sequence = {index, index, 1, 0};
   if (RAGGED && batch.query_offsets != nullptr)
     sequence = packed_queries(batch.query_offsets, index, batch.queries);
+  if constexpr (CACHE_BATCH) return read_from_cache(batch, sequence);
   const int length = batch.lengths[index];
   int start = index * batch.table_stride;
   int pages = batch.table_pages;
@@ -34,6 +54,7 @@ NEREID_DEVICE PagedSequence read_sequence(const PagedBatch& batch, int index) {
 
 /// The id of the page that holds a key.
 NEREID_DEVICE int page_of(const PagedBatch& batch, int table_start, u32 key) {
+  if constexpr (has_whole_rows) return table_start;
   return batch.block_table[table_start + static_cast<int>(key / PAGE_SIZE)];
 }
 

@@ -3,6 +3,7 @@
 //
 // Constants: those of the headers in attention/ and paged/.
 #include "kernel_templates/paged/head_start.cuh"
+#include "kernel_templates/paged/prologue.cuh"
 #include "kernel_templates/paged/span_attention.cuh"
 
 namespace nereid::kernel {
@@ -20,7 +21,7 @@ struct OneSpan {
   static NEREID_DEVICE Span after(const Span& /*span*/) { return {}; }
 };
 
-NEREID_KERNEL(nereid_paged, stream_threads, 1, PagedParams) {
+NEREID_KERNEL(nereid_paged, stream_threads, 1, Prologue::Params) {
   auto& shared = hw::shared_memory<Shared>();
   const int warp = warp_index();
   const int turn = static_cast<int>(blockIdx.x % NUM_CTAS) * NUM_WARPS + warp;
@@ -33,10 +34,12 @@ NEREID_KERNEL(nereid_paged, stream_threads, 1, PagedParams) {
   // Any sooner, the next grids' clusters would crowd onto a few multiprocessors.
   hw::release_next_grid();
 
+  Prologue prologue(params);
   Span span = Span::of(params, static_cast<int>(sequence));
   span.pack = static_cast<int>(blockIdx.x / NUM_CTAS % packs);
   span.end = span.tiles();
   const OneSpan schedule = {span};
+  prologue.finish(shared.tiles.partials);
   PageStream stream(params, schedule, turn, shared.tiles.stages[warp],
                     shared.barriers.of_warp[warp]);
   SpanAttention(params, span, shared.tiles.queries[warp])

@@ -2,6 +2,7 @@
 //
 // Constants: those of the headers in attention/ and paged/.
 #include "kernel_templates/paged/head_start.cuh"
+#include "kernel_templates/paged/prologue.cuh"
 #include "kernel_templates/paged/streaming.cuh"
 
 namespace nereid::kernel {
@@ -12,7 +13,7 @@ struct Shared {
 };
 static_assert(sizeof(StreamControl) <= paged_control_bytes);
 
-NEREID_KERNEL(nereid_paged, stream_threads, 1, PagedParams) {
+NEREID_KERNEL(nereid_paged, stream_threads, 1, Prologue::Params) {
   auto& shared = hw::shared_memory<Shared>();
   const int warp = warp_index();
   shared.control.init(params, warp);
@@ -20,9 +21,11 @@ NEREID_KERNEL(nereid_paged, stream_threads, 1, PagedParams) {
   const EarlyPiece early(params, warp);
   hw::release_next_grid();
   hw::wait_for_prior_grid();
+  Prologue prologue(params);
   early.prefetch();
 
   const StreamSchedule schedule(params);
+  prologue.finish(shared.tiles.partials);
   Streaming(params, schedule, shared.control, shared.tiles, warp).run();
 }
 

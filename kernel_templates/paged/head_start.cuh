@@ -13,11 +13,13 @@ NEREID_DEVICE void prefetch_batch(const PagedParams& params) {
     if (byte < bytes) hw::prefetch_to_l2(static_cast<const u8*>(start) + byte);
   };
   const PagedBatch& batch = params.batch;
-  prefetch(batch.lengths, i64{4} * batch.sequences);
+  const void* lengths = CACHE_BATCH ? batch.cache.cached.data : batch.lengths;
+  if (!CACHE_BATCH || lengths != nullptr) prefetch(lengths, i64{4} * batch.sequences);
   if (!RAGGED && !STRIDED)
     prefetch(params.q.data, (params.q.token_stride * (batch.queries - 1) +
                              params.q.head_stride * (params.kv_heads * GROUP - 1) + HEAD_DIM) *
                                 i64{sizeof(DTYPE)});
+  if constexpr (has_whole_rows) return;
   prefetch(batch.block_table,
            i64{4} * ((batch.sequences - 1) * batch.table_stride + batch.table_pages));
 }

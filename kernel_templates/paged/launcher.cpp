@@ -50,39 +50,52 @@ int queries_in(int rows, const PagedShape& shape) {
   return std::max(rows / (shape.q_heads / shape.kv_heads), 1);
 }
 
-kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args) {
+/// It has no lengths yet. A `CacheBatch` needs no block table either.
+kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args,
+                                 std::int64_t sequences, bool has_table) {
   const Tensor& table = args.block_table;
-  const std::int64_t sequences = args.lengths.size(0);
   const auto offsets = [&](std::string_view name, const Tensor& tensor) {
     return tensor ? integers(name, tensor, "[sequences + 1]", {sequences + 1}) : nullptr;
   };
-  const int* lengths = integers("lengths", args.lengths, "[sequences]", {any_size});
-  const int* pages =
-      args.page_offsets
-          ? integers("block_table, as it has page_offsets,", table, "[pages]", {any_size})
-          : integers("block_table", table, "[sequences, max_pages]", {sequences, any_size});
+  const int* pages = nullptr;
+  if (args.page_offsets) {
+    pages = integers("block_table, as it has page_offsets,", table, "[pages]", {any_size});
+  } else if (has_table) {
+    pages = integers("block_table", table, "[sequences, max_pages]", {sequences, any_size});
+  }
   const std::int64_t stride = args.page_offsets || sequences <= 1 ? 0 : table.stride(0);
-  require_supported(stride >= 0 && stride * sequences + table.shape().back() <= max_count,
+  const std::int64_t width = has_table ? table.shape().back() : 1;
+  require_supported(stride >= 0 && stride * sequences + width <= max_count,
                     "the rows of block_table must rise in memory and span under 2^31 entries, but "
                     "it has shape {} and strides {}",
                     table.shape(), table.strides());
   return {.block_table = pages,
-          .lengths = lengths,
+          .lengths = nullptr,
           .query_offsets = offsets("query_offsets", args.query_offsets),
           .page_offsets = offsets("page_offsets", args.page_offsets),
           .table_stride = static_cast<int>(stride),
-          .table_pages = static_cast<int>(table.shape().back()),
+          .table_pages = static_cast<int>(width),
           .sequences = static_cast<int>(sequences),
           // The search for prefixes need not be given q.
           .queries = static_cast<int>(args.q ? std::min(args.q.size(0), max_count) : max_count),
-          .streamed_queries = queries_in(kernel::always_streamed_rows, shape)};
+          .streamed_queries = queries_in(kernel::always_streamed_rows, shape),
+          .cache = {}};
+}
+
+kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args) {
+  const int* lengths = integers("lengths", args.lengths, "[sequences]", {any_size});
+  kernel::PagedBatch batch = checked_batch(shape, args, args.lengths.size(0), true);
+  batch.lengths = lengths;
+  return batch;
 }
 
 /// A call whose arguments have passed their checks.
 class Call {
  public:
   Call(const PagedShape& shape, const PagedArgs& args)
-      : shape_(shape), args_(args), batch_(checked_batch(shape, args)), class_(checked_class()) {}
+      : Call(shape, args, checked_batch(shape, args)) {}
+  Call(const PagedShape& shape, const PagedArgs& args, const kernel::PagedBatch& batch)
+      : shape_(shape), args_(args), batch_(batch), class_(checked_class()) {}
 
   [[nodiscard]] bool is_empty() const { return batch_.sequences == 0 || batch_.queries == 0; }
 
@@ -93,41 +106,39 @@ class Call {
     const bool prefixes = args_.shared_prefixes && sees_whole_prefixes(args_.scoring) &&
                           !varies_by_sequence(args_.scales.q) &&
                           !varies_by_sequence(args_.scales.k);
-    const Mode mode = {static_cast<bool>(args_.query_offsets), static_cast<bool>(args_.tree_mask),
-                       prefixes, args_.batch_invariant, has_few_queries()};
+    const Mode mode = {is_ragged(), static_cast<bool>(args_.tree_mask), prefixes,
+                       args_.batch_invariant, has_few_queries()};
     const std::int64_t pages = args_.page_offsets
                                    ? hw::ceil_div(batch_.table_pages, std::max(batch_.sequences, 1))
                                    : batch_.table_pages;
-    return make_key(class_, shape_.page_size, mode,
+    return make_key(class_, args_.block_table ? shape_.page_size : PagedShape().page_size, mode,
                     std::int64_t{batch_.sequences} * shape_.kv_heads,
                     std::min(pages * shape_.page_size, max_count));
   }
 
-  [[nodiscard]] kernel::PagedParams params(const PagedPlan::State& plan) const {
-    check_size(plan.dispatcher.multiprocessors());
-    kernel::PagedParams params{
-        .k_map = {},
-        .v_map = {},
-        .pool = pool_of(args_.cache),
-        .q = rows_of(args_.q.unsqueeze(0)),
-        .out = rows_of(args_.out.unsqueeze(0)),
-        .lse = rows_of(by_token(args_.lse)),
-        .batch = batch_,
-        .kv_heads = shape_.kv_heads,
-        .partials = plan.at<void>(plan.layout.partials),
-        .arrivals = plan.at<hw::u32>(plan.layout.arrivals),
-        .counters = plan.at<kernel::PagedCounters>(0),
-        .faults = plan.faults.get(),
-        .prefixes = plan.at<kernel::PrefixPlan>(plan.layout.prefix_plan),
-        .prefix_rows = plan.at<float>(plan.layout.prefix_rows),
-        .score = class_.score_params(args_.scales, batch_.sequences,
-                                     args_.query_offsets ? any_size : 1, any_size)};
+  [[nodiscard]] kernel::PagedParams params(int multiprocessors) const {
+    check_size(multiprocessors);
+    kernel::PagedParams params{.k_map = {},
+                               .v_map = {},
+                               .pool = pool_of(args_.cache),
+                               .q = rows_of(args_.q.unsqueeze(0)),
+                               .out = rows_of(args_.out.unsqueeze(0)),
+                               .lse = rows_of(by_token(args_.lse)),
+                               .batch = batch_,
+                               .kv_heads = shape_.kv_heads,
+                               .partials = nullptr,
+                               .arrivals = nullptr,
+                               .counters = nullptr,
+                               .faults = nullptr,
+                               .prefixes = nullptr,
+                               .prefix_rows = nullptr,
+                               .score = class_.score_params(args_.scales, batch_.sequences,
+                                                            is_ragged() ? any_size : 1, any_size)};
     // The tile loop does not split a sequence's keys. In a batch too small to fill the GPU that
     // way, it is quicker to stream them again for every 16 rows.
     const std::int64_t heads =
         std::max(std::int64_t{batch_.sequences} * shape_.kv_heads, std::int64_t{1});
-    const auto spare_rows =
-        static_cast<int>(2 * plan.dispatcher.multiprocessors() / 3 / heads) * 16;
+    const auto spare_rows = static_cast<int>(2 * multiprocessors / 3 / heads) * 16;
     if (!args_.batch_invariant)
       params.batch.streamed_queries = std::max(
           batch_.streamed_queries, queries_in(std::min(spare_rows, most_streamed_rows), shape_));
@@ -137,6 +148,10 @@ class Call {
   }
 
  private:
+  [[nodiscard]] bool is_ragged() const {
+    return args_.query_offsets || batch_.cache.queries_each != 1;
+  }
+
   /// Such a batch needs no tile loop. If the caller's word is false, a long sequence is streamed
   /// too, so the count of tiles must fit even then.
   [[nodiscard]] bool has_few_queries() const {
@@ -154,9 +169,8 @@ class Call {
   [[nodiscard]] AttentionClass checked_class() const {
     const auto& [q, cache, out] = std::tie(args_.q, args_.cache, args_.out);
     Argument("q", q)
-        .has_shape(
-            "[queries, q_heads, head_dim] as in the plan",
-            {args_.query_offsets ? any_size : batch_.sequences, shape_.q_heads, shape_.head_dim})
+        .has_shape("[queries, q_heads, head_dim] as in the plan",
+                   {is_ragged() ? any_size : batch_.sequences, shape_.q_heads, shape_.head_dim})
         .has_dtype({shape_.dtype});
     check_cache(shape_, cache);
     Argument("out", out)
@@ -195,8 +209,9 @@ class Call {
 
   /// The kernel counts rows, the tiles of one KV head, and those of one block in 32 bits.
   void check_size(int multiprocessors) const {
-    const double tiles = static_cast<double>(args_.block_table.elements()) * shape_.page_size / 16 +
-                         32.0 * batch_.sequences;
+    const std::int64_t pages = args_.block_table ? args_.block_table.elements() : batch_.sequences;
+    const double tiles =
+        static_cast<double>(pages) * shape_.page_size / 16 + 32.0 * batch_.sequences;
     const int packs =
         hw::ceil_div(std::max(shape_.q_heads / shape_.kv_heads, most_streamed_rows), 16) * slices();
     require_supported(tiles * packs < 0x1p32 &&
@@ -249,29 +264,48 @@ std::vector<Key> paged_keys(const PagedShape& shape, const Limits& limits) {
   return reachable;
 }
 
-void paged_attention(PagedPlan& plan, const PagedArgs& args, Stream stream) {
-  paged_attention(plan.state(), args, stream);
+PagedLaunch describe_paged(const PagedShape& shape, const PagedArgs& args,
+                           const kernel::CacheBatch& cache, std::int64_t sequences,
+                           int multiprocessors) {
+  kernel::PagedBatch batch =
+      checked_batch(shape, args, sequences, static_cast<bool>(args.block_table));
+  batch.cache = cache;
+  const Call call(shape, args, batch);
+  return {call.key(), call.params(multiprocessors)};
 }
 
-void paged_attention(const PagedPlan::State& state, const PagedArgs& args, Stream stream) {
-  const PagedShape& shape = state.shape;
-  const Call call(shape, args);
-  kernel::PagedParams params = call.params(state);
-  require(!args.shared_prefixes || state.has_searched,
-          "shared_prefixes needs a call of find_shared_prefixes first");
-  if (call.is_empty()) return;
-  const Selection& selection = state.select(paged_kernel(), call.key(), args.config, stream);
-  if (selection.config()["USE_TMA"] != 0) {
-    const int piece = kernel::piece_tokens(shape.page_size, selection.config()["BLOCK_WIDTH"]);
+Grid fit_to_kernel(kernel::PagedParams& params, const Selection& selection, const PagedShape& shape,
+                   const PagedArgs& args) {
+  const Config& config = selection.config();
+  if (config["USE_TMA"] != 0) {
+    const int piece = kernel::piece_tokens(args.block_table ? shape.page_size : kernel::whole_row,
+                                           config["BLOCK_WIDTH"]);
     const Box box = {1, piece, 1, kernel::line_bytes / size_of(shape.kv_dtype)};
     params.k_map = tensor_map(selection, args.cache.k.transpose(1, 2), box);
     params.v_map = tensor_map(selection, args.cache.v.transpose(1, 2), box);
   }
-  const std::int64_t packs =
-      std::int64_t{params.batch.sequences} * shape.kv_heads *
-      kernel::decode_packs(shape.q_heads / shape.kv_heads, value_dim_of(shape));
-  selection.launch({selection.config().num_ctas > 1 ? packs : selection.multiprocessors()},
-                   {by_value(params)}, stream);
+  if (config.num_ctas <= 1) return {selection.multiprocessors()};
+  return {std::int64_t{params.batch.sequences} * shape.kv_heads *
+          kernel::decode_packs(shape.q_heads / shape.kv_heads, value_dim_of(shape))};
+}
+
+void paged_attention(PagedPlan& plan, const PagedArgs& args, Stream stream) {
+  const PagedPlan::State& state = plan.state();
+  const PagedShape& shape = state.shape;
+  const Call call(shape, args);
+  kernel::PagedParams params = call.params(state.dispatcher.multiprocessors());
+  params.partials = state.at<void>(state.layout.partials);
+  params.arrivals = state.at<hw::u32>(state.layout.arrivals);
+  params.counters = state.at<kernel::PagedCounters>(0);
+  params.faults = state.faults.get();
+  params.prefixes = state.at<kernel::PrefixPlan>(state.layout.prefix_plan);
+  params.prefix_rows = state.at<float>(state.layout.prefix_rows);
+  require(!args.shared_prefixes || state.has_searched,
+          "shared_prefixes needs a call of find_shared_prefixes first");
+  if (call.is_empty()) return;
+  const Selection& selection = state.select(paged_kernel(), call.key(), args.config, stream);
+  const Grid grid = fit_to_kernel(params, selection, shape, args);
+  selection.launch(grid, {by_value(params)}, stream);
 }
 
 void find_shared_prefixes(PagedPlan& plan, const PagedArgs& args, Stream stream) {

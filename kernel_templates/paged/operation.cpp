@@ -45,6 +45,7 @@ void specialise(Specialisation& spec, const Meta& meta) {
   specialise_attention(spec, key);
   spec.path = "kernel_templates/paged/decode.cuh";
   spec.constants.try_emplace("TILED_COST", 0);
+  spec.constants.try_emplace("CACHE_BATCH", 0);
   if (key.number("MIXED") != 0) add_tile_loop(spec, meta);
   const int height = kernel::stream_height(key.constant("GROUP"), key.number("RAGGED") != 0);
   const std::size_t streaming =
@@ -64,8 +65,8 @@ void specialise(Specialisation& spec, const Meta& meta) {
 
 }  // namespace
 
-const JitKernel& paged_kernel() {
-  static const auto& made = lasting<JitKernel>(KernelDefinition{
+KernelDefinition paged_definition() {
+  return {
       .name = "nereid_paged",
       .parameters = {{"params", struct_type<kernel::PagedParams>()}},
       .heuristics = specialise,
@@ -73,7 +74,11 @@ const JitKernel& paged_kernel() {
       .configs_yaml = std::string(embedded_files().at("kernel_templates/paged/configs.yaml")),
       .record_name = "paged",
       .trial = paged_trial,
-  });
+  };
+}
+
+const JitKernel& paged_kernel() {
+  static const auto& made = lasting<JitKernel>(paged_definition());
   return made;
 }
 

@@ -5,6 +5,20 @@
 
 namespace nereid::kernel {
 
+/// A batch as FlashAttention describes it, with no scheduler to work out its lengths and pages.
+struct CacheBatch {
+  Indices cached;  // [1, sequences]: tokens before the new ones. If null, all have `cached_by_all`.
+  Indices rows;    // [1, sequences]: with no block table, each one's only page. Null for its index.
+  bool cached_are_offsets;  // There is one more, and they are the differences.
+  int cached_by_all;
+  int new_tokens;
+  int queries_each = 1;  // If there are no query offsets.
+  int room;              // For the tokens of one sequence.
+};
+
+/// A row of a cache without a block table counts as one page of this size, whatever its room.
+constexpr int whole_row = 1 << 30;
+
 /// What the scheduler produced.
 struct PagedBatch {
   const int* block_table;
@@ -16,6 +30,7 @@ struct PagedBatch {
   int sequences;
   int queries;
   int streamed_queries;  // A sequence with more goes to the tile loop.
+  CacheBatch cache;      // Read only if CACHE_BATCH.
 
   [[nodiscard]] constexpr bool is_streamed(int own_queries) const {
     return own_queries <= streamed_queries;

@@ -20,9 +20,11 @@ const JitKernel& prefix_search_kernel() {
 }
 
 Key prefix_search_key(const PagedShape& shape) {
-  return {
-      {{"GROUP", shape.q_heads / shape.kv_heads}, {"PAGE_SIZE", shape.page_size}, {"RAGGED", 1}},
-      {}};
+  return {{{"GROUP", shape.q_heads / shape.kv_heads},
+           {"PAGE_SIZE", shape.page_size},
+           {"RAGGED", 1},
+           {"CACHE_BATCH", 0}},
+          {}};
 }
 
 void load_prefix_search(Runtime& runtime, const PagedShape& shape, Stream stream) {

@@ -61,6 +61,7 @@ NEREID_KERNEL(arrivals, ArrivalData::threads, 1, Probe<ArrivalData>) {
 NEREID_KERNEL(tickets, TicketData::threads, 1, Probe<TicketData>) {
   TicketData& data = *params.data;
   data.tickets[blockIdx.x * blockDim.x + threadIdx.x] = hw::take_ticket(&data.counter);
+  hw::take_ticket(&data.falling, -2U);
 }
 
 /// A block waits only for those with earlier tickets, which have started.

@@ -36,6 +36,7 @@ struct TicketData {
   static constexpr int threads = 64;
   hw::u32 counter;
   hw::u32 tickets[blocks * threads];
+  hw::u32 falling;  ///< Each thread takes so many that it falls by 2.
 };
 
 /// Blocks pass a row of sums along in the order of their tickets.

@@ -61,9 +61,10 @@ collect_kernel_sources() {
   done
 }
 
-# For a template that `nereid verify` does not run, the names come from its "// Constants:" comment.
+# For a template that `nereid verify` does not run, the names come from the "// Constants:"
+# comments of its folder.
 made_up_constants() {
-  sed -n '\|^// Constants:|,\|^[^/]|{\|^//|p}' "$1" | tr -d '\n' | sed 's/([^)]*)//g' |
+  sed -n '\|^// Constants:|,\|^[^/]|{\|^//|p}' "${1%/*}"/*.cuh | tr -d '\n' | sed 's/([^)]*)//g' |
     grep -oE '\b[A-Z][A-Z0-9_]+\b' | sort -u |
     sed -E 's/.*DTYPE$/using & = nereid::hw::bf16;/; t; s/.*/constexpr int & = 1;/'
 }

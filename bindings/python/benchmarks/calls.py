@@ -78,6 +78,7 @@ def small_calls() -> dict[str, Call]:
     plan, pages, table, packed_one = nereid.PagedPlan(shape), by_head[1:], integers(0)[None], one[0]
     qk, packed = normal(1, 16, 3, Q_HEADS, HEAD_DIM)[:, :, :2], (q[0], k[0], v[0], offsets, offsets)
     _, new_k, new_v = heads(1, 1, 1)
+    angles = normal(16, HEAD_DIM // 2)
     sdpa = nereid.scaled_dot_product_attention
     return {
         "rope": lambda: nereid.rope(q, k, rotary),
@@ -93,6 +94,9 @@ def small_calls() -> dict[str, Call]:
         ),
         "  appending": lambda: flash_attn_with_kvcache(
             one, k, v, new_k, new_v, None, None, lengths
+        ),
+        "  also turning": lambda: flash_attn_with_kvcache(
+            one, k, v, new_k, new_v, angles, angles, lengths
         ),
         "torch.empty_like": lambda: torch.empty_like(q),
         "torch.add": lambda: torch.add(q, q),
@@ -112,14 +116,18 @@ def large_calls() -> dict[str, Call]:
         calls[f"{name} SDPA 4x4k, boolean mask"] = partial(attend, attn_mask=seen)
         calls[f"{name} SDPA 4x4k, bias"] = partial(attend, attn_mask=bias)
 
-    decode = partial(
-        flash_attn_with_kvcache, *heads(64, 1, 4096), cache_seqlens=integers(*[4095] * 64)
-    )
-    table = normal(4096, HEAD_DIM // 2)
-    return calls | {
-        "flash_attn_with_kvcache 64x4k": decode,
-        "  appending, with rotary": partial(decode, *heads(64, 1, 1)[1:], table, table),
-        "  left padding": partial(decode, cache_leftpad=integers(*[1] * 64)),
+    return calls | decode_calls(1, 1024) | decode_calls(64, 4096)
+
+
+def decode_calls(batch: int, keys: int) -> dict[str, Call]:
+    lengths = integers(*[keys - 1] * batch)
+    decode = partial(flash_attn_with_kvcache, *heads(batch, 1, keys), cache_seqlens=lengths)
+    new, table, size = heads(batch, 1, 1)[1:], normal(keys, HEAD_DIM // 2), f"{batch}x{keys}"
+    return {
+        f"flash_attn_with_kvcache {size}": decode,
+        f"  {size}, appending": partial(decode, *new),
+        f"  {size}, also turning": partial(decode, *new, table, table),
+        f"  {size}, left padding": partial(decode, cache_leftpad=torch.ones_like(lengths)),
     }
 
 
@@ -130,7 +138,7 @@ def main() -> None:
         print(f"{name:40}{statistics.median(times):8.1f}{min(times):8.1f}", flush=True)
     print("\nGPU, microseconds")
     for name, call in large_calls().items():
-        print(f"{name:40}{gpu_microseconds(call):8.0f}", flush=True)
+        print(f"{name:40}{gpu_microseconds(call):8.1f}", flush=True)
 
 
 if __name__ == "__main__":

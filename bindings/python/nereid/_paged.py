@@ -68,6 +68,7 @@ def paged_attention(
     tree_mask: Tensor | None = None,
     shared_prefixes: bool = False,
     batch_invariant: bool = False,
+    max_queries: int = 0,
     config: dict[str, int] | None = None,
     stream: int | None = None,
 ) -> AnyTensor:
@@ -76,7 +77,7 @@ def paged_attention(
     result: AnyTensor = operations().paged_attention(
         plan, stream, q, k_cache, v_cache, block_table, lengths, out, lse, scale,
         scoring, scales, query_offsets, page_offsets, causal, tree_mask,
-        shared_prefixes, batch_invariant, config,
+        shared_prefixes, batch_invariant, max_queries, config,
     )  # fmt: skip
     return result
 

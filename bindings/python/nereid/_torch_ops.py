@@ -167,7 +167,7 @@ paged_attention = _define(
     _SCORING,
     _SCALES,
     "Tensor? query_offsets, Tensor? page_offsets, bool causal, Tensor? tree_mask",
-    "bool shared_prefixes, bool batch_invariant, str? config",
+    "bool shared_prefixes, bool batch_invariant, SymInt max_queries, str? config",
 )
 # It writes only to the plan. Claiming the lengths keeps it in the graph, ahead of the attention.
 find_shared_prefixes = _define(
@@ -182,6 +182,7 @@ kv_cache_attention = _define_both(
     "Tensor q, Tensor(a*) k_cache, Tensor(b*) v_cache, Tensor(c!) out, Tensor(d!)? lse",
     "Tensor? k, Tensor? v, Tensor? cos, Tensor? sin, bool interleaved",
     "Tensor? cached, SymInt? cached_by_all, Tensor? key_offsets, Tensor? query_offsets",
-    "Tensor? rows, Tensor? left_padding, Tensor? block_table, bool causal, float? scale",
+    "SymInt max_queries, Tensor? rows, Tensor? left_padding, Tensor? block_table",
+    "bool causal, float? scale",
     _SCORING,
 )

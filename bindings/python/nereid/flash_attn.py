@@ -1,7 +1,7 @@
 """Drop-ins for the three functions of FlashAttention 2 that inference uses.
 
 Results are always deterministic, and the kernels divide their own work, so `deterministic`,
-`num_splits`, `max_seqlen_q` and `max_seqlen_k` change nothing.
+`num_splits` and `max_seqlen_k` change nothing. `max_seqlen_q` only helps to choose a kernel.
 """
 
 from typing import Any
@@ -74,9 +74,10 @@ def flash_attn_varlen_func(
     if block_table is None:
         out = _attend(q, k, v, by_token, causal, softmax_scale, scoring, cu_seqlens_q, cu_seqlens_k)
     else:
+        most = max_seqlen_q if isinstance(max_seqlen_q, int) else 0  # A tensor would need a wait.
         out = operations().kv_cache_attention(
             None, None, q, k, v, None, by_token, None, None, None, None, False,
-            None, None, cu_seqlens_k, cu_seqlens_q, None, None, block_table,
+            None, None, cu_seqlens_k, cu_seqlens_q, most, None, None, block_table,
             causal, softmax_scale, scoring,
         )  # fmt: skip
     return (out, lse, q.new_empty(0)) if return_attn_probs else out
@@ -115,7 +116,7 @@ def flash_attn_with_kvcache(
         cached, cached_by_all = cache_seqlens, None
     out = operations().kv_cache_attention(
         None, None, q, k_cache, v_cache, None, lse, k, v, rotary_cos, rotary_sin,
-        rotary_interleaved, cached, cached_by_all, None, None, cache_batch_idx, cache_leftpad,
+        rotary_interleaved, cached, cached_by_all, None, None, 0, cache_batch_idx, cache_leftpad,
         block_table, causal, softmax_scale, _scoring(window_size, softcap, alibi_slopes),
     )  # fmt: skip
     return out if lse is None else (out, lse.transpose(1, 2).contiguous())

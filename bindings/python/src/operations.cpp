@@ -1,9 +1,11 @@
 // The calls that launch kernels. Each takes its runtime or plan and its stream first.
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "bindings/python/src/arguments.hpp"
 #include "kernel_templates/kv_cache/attention.hpp"
+#include "kernel_templates/paged/plan.hpp"
 
 namespace nereid::python {
 namespace {
@@ -173,6 +175,7 @@ nb::object call_paged_attention(const nb::args& given) {
                           .tree_mask = call.input("tree_mask"),
                           .shared_prefixes = call.value<bool>("shared_prefixes"),
                           .batch_invariant = call.value<bool>("batch_invariant"),
+                          .max_queries = call.value<std::int64_t>("max_queries"),
                           .config = call.config()};
   call.launch(paged_attention, args);
   return call.result();
@@ -187,7 +190,8 @@ void call_find_shared_prefixes(const nb::args& given) {
   call.launch(find_shared_prefixes, args);
 }
 
-/// The workspace comes from the allocator of q, which keeps it for the stream or the graph.
+/// What memory it asks for comes from the allocator of q, which keeps it for the stream or the
+/// graph.
 nb::object call_kv_cache_attention(const nb::args& given) {
   Call<Runtime> call(given);
   const Imported q = call.imported("q");
@@ -208,18 +212,23 @@ nb::object call_kv_cache_attention(const nb::args& given) {
       .cached_by_all = call.value<std::optional<std::int64_t>>("cache_seqlens"),
       .key_offsets = call.input("cu_seqlens_k"),
       .query_offsets = call.input("cu_seqlens_q"),
+      .max_queries = call.value<std::int64_t>("max_seqlen_q"),
       .rows = call.input("cache_batch_idx"),
       .left_padding = call.input("cache_leftpad"),
       .block_table = call.input("block_table"),
       .causal = call.value<bool>("causal"),
       .scale = call.value<std::optional<double>>("softmax_scale"),
       .scoring = call.scoring()};
-  const KvCacheAttention attention = run_at(
-      call.place(), [&](Stream stream) { return KvCacheAttention(call.owner(), args, stream); });
-  const std::size_t elements = attention.workspace_bytes() / size_of(q.view.dtype());
-  const nb::object memory = elements == 0 ? nb::none() : q.object.attr("new_empty")(elements);
-  const Tensor workspace = call.tensors.import("the workspace", memory, Access::write);
-  run_at(call.place(), [&](Stream /*stream*/) { attention.launch(workspace.data()); });
+  std::vector<nb::object> borrowed;
+  const auto allocate = [&](std::size_t bytes) {
+    const nb::gil_scoped_acquire alone;
+    const std::size_t elements = bytes / size_of(q.view.dtype());
+    const nb::handle memory = borrowed.emplace_back(q.object.attr("new_empty")(elements));
+    return call.tensors.import("the workspace", memory, Access::write).data();
+  };
+  run_at(call.place(), [&](Stream stream) {
+    kv_cache_attention(call.owner(), args, std::ref(allocate), stream);
+  });
   return call.result();
 }
 

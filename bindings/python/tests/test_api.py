@@ -74,6 +74,7 @@ def test_an_engines_steps_through_the_page_pool():
         return nereid.paged_attention(
             plan, q, pool.cache(1), tables.block_table, tables.lengths,
             query_offsets=tables.query_offsets, page_offsets=tables.page_offsets,
+            max_queries=max(batch.values()),
         )  # fmt: skip
 
     q, k, v = (each[0] for each in heads(1, 22, 22))

@@ -102,14 +102,15 @@ def test_empty_batches_and_sequences(attend, shape):
     assert torch.equal(attend(q, k, v, causal=True), torch.zeros_like(q))
 
 
-@pytest.mark.parametrize("is_paged", [False, True])
-def test_varlen(is_paged):
+@pytest.mark.parametrize("is_paged, most", [(False, 40), (True, 40), (True, 2)])
+def test_varlen(is_paged, most):
+    """The result is right even if `max_seqlen_q` is not."""
     queries, keys = [0, 5, 5, 45, 46], [0, 16, 32, 112, 121]
     q, k, v = (each[0] for each in heads(1, 46, 128))
     cache = [each.view(8, 16, KV_HEADS, DIM) for each in (k, v)] if is_paged else (k, v)
     table = integers([[0] * 5, [1] * 5, range(2, 7), [7] * 5]) if is_paged else None
     out, lse, _ = flash_attn_varlen_func(
-        q, *cache, integers(queries), integers(keys), 40, 80,
+        q, *cache, integers(queries), integers(keys), most, 80,
         causal=True, return_attn_probs=True, block_table=table,
     )  # fmt: skip
     for rows, seen in zip(itertools.pairwise(queries), itertools.pairwise(keys), strict=True):
@@ -128,7 +129,15 @@ def assert_sequences(result, q, k_cache, v_cache, begins, ends, slopes=None, **o
 
 @pytest.mark.parametrize(
     "queries, new, causal, interleaved",
-    [(1, 1, False, True), (5, 5, True, False), (5, 5, False, False), (2, 5, True, False)],
+    [
+        (1, 1, False, True),
+        (1, 3, False, True),
+        (3, 3, False, False),
+        (3, 1, True, False),
+        (5, 5, True, False),
+        (5, 5, False, False),
+        (2, 5, True, False),
+    ],
 )
 def test_kvcache_turns_and_appends(queries, new, causal, interleaved):
     q, k, v = heads(2, queries, new)
@@ -180,6 +189,73 @@ def test_kvcache_appends_across_pages():
     assert_sequences(result, q, k_rows, v_rows, [0, 0], [34, 4], causal=True)
 
 
+@pytest.mark.parametrize("batch", [1, 7, 264, 300])
+def test_kvcache_decodes_step_after_step(batch):
+    """Blocks draw the new tokens from a counter, unless there are many."""
+    _, k_cache, v_cache = heads(batch, 0, 24)
+    lengths = torch.randint(20, (batch,), device=DEVICE)
+    table = angles(integers(range(24)), DIM // 2)
+    wanted_k, wanted_v, rows = k_cache.double(), v_cache.clone(), range(batch)
+    for _ in range(3):
+        q, k, v = heads(batch, 1, 1)
+        out = flash_attn_with_kvcache(
+            q, k_cache, v_cache, k, v, table.cos().float(), table.sin().float(), lengths
+        )
+        own = table[lengths[:, None]]
+        wanted_k[rows, lengths], wanted_v[rows, lengths] = turned(k, own, True)[:, 0], v[:, 0]
+        assert_near(k_cache, wanted_k)
+        assert torch.equal(v_cache, wanted_v)
+        unseen = integers(range(24)) > lengths[:, None, None, None]
+        bias = torch.where(unseen, -torch.inf, 0.0)
+        assert_near(out, attention(turned(q, own, True).half(), k_cache, v_cache, bias=bias)[0])
+        lengths += 1
+
+
+@pytest.mark.parametrize("queries", [0, 1, 40])
+def test_kvcache_appends_what_no_query_sees(queries):
+    q, k, v = heads(2, queries, 2)
+    k_cache, v_cache = (each.zero_() for each in heads(2, 0, 16)[1:])
+    out = flash_attn_with_kvcache(
+        q, k_cache, v_cache, k, v, cache_seqlens=5, cache_leftpad=integers([9, 9])
+    )
+    assert torch.equal(k_cache[:, 5:7], k) and torch.equal(v_cache[:, 5:7], v) and not out.any()
+
+
+def test_kvcache_appends_ahead_of_many_queries():
+    q, k, v = heads(1, 200, 4)
+    _, k_cache, v_cache = heads(1, 0, 300)
+    out = flash_attn_with_kvcache(q, k_cache, v_cache, k, v, cache_seqlens=296, causal=True)
+    assert torch.equal(v_cache[:, 296:], v)
+    assert_near(out, attention(q, k_cache, v_cache, causal=True)[0])
+
+
+@pytest.mark.parametrize(
+    "tokens, dtype",
+    [(torch.half, torch.half), (torch.half, torch.float8_e4m3fn), (torch.int8, torch.int8)],
+)
+def test_kvcache_takes_misaligned_and_8_bit_tokens(tokens, dtype):
+    q, k, v = (each[..., 1:] for each in heads(2, 1, 1, DIM + 1))
+    k, v = k.to(tokens), v.to(tokens)
+    cache = torch.stack(heads(2, 0, 16)[1:]).to(dtype)
+    out = flash_attn_with_kvcache(q.contiguous(), *cache, k, v, cache_seqlens=15)
+    assert torch.equal(cache.float()[:, :, 15:], torch.stack([k, v]).to(dtype).float())
+    assert_near(out, attention(q, *cache)[0])
+
+
+@pytest.mark.parametrize("is_paged", [False, True])
+def test_kvcache_gives_nan_for_bad_indices_and_writes_nothing(is_paged):
+    q, k, v = heads(6, 1, 1)
+    memory = torch.stack(heads(8, 0, 16)[1:]).zero_()
+    lengths = integers([16, -1, 2**32 + 3, 3, 3, 3], torch.int64)
+    rows = integers([0, 1, 2, -1, 6, 5])
+    where = {"block_table": rows[:, None]} if is_paged else {"cache_batch_idx": rows}
+    out = flash_attn_with_kvcache(q, *memory[:, 1:7], k, v, cache_seqlens=lengths, **where)
+    assert out[:5].isnan().all() and not out[5].isnan().any()
+    assert torch.equal(memory[1, 6, 3], v[5, 0])
+    memory[:, 6, 3] = 0
+    assert not memory.any()
+
+
 def head_major(cache):
     return cache.transpose(1, 2).contiguous().transpose(1, 2)
 
@@ -226,6 +302,12 @@ def test_kvcache_refuses_before_it_writes(words, changes):
     with pytest.raises(nereid.InvalidArgument, match=words):
         flash_attn_with_kvcache(q, *cache, **{"k": k, "v": v, "cache_seqlens": 3} | changes())
     assert not cache.any()
+
+
+def test_kvcache_refuses_more_kv_heads_than_query_heads():
+    q, k, v = heads(1, 1, 16)
+    with pytest.raises(nereid.InvalidArgument, match="positive multiple"):
+        flash_attn_with_kvcache(q[:, :, :1], k, v, cache_seqlens=integers([3]))
 
 
 def test_dropout_is_refused():

@@ -66,7 +66,7 @@ def test_a_first_call_can_be_captured():
 
 
 def test_streams_decode_at_once_without_sharing_a_workspace():
-    inputs = [heads(1, 1, 8192) for _ in range(4)]
+    inputs = [heads(1, 1, 8192) for _ in range(32)]  # More than the runtime keeps memory for.
     lengths = integers([8000])
     wanted = [flash_attn_with_kvcache(*each, cache_seqlens=lengths) for each in inputs]
     streams = [torch.cuda.Stream() for _ in inputs]

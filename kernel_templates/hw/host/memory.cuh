@@ -7,7 +7,9 @@ namespace nereid::hw {
 
 inline u32 count_arrival(u32* counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL); }
 
-inline u32 take_ticket(u32* counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED); }
+inline u32 take_ticket(u32* counter, u32 count = 1) {
+  return __atomic_fetch_add(counter, count, __ATOMIC_RELAXED);
+}
 
 inline void add_to_count(u32* counter, u32 amount) {
   __atomic_fetch_add(counter, amount, __ATOMIC_RELEASE);

@@ -17,6 +17,7 @@ struct Mbarrier {
 };
 
 inline void fence_async_proxy() {}
+inline void fence_global_async_proxy() {}
 inline void prefetch_tensor_map(const TensorMap& /*map*/) {}
 
 enum class Reuse : u8 { likely, none };

@@ -27,6 +27,13 @@ def scaled_dot_product_attention(
         dtype = torch.get_autocast_dtype(query.device.type)
         query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
 
+    if attn_mask is None and query.ndim == key.ndim == value.ndim == 4:
+        usual: torch.Tensor | None = operations().usual_sdpa(
+            None, None, query, key, value, is_causal, enable_gqa, scale
+        )
+        if usual is not None:
+            return usual
+
     q, k, v = query.shape, key.shape, value.shape
     if not (
         len(q) == len(k) == len(v) == 4
@@ -45,7 +52,7 @@ def scaled_dot_product_attention(
                 raise InvalidArgument("give a CausalBias or is_causal=True, but not both")
             causal, is_causal = variant.name == "LOWER_RIGHT", variant.name == "UPPER_LEFT"
         else:
-            mask = attn_mask[(None,) * (4 - attn_mask.ndim)]
+            mask = attn_mask if attn_mask.ndim == 4 else attn_mask[(None,) * (4 - attn_mask.ndim)]
             scoring = Scoring(mask=mask) if mask.dtype == torch.bool else Scoring(bias=mask)
     if is_causal and q[2] == k[2]:
         causal = True

@@ -125,6 +125,10 @@ def _define_both(name: str, is_in_place: Callable[..., bool], *parts: str) -> Ca
     return lambda *arguments: (writing if is_in_place(*arguments) else reading)(*arguments)
 
 
+def usual_sdpa(*_: Any) -> None:
+    """A shortcut that saves only the host's time, so traced code never takes it."""
+
+
 _RUNTIME = "int? runtime, int? stream"
 _PLAN = "int plan, int? stream"
 

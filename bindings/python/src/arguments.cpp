@@ -50,8 +50,13 @@ Imported Arguments::imported(const char* name, Access access) {
 
 Tensor Arguments::result(const Imported& q, const Imported& v, bool heads_first) {
   result_ = nb::borrow(next());
-  if (result_.is_none()) result_ = output_like(q, v, heads_first);
-  return tensors.import("out", result_, Access::write);
+  if (!result_.is_none()) return tensors.import("out", result_, Access::write);
+  return new_result(q, v, heads_first);
+}
+
+Tensor Arguments::new_result(const Imported& q, const Imported& v, bool heads_first) {
+  result_ = output_like(q, v, heads_first);
+  return tensors.import("out", result_, Access::fresh);
 }
 
 std::vector<Tensor> Arguments::inputs(const char* name) {

@@ -79,6 +79,7 @@ class Arguments {
   [[nodiscard]] Imported imported(const char* name, Access access = Access::read);
   /// Reads `out`, and makes it if it is None.
   [[nodiscard]] Tensor result(const Imported& q, const Imported& v, bool heads_first = false);
+  [[nodiscard]] Tensor new_result(const Imported& q, const Imported& v, bool heads_first);
   [[nodiscard]] const nb::object& result() const { return result_; }
   [[nodiscard]] std::vector<Tensor> inputs(const char* name);
   [[nodiscard]] const Config* config();

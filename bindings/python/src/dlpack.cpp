@@ -60,6 +60,8 @@ constexpr std::array<DtypePair, 8> dtypes = {{{Dtype::bf16, scalar(dtype_code::B
                                               {Dtype::i8, scalar(dtype_code::Int, 8)},
                                               {Dtype::boolean, scalar(dtype_code::Bool, 8)}}};
 
+bool is_integer(nb::dlpack::dtype dtype) { return dtype.code == static_cast<int>(dtype_code::Int); }
+
 std::string attribute_text(nb::handle object, const char* name) {
   return nb::str(nb::getattr(object, name, nb::str("unknown"))).c_str();
 }
@@ -106,13 +108,15 @@ void TensorImporter::choose_stream(nb::handle stream) {
 Tensor TensorImporter::view_of(const char* name, nb::handle object, Access access) {
   dltensor view;
   const ExchangeApi* api = type_of(object).api;
-  refuse_gradient(name, object);
   if (api == nullptr) {
     view = import_by_capsule(name, object, access);
   } else if (api->view(object.ptr(), &view) != 0) {
     throw nb::python_error();
   }
-  refuse_lazy_negation(name, object, view);
+  if (access != Access::fresh && !is_integer(view.dtype)) {
+    refuse_gradient(name, object);
+    refuse_lazy_negation(name, object, view);
+  }
   check_device(name, view.device);
   if (!stream_ && api != nullptr && view.device.device_type != nb::device::cpu::value &&
       api->current_stream(view.device.device_type, view.device.device_id, &stream_.emplace()) != 0)
@@ -135,7 +139,7 @@ dltensor TensorImporter::import_by_capsule(const char* name, nb::handle object, 
       stream_ ? nb::cast(reinterpret_cast<std::uintptr_t>(*stream_)) : nb::none();
   const nb::object exported = interop("export")(name, object, chosen);
   stream_ = stream_from(exported[1]);
-  if (access == Access::write) {
+  if (access != Access::read) {
     nb::ndarray<> writable;
     require(nb::try_cast(exported[0], writable, false), "{} is written, but is read-only", name);
     kept_.emplace_back(writable);

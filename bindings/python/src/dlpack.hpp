@@ -32,7 +32,11 @@ struct Place {
 /// Takes a `cudaStream_t` as an int.
 [[nodiscard]] Stream stream_from(nb::handle number);
 
-enum class Access : std::uint8_t { read, write };
+enum class Access : std::uint8_t {
+  read,
+  write,
+  fresh,  ///< Written, and just allocated, so that nothing about it needs asking.
+};
 
 /// Gives views of one call's tensors, which last as long as it does.
 class TensorImporter {

@@ -129,6 +129,32 @@ nb::object call_flash_attention(const nb::args& given) {
   return call.result();
 }
 
+/// PyTorch's attention with no mask. It gives None if the tensors need any work first, which
+/// Python would take a microsecond to find out.
+nb::object call_usual_sdpa(const nb::args& given) {
+  Call<Runtime> call(given);
+  const Imported q = call.imported("q");
+  const Imported k = call.imported("k");
+  const Imported v = call.imported("v");
+  const bool causal = call.value<bool>("is_causal");
+  const bool may_group = call.value<bool>("enable_gqa");
+  const auto fits = [&](const Tensor& tensor, const Tensor& heads) {
+    return tensor.rank() == 4 && tensor.size(0) == q.view.size(0) &&
+           tensor.size(1) == heads.size(1) && tensor.size(3) % 8 == 0;
+  };
+  if (!fits(q.view, q.view) || !fits(k.view, may_group ? k.view : q.view) ||
+      !fits(v.view, k.view) || (causal && q.view.size(2) != k.view.size(2)))
+    return nb::none();
+  const FlashArgs args = {.q = q.view.transpose(1, 2),
+                          .k = k.view.transpose(1, 2),
+                          .v = v.view.transpose(1, 2),
+                          .out = call.new_result(q, v, true).transpose(1, 2),
+                          .causal = causal,
+                          .scale = call.value<std::optional<double>>("scale")};
+  call.launch(flash_attention, args);
+  return call.result();
+}
+
 void call_merge(const nb::args& given) {
   Call<Runtime> call(given);
   const std::vector<Tensor> outs = call.inputs("a part's out");
@@ -224,7 +250,7 @@ nb::object call_kv_cache_attention(const nb::args& given) {
     const nb::gil_scoped_acquire alone;
     const std::size_t elements = bytes / size_of(q.view.dtype());
     const nb::handle memory = borrowed.emplace_back(q.object.attr("new_empty")(elements));
-    return call.tensors.import("the workspace", memory, Access::write).data();
+    return call.tensors.import("the workspace", memory, Access::fresh).data();
   };
   run_at(call.place(), [&](Stream stream) {
     kv_cache_attention(call.owner(), args, std::ref(allocate), stream);
@@ -238,6 +264,7 @@ void define_operations(nb::module_& module) {
   module.def("rope", call_rope);
   module.def("stacked_rope", call_stacked_rope);
   module.def("flash_attention", call_flash_attention);
+  module.def("usual_sdpa", call_usual_sdpa);
   module.def("merge", call_merge);
   module.def("append", call_append);
   module.def("paged_attention", call_paged_attention);

@@ -34,6 +34,13 @@ NEREID_DEVICE u32 shared_address(const void* pointer) {
   return static_cast<u32>(__cvta_generic_to_shared(pointer));
 }
 
+/// Where the block runs. It is only a hint, since a block may be moved.
+NEREID_DEVICE u32 multiprocessor_id() {
+  u32 id;
+  asm("mov.u32 %0, %%smid;" : "=r"(id));
+  return id;
+}
+
 NEREID_DEVICE void sync_block() { asm volatile("bar.sync 0;" ::: "memory"); }
 
 /// Waits until `threads` threads have synced or arrived on barrier `id`, from 1 to 15.

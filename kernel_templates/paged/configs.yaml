@@ -49,6 +49,10 @@ defaults:
   - when: {MIXED: 0}
     config: {USE_TMA: 0, BLOCK_WIDTH: 16, num_warps: 1, num_stages: 1}
   # With the tile loop. Its tiles have 16 rows for each warp.
+  - when: {MIXED: 1, KV_DTYPE: e4m3}
+    config: {USE_TMA: 1, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 2, USE_WGMMA: 1, TILE_WIDTH: 128, TILE_STAGES: 2, TILED_COST: 28}
+  - when: {MIXED: 1, KV_DTYPE: i8}
+    config: {USE_TMA: 1, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 2, USE_WGMMA: 1, TILE_WIDTH: 128, TILE_STAGES: 2, TILED_COST: 28}
   - when: {MIXED: 1}
     config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2, USE_WGMMA: 1, TILE_WIDTH: 128, TILE_STAGES: 3, TILED_COST: 23}
   - when: {MIXED: 1}

@@ -16,6 +16,7 @@ struct Control {
   StreamControl stream;
   Loop::Control loops[2];  // For each phase.
   hw::Mbarrier phase_end;
+  u32 drawn_block;
   bool has_prefill;
 };
 static_assert(sizeof(Control) <= paged_control_bytes);
@@ -41,27 +42,48 @@ NEREID_DEVICE void end_phase(Control& control, u32& lap) {
   }
 }
 
+/// Gives this block its number on the line, where the first `full_blocks` only stream. Those must
+/// be spread evenly over the chip: a group of multiprocessors with more than its share of them
+/// falls a third behind. Whatever the placement, the two counters give out each number once.
+NEREID_DEVICE u32 draw_block(const PagedParams& params, Control& control, u32 full_blocks) {
+  if (threadIdx.x == 0) {
+    // The ids run through the groups in pairs.
+    const u32 id = hw::multiprocessor_id();
+    const bool tiles = id / 2 + id % 2 * ceil_div(gridDim.x, 2U) >= full_blocks;
+    const u32 ticket = hw::take_ticket(&params.counters->ends_of_line[tiles ? 1 : 0]);
+    control.drawn_block = tiles ? gridDim.x - 1 - ticket : ticket;
+  }
+  sync_streaming_warps();
+  return from_lane(control.drawn_block, 0);
+}
+
 /// Every warp goes through the phases, so that all meet at the same barriers. `run` is the warp's
 /// part in the tile loop, and `stream` its part between the two phases of that.
 template <class Run, class Stream>
 NEREID_DEVICE bool take_phases(const PagedParams& params, Shared& shared, Run run, Stream stream) {
-  bool has_tiles = has_prefixes(params);
   bool had_tiles = false;
   u32 lap = 0;
-  NEREID_NO_UNROLL
-  for (int phase = 0; phase < (RAGGED ? 2 : 1); ++phase) {
-    if (has_tiles) {
-      PagedJob job(params, static_cast<Phase>(phase));
-      run(job, shared.control.loops[phase]);
-      end_phase(shared.control, lap);
-      if (threadIdx.x == 0) job.publish();
-      had_tiles = true;
+  const auto take_tiles = [&](int phase) {
+    PagedJob job(params, static_cast<Phase>(phase));
+    run(job, shared.control.loops[phase]);
+    end_phase(shared.control, lap);
+    if (threadIdx.x == 0) job.publish();
+    had_tiles = true;
+  };
+  const auto stream_and_see_prefill = [&] {
+    stream();
+    end_phase(shared.control, lap);
+    return RAGGED && shared.control.has_prefill;
+  };
+  if constexpr (PREFIXES) {
+    // As a loop, it compiles the tile loop once. That costs registers, so the other has none.
+    NEREID_NO_UNROLL
+    for (int phase = 0;; ++phase) {
+      if (phase == 1 || has_prefixes(params)) take_tiles(phase);
+      if (phase == 1 || !stream_and_see_prefill()) break;
     }
-    if (phase == 0) {
-      stream();
-      end_phase(shared.control, lap);
-      has_tiles = shared.control.has_prefill;
-    }
+  } else {
+    if (stream_and_see_prefill()) take_tiles(1);
   }
   return had_tiles;
 }
@@ -100,7 +122,9 @@ NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
         Loop::consume(job, control, shared.tiled, warp);
       },
       [&] {
-        const StreamSchedule schedule(params);
+        const StreamSchedule schedule(params, [&](u32 full_blocks) {
+          return draw_block(params, shared.control, full_blocks);
+        });
         if (threadIdx.x == 0) shared.control.has_prefill = schedule.leaves_tiles();
         Streaming(params, schedule, shared.control.stream, shared.streamed, warp).run();
       });

@@ -91,7 +91,8 @@ struct PrefixParams {
 /// All are 0 between launches.
 struct PagedCounters {
   u32 tickets[2];
-  u32 prefix_rows;  // That are finished.
+  u32 ends_of_line[2];  // The blocks that took a stretch from each.
+  u32 prefix_rows;      // That are finished.
   u32 blocks;
 };
 

@@ -34,7 +34,7 @@ class SpanMerge {
   NEREID_DEVICE SpanMerge(const PagedParams& params, const Span& span)
       : params_(params), span_(span) {}
 
-  NEREID_DEVICE void join_warps(const Partial (&partials)[NUM_WARPS]) const {
+  NEREID_DEVICE void join_warps(const Partial (&partials)[NUM_WARPS], u32 block) const {
     spread([&]<int Quads>(const Span& own, int pack, int row, int column) {
       const auto part = [&](int turn) {
         return partials[span_.abreast.warp(pack, turn)].template get<Quads>(row, column);
@@ -42,7 +42,7 @@ class SpanMerge {
       const auto total = merge<hw::max(NUM_WARPS / Quads - 1, 1)>(
           part(0), span_.abreast.turns() - 1, scale(own), [&](int i) { return part(i + 1); });
       if (span_.is_whole()) return store(own, row, column, total);
-      partial_of(blockIdx.x, span_.begin == 0, pack)->set(row, column, total);
+      partial_of(block, span_.begin == 0, pack)->set(row, column, total);
     });
   }
 

@@ -94,7 +94,10 @@ class StreamLayout {
                                                   const Span& span) const {
     if (is_even()) return even_abreast_;
     const float room = mean_stretch_ * hw::reciprocal(static_cast<float>(span.tiles()));
-    const int exponent = static_cast<int>(hw::bits_of(room) >> 23) - 127;
+    // In a token-major pool, such heads share lines of memory, which is worth more merges.
+    const bool share_lines =
+        HEAD_DIM * kv_bytes % line_bytes != 0 && params.pool.k.head_stride == HEAD_DIM;
+    const int exponent = static_cast<int>(hw::bits_of(room) >> 23) - 127 + (share_lines ? 2 : 0);
     const u32 packs = span.packs_per_kv_head();
     return {
         hw::min(hw::max(exponent, lowest_bit(packs | most_abreast)), widest(params, packs).log2)};
@@ -104,6 +107,7 @@ class StreamLayout {
   [[nodiscard]] NEREID_DEVICE int pack_length(const Span& span) const {
     return is_even() ? padded_tiles_ : span.tiles() + (gap_ >> span.abreast.log2);
   }
+  [[nodiscard]] NEREID_DEVICE u32 full_blocks() const { return full_blocks_; }
   [[nodiscard]] NEREID_DEVICE int padded_tiles() const { return padded_tiles_; }
 
   [[nodiscard]] NEREID_DEVICE u64 start_of(u32 block) const {

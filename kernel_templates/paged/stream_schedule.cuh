@@ -7,8 +7,13 @@ namespace nereid::kernel {
 
 class StreamSchedule {
  public:
-  /// Each warp finds the stretch for itself.
-  NEREID_DEVICE explicit StreamSchedule(const PagedParams& params) : params_(params) {
+  NEREID_DEVICE explicit StreamSchedule(const PagedParams& params)
+      : StreamSchedule(params, [](u32 /*full_blocks*/) { return blockIdx.x; }) {}
+
+  /// Each warp finds the stretch for itself. If some blocks have shorter ones, to leave them time
+  /// for the tile loop, `draw_block(full_blocks)` says which this one is.
+  template <class Draw>
+  NEREID_DEVICE StreamSchedule(const PagedParams& params, Draw draw_block) : params_(params) {
     const int sequences = params.batch.sequences;
     Span span;
     Load load = {};
@@ -23,7 +28,8 @@ class StreamSchedule {
     leaves_tiles_ = load.tiled_rows != 0;
 
     u64 place = 0;
-    const int index = layout_.try_even(params, load) ? divide(load, place) : search(load, place);
+    const int index =
+        layout_.try_even(params, load) ? divide(load, place) : search(load, place, draw_block);
     if (index >= sequences) return;
     if (sequences != 1) span = Span::of(params, index);
     span.abreast = layout_.abreast_for(params, span);
@@ -35,7 +41,7 @@ class StreamSchedule {
     const auto within = static_cast<int>(place - u64{length} * before);
     span.pack = static_cast<int>(before << log2);
     span.begin = (within + span.abreast.packs() - 1) >> log2;
-    const int left = static_cast<int>(end_of_stretch() - layout_.start_of(blockIdx.x)) + within;
+    const int left = static_cast<int>(end_of_stretch() - layout_.start_of(block_)) + within;
     if (span.begin >= (INVARIANT ? 1 : span.tiles())) [[unlikely]] {
       span.left_after = left - static_cast<int>(length);
       first_ = after(span);
@@ -45,6 +51,7 @@ class StreamSchedule {
   }
 
   [[nodiscard]] NEREID_DEVICE const Span& first() const { return first_; }
+  [[nodiscard]] NEREID_DEVICE u32 block() const { return block_; }
   /// Whether any sequence is left to the tile loop.
   [[nodiscard]] NEREID_DEVICE bool leaves_tiles() const { return leaves_tiles_; }
 
@@ -69,9 +76,7 @@ class StreamSchedule {
   }
 
  private:
-  [[nodiscard]] NEREID_DEVICE u64 end_of_stretch() const {
-    return layout_.start_of(blockIdx.x + 1);
-  }
+  [[nodiscard]] NEREID_DEVICE u64 end_of_stretch() const { return layout_.start_of(block_ + 1); }
 
   /// `left` counts from the first tile of the span's packs.
   [[nodiscard]] NEREID_DEVICE Span cut(Span span, int left) const {
@@ -94,7 +99,7 @@ class StreamSchedule {
 
   NEREID_DEVICE int divide(const Load& load, u64& place) const {
     const u32 length = load.most_packs * params_.kv_heads * layout_.padded_tiles();
-    place = layout_.start_of(blockIdx.x);
+    place = layout_.start_of(block_);
     if (params_.batch.sequences == 1) return place < length ? 0 : 1;
     const u32 index = quotient(place, length);
     place -= u64{length} * index;
@@ -102,7 +107,8 @@ class StreamSchedule {
   }
 
   /// It narrows 32-fold per step.
-  NEREID_DEVICE int search(const Load& load, u64& place) {
+  template <class Draw>
+  NEREID_DEVICE int search(const Load& load, u64& place, Draw draw_block) {
     const u64 heads = params_.kv_heads;
     int index = 0;
     int per_lane = params_.batch.sequences;
@@ -117,7 +123,9 @@ class StreamSchedule {
       const u32 through_own = running_sum(own);
       if (is_first) {
         layout_.divide(params_, load, hw::warp_add(own) * heads);
-        place = layout_.start_of(blockIdx.x);
+        if (load.packs != 0 && layout_.full_blocks() < gridDim.x)
+          block_ = draw_block(layout_.full_blocks());
+        place = layout_.start_of(block_);
       }
       const u32 owners = hw::ballot(through_own * heads > place);
       if (owners == 0) return params_.batch.sequences;
@@ -129,6 +137,7 @@ class StreamSchedule {
 
   const PagedParams& params_;
   StreamLayout layout_;
+  u32 block_ = blockIdx.x;
   bool leaves_tiles_ = false;
   Span first_ = {};
 };

@@ -24,6 +24,8 @@ struct StreamControl {
   }
 };
 
+NEREID_DEVICE void sync_streaming_warps() { hw::barrier_sync(15, stream_threads); }
+
 class Streaming {
  public:
   NEREID_DEVICE Streaming(const PagedParams& params, const StreamSchedule& schedule,
@@ -43,17 +45,15 @@ class Streaming {
       if (!span.is_whole() && threadIdx.x == 0) note_shared(span);
       attention.attend(stream, span.abreast.turn_of(warp_), tiles_.partials[warp_]);
       if (PREFIXES && is_first && warp_ == 0) wait_for_prefixes();
-      sync();
-      SpanMerge(params_, span).join_warps(tiles_.partials);
-      sync();
+      sync_streaming_warps();
+      SpanMerge(params_, span).join_warps(tiles_.partials, schedule_.block());
+      sync_streaming_warps();
       span = schedule_.after(span);
     }
     if (shares) finish_shared();
   }
 
  private:
-  static NEREID_DEVICE void sync() { hw::barrier_sync(15, stream_threads); }
-
   /// Every tile of the prefixes has been drawn by a block that is running, so this cannot hang.
   NEREID_DEVICE void wait_for_prefixes() const {
     const u32 rows = params_.prefixes->slot_count * params_.kv_heads * GROUP * slices;
@@ -79,7 +79,7 @@ class Streaming {
         shared.other_blocks = 0;
       }
     }
-    sync();
+    sync_streaming_warps();
     NEREID_NO_UNROLL
     for (const SharedSpan shared : control_.shared) {
       if (shared.other_blocks == 0) continue;

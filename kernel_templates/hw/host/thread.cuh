@@ -71,6 +71,9 @@ inline void barrier_arrive(int id, int threads, Place place = Place::here()) {
   host::machine->barrier(id, threads, false, place);
 }
 
+/// Out of order and with repeats, as a GPU's may be.
+inline u32 multiprocessor_id() { return (blockIdx.x * 6 + 1) % gridDim.x; }
+
 inline void sync_block(Place place = Place::here()) {
   barrier_sync(0, static_cast<int>(blockDim.x), place);
 }

@@ -21,13 +21,22 @@ std::vector<Workload> workloads_of(const std::string& op) {
                        .timed = false};
   Workload masked = usual;
   masked.features.mask = true;
-  if (op == "flash") return {usual, masked};
+  Workload fp8 = usual;
+  fp8.dtype = fp8.kv_dtype = Dtype::e4m3;
+  if (op == "flash") return {usual, masked, fp8};
   if (op != "paged") return {usual};
-  Workload decode = usual;
-  decode.sequences = {{1, 700}, {1, 33}};
-  Workload quantised = decode;
-  quantised.kv_dtype = Dtype::e4m3;
-  return {usual, decode, quantised};
+  std::vector<Workload> paged;
+  for (const Dtype cache : {usual.dtype, Dtype::e4m3}) {
+    Workload workload = usual;
+    workload.kv_dtype = cache;
+    paged.push_back(workload);
+    for (const int batch : {2, 5, 9}) {  // Each has clusters of another size.
+      workload.sequences.assign(batch, {1, 33});
+      workload.sequences.front().keys = 700;
+      paged.push_back(workload);
+    }
+  }
+  return paged;
 }
 
 void check_first_use_candidates(const std::string& op) {
@@ -88,11 +97,12 @@ TEST_CASE("first use: a paged trial has its call's key, though the table is wide
 TEST_CASE("first use: it tries only the defaults and the verified configs that fit" *
           doctest::test_suite("host")) {
   const JitKernel narrow({.name = "narrow",
-                          .source = "// It is never compiled.",
+                          .source = "// It has NUM_CTAS, and is never compiled.",
                           .configs_yaml = R"(
 defaults:
   - {when: {KIND: 2}, config: {num_warps: 1}}
   - {up_to: {rows: 4}, config: {num_warps: 2}}
+  - {up_to: {rows: 8}, config: {num_warps: 2, num_ctas: 2}}
   - config: {num_warps: 3}
 verified: [{num_warps: 4}, {num_warps: 9}]
 search: {num_warps: [5, 6]}
@@ -100,7 +110,7 @@ search: {num_warps: [5, 6]}
                           .prune = [](const Meta& meta) { return meta.config.num_warps > 8; },
                           .trial = add_trial});
   const Key key({{"KIND", 1}}, {{"rows", 64}});
-  CHECK(narrow.operation().first_use_candidates(key, Chip::named("sm_80")) ==
+  CHECK(narrow.operation().first_use_candidates(key, Chip::named("sm_90a")) ==
         std::vector<Config>{{.num_warps = 3}, {.num_warps = 4}, {.num_warps = 2}});
 }
 

@@ -1,6 +1,7 @@
 // From a config.json to the calls that its model makes.
 #include "tools/nereid/model.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include <fmt/ranges.h>
@@ -143,6 +144,30 @@ TEST_CASE_FIXTURE(Model, "model: each family's way of saying it is understood") 
   CHECK(paged(R"({"hidden_size": 4096, "num_attention_heads": 32, "multi_query_attention": true,
                   "multi_query_group_num": 2, "time_step_limit": [NaN, -Infinity, Infinity]})") ==
         "paged bf16 32/2 128");
+}
+
+TEST_CASE_FIXTURE(Model, "model: each decode that an engine can make has a workload like it") {
+  const CatalogEntry& paged = catalog_entry("paged");
+  const Chip hopper = Chip::named("sm_90a");
+  for (const int gpus : {1, 8}) {
+    std::vector<Key> reachable;
+    std::vector<Key> tuned;
+    for (const Workload& call :
+         cli::workloads_of_model(write("config.json", fmt::format("{{{}}}", llama)), gpus)) {
+      if (!call.name.starts_with("decode")) continue;
+      reachable = paged.keys(call, {});
+      Key& key = tuned.emplace_back(reachable.front());
+      key.set_size(0, call.batch() * call.kv_heads);
+      key.set_size(1, call.sequences[0].keys);
+    }
+    REQUIRE(!reachable.empty());
+    for (const Key& key : reachable) {
+      const auto serves = [&](const Key& other) {
+        return paged.operation->treats_alike(key, other, hopper);
+      };
+      CHECK_MESSAGE(std::ranges::any_of(tuned, serves), to_string(key));
+    }
+  }
 }
 
 TEST_CASE_FIXTURE(Model, "model: an encoder has no mask, no cache and no length beyond its own") {

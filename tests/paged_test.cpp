@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "kernel_templates/catalog.hpp"
+#include "kernel_templates/paged/operation.hpp"
 #include "kernel_templates/paged/reference.hpp"
 #include "tests/paged_support.hpp"
 
@@ -174,6 +175,13 @@ TEST_CASE("wild CSR offsets and query offsets touch no other memory") {
     CHECK(call.nans_in_rows(1, 42) == 41 * row_elements);
     check_error(ErrorCode::invalid_argument, {"length"}, [&] { call.plan.check(); });
   });
+}
+
+TEST_CASE("a CSR table is keyed on the longest sequence that it can hold") {
+  PagedCall call(runtime(), std::vector<PagedRequest>(8, {1, 20}));
+  call.args.block_table = call.workspace.filled(Dtype::i32, {512}, {});
+  call.args.page_offsets = call.workspace.filled(Dtype::i32, {9}, {});
+  CHECK(key_of(PagedCall::shape, call.args).number("keys") == 512 * 16);
 }
 
 TEST_CASE("a tree mask hides the other branches") {

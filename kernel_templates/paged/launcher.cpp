@@ -108,9 +108,7 @@ class Call {
                           !varies_by_sequence(args_.scales.k);
     const Mode mode = {is_ragged(), static_cast<bool>(args_.tree_mask), prefixes,
                        args_.batch_invariant, has_few_queries()};
-    const std::int64_t pages = args_.page_offsets
-                                   ? hw::ceil_div(batch_.table_pages, std::max(batch_.sequences, 1))
-                                   : batch_.table_pages;
+    const std::int64_t pages = batch_.table_pages;  // One sequence may have all of a CSR table.
     return make_key(class_, args_.block_table ? shape_.page_size : PagedShape().page_size, mode,
                     std::int64_t{batch_.sequences} * shape_.kv_heads,
                     std::min(pages * shape_.page_size, max_count));

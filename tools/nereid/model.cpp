@@ -19,8 +19,16 @@ class Calls {
   void add_decode(Workload shape, std::string_view kind) {
     shape.op = "paged";
     using Batch = std::pair<int, std::int64_t>;
-    for (const auto& [batch, keys] :
-         {Batch{1, 1024}, {1, 8192}, {1, 32768}, {4, 4096}, {32, 2048}, {64, 512}, {64, 4096}}) {
+    const auto with_heads = [&](int heads) { return std::max(heads / shape.kv_heads, 1); };
+    for (const auto& [batch, keys] : {Batch{1, 1024},
+                                      {with_heads(16), 2048},
+                                      {with_heads(64), 1024},
+                                      {1, 8192},
+                                      {1, 32768},
+                                      {4, 4096},
+                                      {32, 2048},
+                                      {64, 512},
+                                      {64, 4096}}) {
       add(shape, kind, fmt::format("{}x1:{}", batch, capped(keys)));
     }
   }
@@ -28,6 +36,7 @@ class Calls {
   void add_mixed(Workload shape) {
     shape.op = "paged";
     add(shape, "mixed", fmt::format("1x{}:{} 31x1:{}", capped(512), capped(4096), capped(2048)));
+    add(shape, "speculative", fmt::format("32x{}:{}", capped(2), capped(2048)));
   }
 
   void add_flash(Workload shape, bool packed) {

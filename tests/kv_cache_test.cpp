@@ -77,12 +77,13 @@ TEST_CASE("a step over a cache is one launch, unless it has many new tokens" *
   KvCacheArgs args = step(workspace, 48);
   args.cached_by_all = 1;
   args.cos = args.sin = workspace.normal(Dtype::f32, {48, dim / 2});
-  CHECK(means(workspace, args, counted)[1] == doctest::Approx(550));
+  for (Tensor* tensor : {&args.q, &args.out, &args.k, &args.v}) *tensor = tensor->slice(0, 0, 1);
+  CHECK(means(workspace, args, counted)[0] == doctest::Approx(500));
   CHECK(launches == 1);
 
-  args.k = workspace.normal(Dtype::f32, {2, 9, 1, dim});
-  args.v = workspace.filled(Dtype::f32, {2, 9, 1, dim}, std::array{1000.0});
-  CHECK(means(workspace, args, counted)[1] == doctest::Approx(910));
+  args.k = workspace.normal(Dtype::f32, {1, 9, 1, dim});
+  args.v = workspace.filled(Dtype::f32, {1, 9, 1, dim}, std::array{1000.0});
+  CHECK(means(workspace, args, counted)[0] == doctest::Approx(900));
   CHECK(launches == 3);
 }
 
@@ -108,8 +109,12 @@ TEST_CASE("a step over a cache takes the config that was tuned for paged attenti
   Runtime tuned(options);
   pretend_gpu(tuned, [](auto&) { return 1; });
   CHECK(means(workspace, args, tuned)[1] == doctest::Approx(550));
-  for (const KernelInfo& kernel : tuned.kernels())
-    check_words(kernel.constants, {"NUM_STAGES=3", "NUM_WARPS=2"});
+  std::string step_constants;
+  for (const KernelInfo& kernel : tuned.kernels()) {
+    if (kernel.name == "nereid_paged" && kernel.constants.find("WHOLE_ROWS=1") != std::string::npos)
+      step_constants = kernel.constants;
+  }
+  check_words(step_constants, {"NUM_STAGES=3", "NUM_WARPS=2"});
 }
 
 TEST_CASE("caches of different lengths share their kernels") {

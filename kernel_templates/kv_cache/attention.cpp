@@ -14,9 +14,6 @@
 namespace nereid {
 namespace {
 
-/// A block writes new tokens one after another, so more are quicker in a launch of their own.
-constexpr int most_jobs_per_block = 2;
-
 const ScoreFunction& skip_left_padding() {
   static const auto& function = lasting<ScoreFunction>(ScoreFunction::Source{
       .range = "return {padding(batch), keys};", .tensors = {{"padding", Dtype::i32, 1}}});
@@ -221,15 +218,15 @@ void kv_cache_attention(Runtime& runtime, const KvCacheArgs& args,
   kernel::CacheStepParams params = {described, {}, nullptr};
   const Config* config = tuned_config(runtime, dispatcher, key, stream);
 
-  // The kernel with the tile loop has no registers to spare for a prologue.
-  const std::int64_t most_jobs = std::int64_t{most_jobs_per_block} * blocks;
+  // More jobs than blocks are quicker in a launch of their own, and the kernel with the tile loop
+  // has no registers to spare for a prologue.
   const bool fused = args.k && args.k.dtype() == shape.dtype && cache.queries_each != 0 &&
-                     sequences * jobs_each(args) <= most_jobs && key.number("MIXED") == 0;
+                     sequences * jobs_each(args) <= blocks && key.number("MIXED") == 0;
   const PagedWorkspace layout(shape, blocks);
   const std::size_t query_bytes =
       args.cos ? std::int64_t{shape.q_heads} * shape.head_dim * size_of(shape.dtype) : 0;
   const auto memory = dispatcher.memory().for_launch(
-      layout.end + (fused ? most_jobs * query_bytes : 0), allocate, stream);
+      layout.end + (fused ? blocks * query_bytes : 0), allocate, stream);
   lend(params, memory, layout);
   Tensor turned_q;
   if (args.cos) {

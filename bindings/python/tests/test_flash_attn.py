@@ -95,6 +95,14 @@ def test_the_output_is_contiguous_whatever_the_queries_are():
         assert flash_attn_func(view, k, v, causal=True).is_contiguous()
 
 
+def test_an_output_is_an_ordinary_tensor_of_its_mode():
+    q, k, v = heads(1, 2, 2)
+    with torch.inference_mode():
+        assert flash_attn_func(q, k, v).is_inference()
+    out = flash_attn_func(q, k, v)
+    assert not out.is_inference() and out.device == q.device and out.untyped_storage().resizable()
+
+
 @pytest.mark.parametrize("attend", [flash_attn_func, flash_attn_with_kvcache])
 @pytest.mark.parametrize("shape", [(0, 3, 3), (2, 0, 3), (2, 3, 0)])
 def test_empty_batches_and_sequences(attend, shape):
@@ -131,12 +139,13 @@ def assert_sequences(result, q, k_cache, v_cache, begins, ends, slopes=None, **o
     "queries, new, causal, interleaved",
     [
         (1, 1, False, True),
-        (1, 3, False, True),
-        (3, 3, False, False),
-        (3, 1, True, False),
+        (1, 2, False, True),
+        (2, 2, False, False),
+        (2, 1, True, False),
         (5, 5, True, False),
         (5, 5, False, False),
         (2, 5, True, False),
+        (20, 5, False, True),
     ],
 )
 def test_kvcache_turns_and_appends(queries, new, causal, interleaved):
@@ -189,7 +198,7 @@ def test_kvcache_appends_across_pages():
     assert_sequences(result, q, k_rows, v_rows, [0, 0], [34, 4], causal=True)
 
 
-@pytest.mark.parametrize("batch", [1, 7, 264, 300])
+@pytest.mark.parametrize("batch", [1, 3, 132, 300])
 def test_kvcache_decodes_step_after_step(batch):
     """Blocks draw the new tokens from a counter, unless there are many."""
     _, k_cache, v_cache = heads(batch, 0, 24)

@@ -47,6 +47,23 @@ def output_like(q: Any, v: Any, heads_first: bool = False) -> Any:
     return q.__array_namespace__().empty(shape, dtype=q.dtype, device=q.device)
 
 
+def quick_allocators() -> tuple[Any, Any, Any, Any]:
+    """The type that they make, those for the CPU and the current GPU, and what names that GPU.
+
+    torch's compiled graphs allocate so, which saves a microsecond over any public way. They are
+    private, so in a torch without them the type is None, and no tensor has it.
+    """
+    torch = _modules["torch"]
+    try:
+        guards = torch._C._dynamo.guards
+        on_cpu, on_gpu = guards._empty_strided_cpu, guards._empty_strided_cuda
+        is_alone = torch.cuda.is_initialized() and torch.cuda.device_count() == 1
+        current_gpu = torch._C._cuda_getDevice if torch.version.cuda and not is_alone else None
+    except AttributeError:
+        return None, None, None, None
+    return torch.Tensor, on_cpu, on_gpu, current_gpu
+
+
 def refuse_gradient(name: str) -> None:
     """For a tensor that has `requires_grad`."""
     if "torch" not in _modules or _modules["torch"].is_grad_enabled():

@@ -55,7 +55,7 @@ Tensor Arguments::result(const Imported& q, const Imported& v, bool heads_first)
 }
 
 Tensor Arguments::new_result(const Imported& q, const Imported& v, bool heads_first) {
-  result_ = output_like(q, v, heads_first);
+  result_ = output_like(q, v, heads_first, tensors.gpu());
   return tensors.import("out", result_, Access::fresh);
 }
 

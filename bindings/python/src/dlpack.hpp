@@ -47,6 +47,10 @@ class TensorImporter {
   [[nodiscard]] Tensor import(const char* name, nb::handle object, Access access) {
     return object.is_none() ? Tensor() : view_of(name, object, access);
   }
+  /// That of the tensors so far.
+  [[nodiscard]] int gpu() const {
+    return device_.device_type == nb::device::cuda::value ? device_.device_id : no_gpu;
+  }
   /// Throws unless the runtime can reach the tensors.
   [[nodiscard]] Place place_for(const Runtime& runtime) const;
 

@@ -12,7 +12,8 @@ struct Imported {
   Tensor view;
 };
 
-/// As `_interop.output_like`, but quicker in the usual case.
-[[nodiscard]] nb::object output_like(const Imported& q, const Imported& v, bool heads_first);
+/// As `_interop.output_like`, but quicker in the usual case. `gpu` is q's.
+[[nodiscard]] nb::object output_like(const Imported& q, const Imported& v, bool heads_first,
+                                     int gpu);
 
 }  // namespace nereid::python

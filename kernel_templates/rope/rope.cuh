@@ -118,6 +118,7 @@ NEREID_KERNEL(nereid_rope, threads, 1, Params) {
                   blockIdx.x % tiles_across * width};
   Angles angles(params.angles, tile.batch, tile.token, tile.left);
   angles.locate();
+  const bool prefetches = i64{blockIdx.y} * gridDim.x + blockIdx.x < PREFETCH_BLOCKS;
 
   NEREID_NO_UNROLL
   for (u32 first = 0; first < pieces; first += pieces_in_flight * threads) {
@@ -125,7 +126,7 @@ NEREID_KERNEL(nereid_rope, threads, 1, Params) {
     NEREID_UNROLL
     for (u32 step = 0; step < pieces_in_flight; ++step) {
       held[step].locate(params, tile, first + step * threads + thread_index());
-      if (first == 0 && static_cast<int>(blockIdx.x) < PREFETCH_BLOCKS) held[step].prefetch();
+      if (first == 0 && prefetches) held[step].prefetch();
     }
     // The positions are asked for first, so that the angles are ready when the pieces arrive.
     if (first == 0) {

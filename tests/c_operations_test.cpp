@@ -376,6 +376,7 @@ TEST_CASE_FIXTURE(Pair, "C: paged attention in each of its modes") {
     args.batch_invariant = given.batch_invariant = c_shape.batch_invariant = true;
     c_shape.tree_mask = true;
   }
+  SUBCASE("few queries") { args.max_queries = given.max_queries = 4; }
   SUBCASE("shared prefixes") {
     args.shared_prefixes = given.shared_prefixes = c_shape.shared_prefixes = true;
   }

@@ -69,6 +69,7 @@ PagedArgs args_of(const nereid_paged_args& in, FunctionTensors& tensors) {
           .tree_mask = tensor_of("tree_mask", in.tree_mask),
           .shared_prefixes = in.shared_prefixes,
           .batch_invariant = in.batch_invariant,
+          .max_queries = in.max_queries,
           .config = value_of(in.config)};
 }
 

@@ -394,6 +394,7 @@ typedef struct nereid_paged_args {
   bool shared_prefixes;
   bool batch_invariant;
   const nereid_config* config;
+  int64_t max_queries;
 } nereid_paged_args;
 
 typedef struct nereid_append_args {

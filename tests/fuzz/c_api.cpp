@@ -214,6 +214,7 @@ class Call : Draws {
     args.non_causal = flag();
     args.shared_prefixes = flag();
     args.batch_invariant = flag();
+    args.max_queries = flag() ? 1 : 0;
     args.config = config_.get();
     const auto owner = plan();
     check(nereid_find_shared_prefixes(owner.get(), &args, nullptr));

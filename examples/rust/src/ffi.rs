@@ -118,6 +118,7 @@ c_struct!(sized PagedArgs {
     shared_prefixes: bool,
     batch_invariant: bool,
     config: *const c_void,
+    max_queries: i64,
 });
 
 c_struct!(sized AppendArgs {

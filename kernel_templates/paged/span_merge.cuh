@@ -69,14 +69,14 @@ class SpanMerge {
       const auto part = [&](int warp) {
         return partials[warp].template get<1>(run / per_row, run % per_row * 4);
       };
-      hw::in_block(inbox, run / inbox.runs).from[rank][run % inbox.runs] =
+      hw::in_block(inbox, run / ClusterInbox::runs).from[rank][run % ClusterInbox::runs] =
           merge<hw::max(NUM_WARPS - 1, 1)>(part(0), NUM_WARPS - 1, scale(span_),
                                            [&](int i) { return part(i + 1); });
     }
     hw::sync_cluster();
     NEREID_NO_UNROLL
-    for (u32 own = threadIdx.x; own < inbox.runs; own += stream_threads) {
-      const u32 run = rank * inbox.runs + own;
+    for (u32 own = threadIdx.x; own < ClusterInbox::runs; own += stream_threads) {
+      const u32 run = rank * ClusterInbox::runs + own;
       if (!span_.row(run / per_row).exists()) break;
       store(span_, run / per_row, run % per_row * 4,
             merge<hw::max(NUM_CTAS - 1, 1)>(inbox.from[0][own], NUM_CTAS - 1, scale(span_),

@@ -25,7 +25,7 @@ void encode(CUtensorMap* map, const Tensor& tensor, const Box& box) {
   check(driver().cuTensorMapEncodeTiled(
             map, types[std::countr_zero(static_cast<unsigned>(element))], rank, tensor.data(),
             sizes.data(), &strides[1], extents.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-            CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_NONE,
             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         "describe a tensor for TMA");
 }

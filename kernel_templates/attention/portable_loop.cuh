@@ -81,7 +81,9 @@ class PortableLoop {
     const auto first_key = [&](int step) { return (key_tiles.last() - step) * TILE_WIDTH; };
     const auto advance_to = [&](int step) {
       hw::wait_for_copies<TILE_STAGES - 2>();
-      hw::sync_block();  // This step's tile has come, and the last step's is free.
+      // This step's tile has come, and the last step's is free. In f32, warps may be in either
+      // loop.
+      is_f32 ? hw::sync_block_anywhere() : hw::sync_block();
       fetch(job, tiles, tile, key_tiles, keys, step + TILE_STAGES - 1);
     };
     int step = 0;

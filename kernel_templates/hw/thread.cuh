@@ -43,6 +43,9 @@ NEREID_DEVICE u32 multiprocessor_id() {
 
 NEREID_DEVICE void sync_block() { asm volatile("bar.sync 0;" ::: "memory"); }
 
+/// The same, for warps that may come to it from different code.
+NEREID_DEVICE void sync_block_anywhere() { asm volatile("barrier.sync 0;" ::: "memory"); }
+
 /// Waits until `threads` threads have synced or arrived on barrier `id`, from 1 to 15.
 NEREID_DEVICE void barrier_sync(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");

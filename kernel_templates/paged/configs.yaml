@@ -2,6 +2,9 @@
 defaults:
   # TMA takes a copy for each page, which for the smallest is slower than cp.async.
   - when: {MIXED: 0}
+    up_to: {PAGE_SIZE: 3, HEAD_DIM: 64}
+    config: {USE_TMA: 0, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 2}
+  - when: {MIXED: 0}
     up_to: {PAGE_SIZE: 3}
     config: {USE_TMA: 0, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2}
   - when: {MIXED: 1}
@@ -24,6 +27,9 @@ defaults:
   - when: {MIXED: 0, RAGGED: 0}
     up_to: {heads: 64, keys: 1024, GROUP: 16, HEAD_DIM: 256}
     config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2, num_ctas: 2}
+  # TMA cuts such rows in the middle of a 64-byte unit of memory, and is then a sixth slower.
+  - when: {MIXED: 0, HEAD_DIM: 80}
+    config: {USE_TMA: 0, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2}
   - when: {MIXED: 0, KV_DTYPE: e4m3}
     config: {USE_TMA: 1, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 2}
   - when: {MIXED: 0, KV_DTYPE: i8}

@@ -187,7 +187,7 @@ class StreamLayout {
     float spare = hw::floor(pace * (time - rounds * round));
     if (tiling >= grid() || time > (rounds + 1) * round) {
       // Another round is quicker, and the streaming blocks will join in it.
-      tiling = hw::min(hw::floor(cost * hw::reciprocal(ideal)), grid() - 1);
+      tiling = hw::fmax(hw::floor(cost * hw::reciprocal(ideal)), quotient_up(tiles, rounds + 1));
       spare = 0;
     }
     tiling = hw::min(tiling, grid() - 1 - hw::floor(line * 0x1p-30F));  // A stretch is an int.

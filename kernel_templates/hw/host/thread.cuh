@@ -78,6 +78,8 @@ inline void sync_block(Place place = Place::here()) {
   barrier_sync(0, static_cast<int>(blockDim.x), place);
 }
 
+inline void sync_block_anywhere(Place place = Place::here()) { sync_block(place); }
+
 inline void sync_cluster(Place place = Place::here()) {
   sync_block(place);
   if (threadIdx.x == 0) host::machine->meet_cluster();

@@ -12,11 +12,22 @@ defaults:
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 3, SPLITS_KEYS: 0}
   - up_to: {queries: 8}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 3, SPLITS_KEYS: 0}
+  # A small packed call waits for its longest tile, and wide heads make that long.
+  - when: {PACKED: 1, HEAD_DIM: 256}
+    up_to: {rows: 32768}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
+  # Most of a wide tile would lie past a short diagonal.
+  - when: {CAUSAL: 1}
+    up_to: {rows: 65536, keys: 256, HEAD_DIM: 64}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}
   - up_to: {rows: 65536}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   # Short sequences would leave much of a taller tile empty.
   - when: {PACKED: 0}
-    up_to: {queries: 1024}
+    up_to: {queries: 256}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
+  - when: {PACKED: 0}
+    up_to: {queries: 1024, GROUP: 3}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   # Reading a bias or a mask takes registers.
   - when: {BIAS: f16}
@@ -27,8 +38,11 @@ defaults:
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 64, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
   - when: {MASK: 1}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 64, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
-  # A third warpgroup keeps the tensor cores busier. The widest tile that fits is best.
-  - config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 128, num_warps: 12, num_stages: 2, SPLITS_KEYS: 0}
+  # A third warpgroup keeps the tensor cores busier. The widest tile that does not spill is best.
+  - up_to: {VALUE_DIM: 64}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 128, num_warps: 12, num_stages: 2, SPLITS_KEYS: 0}
+  - up_to: {VALUE_DIM: 80}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 96, num_warps: 12, num_stages: 2, SPLITS_KEYS: 0}
   # Widening takes a stage of its own.
   - when: {DTYPE: e4m3}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 80, num_warps: 12, num_stages: 4, SPLITS_KEYS: 0}

@@ -47,9 +47,8 @@ NEREID_DEVICE void end_phase(Control& control, u32& lap) {
 /// falls a third behind. Whatever the placement, the two counters give out each number once.
 NEREID_DEVICE u32 draw_block(const PagedParams& params, Control& control, u32 full_blocks) {
   if (threadIdx.x == 0) {
-    // The ids run through the groups in pairs.
-    const u32 id = hw::multiprocessor_id();
-    const bool tiles = id / 2 + id % 2 * ceil_div(gridDim.x, 2U) >= full_blocks;
+    // The ids run through the groups in pairs, and a pair is quickest when both run the same code.
+    const bool tiles = hw::multiprocessor_id() >= full_blocks;
     const u32 ticket = hw::take_ticket(&params.counters->ends_of_line[tiles ? 1 : 0]);
     control.drawn_block = tiles ? gridDim.x - 1 - ticket : ticket;
   }

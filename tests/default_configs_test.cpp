@@ -39,6 +39,7 @@ std::vector<Workload> paged_kinds() {
           {.features = {.find_prefixes = true}},
           {.dtype = Dtype::f32, .features = {.packed = true}},
           {.kv_dtype = Dtype::e4m3},
+          {.head_dim = 64, .page_size = 1},
           {.kv_dtype = Dtype::i8, .features = {.packed = true}}};
 }
 

@@ -11,7 +11,7 @@
 namespace nereid::test {
 namespace {
 
-/// Heads are narrow, so that the largest tiles fit too.
+/// Most heads are narrow, so that the largest tiles fit too.
 std::vector<Workload> workloads_of(const std::string& op) {
   const Workload usual{.op = op,
                        .q_heads = 8,
@@ -23,7 +23,10 @@ std::vector<Workload> workloads_of(const std::string& op) {
   masked.features.mask = true;
   Workload fp8 = usual;
   fp8.dtype = fp8.kv_dtype = Dtype::e4m3;
-  if (op == "flash") return {usual, masked, fp8};
+  Workload wide = usual;
+  wide.head_dim = wide.value_dim = 256;
+  wide.features.packed = true;
+  if (op == "flash") return {usual, masked, fp8, wide};
   if (op != "paged") return {usual};
   std::vector<Workload> paged;
   for (const Dtype cache : {usual.dtype, Dtype::e4m3}) {
@@ -36,6 +39,10 @@ std::vector<Workload> workloads_of(const std::string& op) {
       paged.push_back(workload);
     }
   }
+  Workload decode = usual;
+  decode.head_dim = decode.value_dim = 128;
+  decode.sequences.assign(129, {1, 33});
+  paged.push_back(decode);
   return paged;
 }
 

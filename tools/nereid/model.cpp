@@ -27,7 +27,7 @@ class Calls {
                                       {1, 32768},
                                       {4, 4096},
                                       {32, 2048},
-                                      {64, 512},
+                                      {with_heads(512), 512},
                                       {64, 4096}}) {
       add(shape, kind, fmt::format("{}x1:{}", batch, capped(keys)));
     }

@@ -81,6 +81,7 @@ TEST_CASE("hw: every 16-bit value widens exactly, and narrowing rounds ties to e
 
     for (u32 bits = 0; bits < ConversionData::patterns; ++bits) {
       REQUIRE_MESSAGE(same(data->widened[bits], format.value(bits)), "pattern ", bits);
+      REQUIRE_MESSAGE(same(data->unpacked[bits], format.value(bits)), "pattern ", bits);
     }
     for (std::size_t i = 0; i < cases.size(); ++i) {
       const auto is_right = [&](u32 bits) {
@@ -206,6 +207,8 @@ TEST_CASE("hw: special functions keep to their error bounds") {
     }
     CHECK(std::abs(at.tanh / std::tanh(x) - 1) <= 0x1p-11);
     CHECK(at.fma == static_cast<float>(x * at.y + at.z));
+    CHECK(at.turned[0] == std::fma(at.x, at.y, -at.z * 0.3F));
+    CHECK(at.turned[1] == std::fma(at.z, at.y, at.x * 0.3F));
     CHECK(at.fmax == std::max(at.x, at.y));
     CHECK(at.fabs == std::abs(at.x));
     CHECK(at.floor == std::floor(at.x));

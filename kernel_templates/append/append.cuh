@@ -14,12 +14,15 @@ NEREID_KERNEL(nereid_append, mover_threads, 1, Params) {
   hw::release_next_grid();
   const u32 batch = blockIdx.x / params.tokens;
   const u32 token = blockIdx.x % params.tokens;
-  Angles angles(params.angles, batch, token, 0);
-  if constexpr (turns) angles.locate();
+  [[maybe_unused]] Angles angles;
+  if constexpr (turns) angles.locate(params.angles, batch, token, 0);
   hw::wait_for_prior_grid();
-  if constexpr (turns) angles.load_positions();
+  if constexpr (turns) angles.load_positions(params.angles);
   const i64 slot = params.slots.at(batch, token);
-  const auto rotate = [](auto& piece, u32 index) { Angles::rotate(piece, index); };
+  const auto rotate = [](auto& piece, u32 index) {
+    const auto& shared = hw::shared_memory<Angles::Shared>();
+    piece.rotate(shared.cos[index], shared.sin[index]);
+  };
 
   NEREID_NO_UNROLL
   for (u32 round = 0; round < token_rounds; ++round) {
@@ -28,7 +31,7 @@ NEREID_KERNEL(nereid_append, mover_threads, 1, Params) {
     const KeyValueMover keys(round, {params.k, params.k_scales}, {params.v, params.v_scales}, batch,
                              token);
     if constexpr (turns) {
-      if (round == 0) angles.share();
+      if (round == 0) angles.share(params.angles, batch, token);
     }
     queries.store(OUT_OF_PLACE ? params.q_out : params.q, batch, token, rotate);
 

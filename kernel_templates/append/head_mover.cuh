@@ -82,7 +82,7 @@ class HeadMover {
   template <class T>
   [[nodiscard]] NEREID_DEVICE Elements<T, VECTOR>& part(const Rows& rows, i64 outer, i64 inner,
                                                         u32 step, u32 which) const {
-    const u32 start = Turns ? TurnedPiece::start(column(step) * TurnedPiece::pairs)
+    const u32 start = Turns ? column(step) * TurnedPiece::pairs * TurnedPiece::pair_stride
                             : Begin + column(step) * VECTOR;
     auto* row = reinterpret_cast<Elements<T, VECTOR>*>(rows.row<T>(outer, inner, head(step)));
     return row[(start + which * Piece::gap) / VECTOR * (VECTOR == 1 ? rows.element_stride : 1)];

@@ -28,6 +28,19 @@ NEREID_DEVICE u32 pack_finite_bf16(float first, float second) {
   return pair;
 }
 
+/// The reverse of `pack`. It is exact.
+template <class T>
+NEREID_DEVICE void unpack(u32 pair, float& first, float& second) {
+  if constexpr (is_same<T, f16>) {
+    asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2;\n"
+        "cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
+        : "=f"(first), "=f"(second)
+        : "r"(pair));
+  } else {
+    asm("shl.b32 %0, %2, 16; and.b32 %1, %2, 0xffff0000;" : "=f"(first), "=f"(second) : "r"(pair));
+  }
+}
+
 template <class T>
 NEREID_DEVICE T narrow(float value) {
   if constexpr (is_same<T, f32>) {
@@ -49,6 +62,15 @@ NEREID_DEVICE float widen(f16 value) {
 
 /// Rounds once, whatever the compiler would fuse.
 NEREID_DEVICE float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+
+/// Turns the point (x, y). It always fuses the products with `cos`, so the bits never depend on the
+/// code around it.
+NEREID_DEVICE void rotate(float& x, float& y, float cos, float sin) {
+  asm("{ .reg .f32 xs, ys; mul.rn.f32 ys, %1, %3; neg.f32 ys, ys; mul.rn.f32 xs, %0, %3;\n"
+      "fma.rn.f32 %0, %0, %2, ys; fma.rn.f32 %1, %1, %2, xs; }"
+      : "+f"(x), "+f"(y)
+      : "f"(cos), "f"(sin));
+}
 
 /// Ignores a NaN on one side.
 NEREID_DEVICE float fmax(float a, float b) { return fmaxf(a, b); }

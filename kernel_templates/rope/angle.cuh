@@ -25,23 +25,6 @@ NEREID_DEVICE u32 axis_of(const Positions& positions, u32 pair) {
   return axis;
 }
 
-/// An i32 is widened only in `value`. Doing so at once would hold up the loads behind it.
-struct Position {
-  const u32* address = nullptr;
-  i64 wide = 0;
-  i32 narrow = 0;
-
-  NEREID_DEVICE void locate(const Positions& positions, u32 axis, u32 batch, u32 token) {
-    address = positions.words + axis * positions.axis_stride + batch * positions.batch_stride +
-              token * positions.token_stride;
-  }
-  NEREID_DEVICE void load(const Positions& positions) {
-    if (positions.wide) wide = *reinterpret_cast<const i64*>(address);
-    if (!positions.wide) narrow = static_cast<i32>(*address);
-  }
-  [[nodiscard]] NEREID_DEVICE u64 value() const { return wide + narrow; }
-};
-
 /// The product wraps at whole turns, so the angle is exact at any position.
 NEREID_DEVICE Turn turn_by_frequency(u64 position, u64 turns_per_position) {
   constexpr float radians_per_unit = 6.283185307179586F / 0x1p32F;

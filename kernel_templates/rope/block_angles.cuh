@@ -7,85 +7,80 @@
 
 namespace nereid::kernel {
 
-/// Covers `Width` of a head's `Pairs` pairs. It takes the block's shared memory.
-template <class Piece, u32 Pairs, u32 Width, u32 Threads>
+struct Nothing {};
+
+/// `cos` and `sin` have an entry for each piece across a head.
+template <class Piece, u32 Width>
+struct SharedAngles {
+  Piece::Factors cos[Width / Piece::pairs];
+  Piece::Factors sin[Width / Piece::pairs];
+  u64 turns_per_position[Width];
+};
+
+/// Covers `Width` of a head's `Pairs` pairs, and takes the block's shared memory. It holds a
+/// thread's first column from `First` on, and `rest_` holds the later ones.
+template <class Piece, u32 Pairs, u32 Width, u32 Threads, u32 First = 0>
 class BlockAngles {
  public:
   using Params = AngleParams<TABLES ? 1 : Pairs>;
-
-  NEREID_DEVICE BlockAngles(const Params& params, u32 batch, u32 token, u32 first_pair)
-      : params_(params), batch_(batch), token_(token), first_pair_(first_pair) {}
+  using Shared = SharedAngles<Piece, Width>;
 
   /// Reads no global memory. Lanes read the parameters one after another when their addresses
   /// differ, so the frequencies go to shared memory now, while the grid before may still be
   /// running.
-  NEREID_DEVICE void locate() {
-    NEREID_UNROLL
-    for (u32 step = 0; step < steps; ++step) {
-      const u32 pair = first_pair_ + column(step);
-      const u32 axis = POSITION_AXES == 1 ? 0 : axis_of<POSITION_AXES>(params_.positions, pair);
-      positions_[step].locate(params_.positions, axis, batch_, token_);
-      if (!TABLES && has_column(step)) {
-        hw::shared_memory<Shared>().turns_per_position[column(step)] =
-            params_.turns_per_position[pair];
-      }
-    }
+  NEREID_DEVICE void locate(const Params& params, u32 batch, u32 token, u32 first_pair) {
+    const Positions& positions = params.positions;
+    column_ = First + threadIdx.x % Threads;
+    pair_ = first_pair + column_;
+    exists_ =
+        (First + Threads <= Width || column_ < Width) && (Pairs % Width == 0 || pair_ < Pairs);
+    address_ = positions.words + batch * positions.batch_stride + token * positions.token_stride;
+    if constexpr (POSITION_AXES > 1)
+      address_ += axis_of<POSITION_AXES>(positions, pair_) * positions.axis_stride;
+    if (!TABLES && exists_)
+      hw::shared_memory<Shared>().turns_per_position[column_] = params.turns_per_position[pair_];
+    if constexpr (has_rest) rest_.locate(params, batch, token, first_pair);
   }
 
   /// Threads with no angle load too: behind a branch, the compiler would put these loads last.
-  NEREID_DEVICE void load_positions() {
-    if (!has_positions()) return;
-    NEREID_UNROLL
-    for (Position& position : positions_) position.load(params_.positions);
+  NEREID_DEVICE void load_positions(const Params& params) {
+    wide_ = 0;
+    narrow_ = 0;
+    if (!TABLES || params.positions.words != nullptr) {
+      if (params.positions.wide) wide_ = *reinterpret_cast<const i64*>(address_);
+      if (!params.positions.wide) narrow_ = static_cast<i32>(*address_);
+    }
+    if constexpr (has_rest) rest_.load_positions(params);
   }
 
-  NEREID_DEVICE void share() const {
+  /// Fills `Shared`, and waits for the block.
+  NEREID_DEVICE void share(const Params& params, u32 batch, u32 token) const {
     auto& shared = hw::shared_memory<Shared>();
-    NEREID_UNROLL
-    for (u32 step = 0; step < steps; ++step) {
-      if (!has_column(step)) continue;
-      const u32 at = column(step);
-      const u64 position = has_positions() ? positions_[step].value() : token_;
+    if (exists_) {
       Turn turn;
       if constexpr (TABLES) {
-        turn = turn_from_tables<TABLE_DTYPE>(params_.tables, batch_, position, first_pair_ + at);
+        const u64 row = params.positions.words == nullptr ? token : wide_ + narrow_;
+        turn = turn_from_tables<TABLE_DTYPE>(params.tables, batch, row, pair_);
       } else {
-        turn = turn_by_frequency(position, shared.turns_per_position[at]);
+        turn = turn_by_frequency(wide_ + narrow_, shared.turns_per_position[column_]);
       }
-      shared.cos[at / Piece::pairs].at[at % Piece::pairs] = turn.cos * params_.cos_scale;
-      shared.sin[at / Piece::pairs].at[at % Piece::pairs] = turn.sin * params_.sin_scale;
+      shared.cos[column_ / Piece::pairs].at[column_ % Piece::pairs] = turn.cos * params.cos_scale;
+      shared.sin[column_ / Piece::pairs].at[column_ % Piece::pairs] = turn.sin * params.sin_scale;
     }
-    hw::sync_block();
-  }
-
-  /// After `share`. `index` counts pieces from the first pair.
-  static NEREID_DEVICE void rotate(Piece& piece, u32 index) {
-    const auto& shared = hw::shared_memory<Shared>();
-    piece.rotate(shared.cos[index], shared.sin[index]);
+    if constexpr (has_rest) rest_.share(params, batch, token);
+    if constexpr (First == 0) hw::sync_block();
   }
 
  private:
-  static constexpr u32 steps = ceil_div(Width, Threads);
+  static constexpr bool has_rest = First + Threads < Width;
 
-  struct Shared {
-    Piece::Factors cos[Width / Piece::pairs];
-    Piece::Factors sin[Width / Piece::pairs];
-    u64 turns_per_position[Width];
-  };
-
-  static NEREID_DEVICE u32 column(u32 step) { return step * Threads + threadIdx.x % Threads; }
-  [[nodiscard]] NEREID_DEVICE bool has_column(u32 step) const {
-    return column(step) < Width && (Pairs % Width == 0 || first_pair_ + column(step) < Pairs);
-  }
-  [[nodiscard]] NEREID_DEVICE bool has_positions() const {
-    return !TABLES || params_.positions.words != nullptr;
-  }
-
-  const Params& params_;
-  u32 batch_;
-  u32 token_;
-  u32 first_pair_;
-  Position positions_[steps];
+  u32 column_;
+  u32 pair_;
+  bool exists_;
+  const u32* address_;  // Of the position.
+  i64 wide_;
+  i32 narrow_;  // Widened at once, it would hold up the loads behind it.
+  hw::If<has_rest, BlockAngles<Piece, Pairs, Width, Threads, First + Threads>, Nothing> rest_;
 };
 
 }  // namespace nereid::kernel

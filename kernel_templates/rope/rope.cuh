@@ -4,6 +4,9 @@
 // Constants: DTYPE, HEAD_DIM, ROTARY_DIM, Q_HEADS, K_HEADS, INTERLEAVED, POSITION_AXES, TABLES,
 // TABLE_DTYPE, OUT_OF_PLACE, VECTOR (elements per access), BLOCK_HEIGHT, BLOCK_WIDTH, NUM_WARPS,
 // PREFETCH_BLOCKS (how many of the first blocks ask L2 for their tile before they may read it).
+//
+// NVRTC takes about 0.2 ms for each function and each loop, even one that runs once. So functions
+// are few, and steps that most configs take once are a recursion or a `do` with a constant test.
 #include "kernel_templates/hw/memory.cuh"
 #include "kernel_templates/rope/block_angles.cuh"
 #include "kernel_templates/rope/rotation.cuh"
@@ -26,6 +29,7 @@ constexpr u32 pieces_across = width / Piece::pairs;
 constexpr u32 pieces = height * pieces_across;
 // Eight loads in flight keep memory busy, and leave registers for many blocks.
 constexpr u32 pieces_in_flight = hw::min(ceil_div(pieces, threads), 8 / Piece::parts);
+constexpr u32 per_round = pieces_in_flight * threads;
 
 struct Tile {
   u32 batch;
@@ -34,61 +38,57 @@ struct Tile {
   u32 left;
 };
 
-NEREID_DEVICE bool has_head(u32 head) { return heads % height == 0 || head < heads; }
-NEREID_DEVICE bool has_pair(u32 pair) { return pairs % width == 0 || pair < pairs; }
-
-/// The remainder tells the compiler the index's range, which settles most tests of bounds.
-NEREID_DEVICE u32 thread_index() { return threadIdx.x % threads; }
-
-/// An element of a head. Only the kernel that moves single elements allows them a stride.
+/// Where a piece is. Only the kernel that moves single elements allows them a stride.
 struct Place {
-  Piece::Part* address;  // With offsets in elements, the compiler splits some of the stores.
-  i64 stride;
+  Piece::Part* first;  // With offsets in elements, the compiler splits some of the stores.
+  Piece::Part* second;
 
   NEREID_DEVICE void locate(const Rows& q, const Rows& k, const Tile& tile, u32 head, u32 element) {
     const bool in_q = K_HEADS == 0 || static_cast<int>(head) < Q_HEADS;
     const Rows& rows = in_q ? q : k;
-    stride = VECTOR == 1 ? rows.element_stride : 1;
+    const i64 stride = VECTOR == 1 ? rows.element_stride : 1;
     auto* row = rows.row<DTYPE>(tile.batch, tile.token, in_q ? head : head - Q_HEADS);
-    address = reinterpret_cast<Piece::Part*>(row) + element / VECTOR * stride;
-  }
-  [[nodiscard]] NEREID_DEVICE Piece::Part& part(u32 index) const {
-    return address[index * Piece::gap / VECTOR * stride];
+    first = reinterpret_cast<Piece::Part*>(row) + element / VECTOR * stride;
+    second = first + Piece::gap / VECTOR * stride;
   }
 };
 
-/// One piece of a tile, on its way through a thread.
-class HeldPiece {
+/// `Count` pieces of a tile, on their way through a thread. `rest_` holds all but the first.
+template <u32 Count>
+class HeldPieces {
  public:
-  NEREID_DEVICE void locate(const Params& params, const Tile& tile, u32 index) {
+  NEREID_DEVICE void locate(const Params& params, const Tile& tile, u32 index, bool prefetches) {
     column_ = index % pieces_across;
     const u32 head = tile.top + index / pieces_across;
     const u32 pair = tile.left + column_ * Piece::pairs;
-    exists_ = index < pieces && has_head(head) && has_pair(pair);
-    from_.locate(params.q, params.k, tile, head, Piece::start(pair));
+    exists_ = (pieces % per_round == 0 || index < pieces) &&
+              (heads % height == 0 || head < heads) && (pairs % width == 0 || pair < pairs);
+    from_.locate(params.q, params.k, tile, head, pair * Piece::pair_stride);
     to_ = from_;
     if constexpr (OUT_OF_PLACE)
-      to_.locate(params.q_out, params.k_out, tile, head, Piece::start(pair));
-  }
-
-  NEREID_DEVICE void prefetch() const {
-    NEREID_UNROLL
-    for (u32 i = 0; i < Piece::parts; ++i) {
-      if (exists_) hw::prefetch_to_l2(&from_.part(i));
+      to_.locate(params.q_out, params.k_out, tile, head, pair * Piece::pair_stride);
+    if (prefetches && exists_) {
+      hw::prefetch_to_l2(from_.first);
+      if constexpr (Piece::parts == 2) hw::prefetch_to_l2(from_.second);
     }
+    if constexpr (Count > 1) rest_.locate(params, tile, index + threads, prefetches);
   }
 
   NEREID_DEVICE void load() {
-    if (!exists_) return;
-    NEREID_UNROLL
-    for (u32 i = 0; i < Piece::parts; ++i) piece_.part[i] = from_.part(i);
+    if (exists_) {
+      piece_.part[0] = *from_.first;
+      if constexpr (Piece::parts == 2) piece_.part[1] = *from_.second;
+    }
+    if constexpr (Count > 1) rest_.load();
   }
 
-  NEREID_DEVICE void rotate_and_store() {
-    if (!exists_) return;
-    Angles::rotate(piece_, column_);
-    NEREID_UNROLL
-    for (u32 i = 0; i < Piece::parts; ++i) to_.part(i) = piece_.part[i];
+  NEREID_DEVICE void rotate_and_store(const Angles::Shared& angles) {
+    if (exists_) {
+      piece_.rotate(angles.cos[column_], angles.sin[column_]);
+      *to_.first = piece_.part[0];
+      if constexpr (Piece::parts == 2) *to_.second = piece_.part[1];
+    }
+    if constexpr (Count > 1) rest_.rotate_and_store(angles);
   }
 
  private:
@@ -97,17 +97,20 @@ class HeldPiece {
   Place to_;
   u32 column_;
   bool exists_;
+  hw::If<(Count > 1), HeldPieces<Count - 1>, Nothing> rest_;
 };
 
-NEREID_DEVICE void copy_unturned_elements(const Params& params, const Tile& tile) {
-  constexpr u32 across = hw::max((HEAD_DIM - ROTARY_DIM) / VECTOR, 1);
-  for (u32 index = thread_index(); index < height * across; index += threads) {
+/// Copies the `Count` elements that end each head.
+template <u32 Count>
+NEREID_DEVICE void copy_unturned(const Params& params, const Tile& tile, u32 thread) {
+  constexpr u32 across = Count / VECTOR;
+  for (u32 index = thread; index < height * across; index += threads) {
     const u32 head = tile.top + index / across;
     Place from;
     Place to;
     from.locate(params.q, params.k, tile, head, ROTARY_DIM + index % across * VECTOR);
     to.locate(params.q_out, params.k_out, tile, head, ROTARY_DIM + index % across * VECTOR);
-    if (has_head(head)) to.part(0) = from.part(0);
+    if (heads % height == 0 || head < heads) *to.first = *from.first;
   }
 }
 
@@ -116,31 +119,29 @@ NEREID_KERNEL(nereid_rope, threads, 1, Params) {
   const Tile tile{params.first_batch + blockIdx.y, blockIdx.x / tiles_per_token,
                   blockIdx.x % tiles_per_token / tiles_across * height,
                   blockIdx.x % tiles_across * width};
-  Angles angles(params.angles, tile.batch, tile.token, tile.left);
-  angles.locate();
+  // The remainder tells the compiler the range, which settles most tests of bounds.
+  const u32 thread = threadIdx.x % threads;
+  Angles angles;
+  angles.locate(params.angles, tile.batch, tile.token, tile.left);
   const bool prefetches = i64{blockIdx.y} * gridDim.x + blockIdx.x < PREFETCH_BLOCKS;
 
+  u32 done = 0;
   NEREID_NO_UNROLL
-  for (u32 first = 0; first < pieces; first += pieces_in_flight * threads) {
-    HeldPiece held[pieces_in_flight];
-    NEREID_UNROLL
-    for (u32 step = 0; step < pieces_in_flight; ++step) {
-      held[step].locate(params, tile, first + step * threads + thread_index());
-      if (first == 0 && prefetches) held[step].prefetch();
-    }
+  do {
+    HeldPieces<pieces_in_flight> held;
+    held.locate(params, tile, done + thread, done == 0 && prefetches);
     // The positions are asked for first, so that the angles are ready when the pieces arrive.
-    if (first == 0) {
+    if (done == 0) {
       hw::wait_for_prior_grid();
-      angles.load_positions();
+      angles.load_positions(params.angles);
     }
-    NEREID_UNROLL
-    for (HeldPiece& piece : held) piece.load();
-    if (first == 0) angles.share();
-    NEREID_UNROLL
-    for (HeldPiece& piece : held) piece.rotate_and_store();
-  }
+    held.load();
+    if (done == 0) angles.share(params.angles, tile.batch, tile.token);
+    held.rotate_and_store(hw::shared_memory<Angles::Shared>());
+    done += per_round;
+  } while (pieces > per_round && done < pieces);
   if constexpr (OUT_OF_PLACE && ROTARY_DIM < HEAD_DIM) {
-    if (tile.left == 0) copy_unturned_elements(params, tile);
+    if (tile.left == 0) copy_unturned<HEAD_DIM - ROTARY_DIM>(params, tile, thread);
   }
 }
 

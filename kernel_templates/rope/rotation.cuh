@@ -12,24 +12,16 @@ struct Elements {
   hw::Vector<T, Width> values;
 
   [[nodiscard]] NEREID_DEVICE float get(u32 index) const { return hw::widen(values.at[index]); }
-  NEREID_DEVICE void set(const float* exact) {
-    NEREID_UNROLL
-    for (u32 i = 0; i < Width; ++i) values.at[i] = hw::narrow<T>(exact[i]);
-  }
 };
 
 /// Held as narrow values, they would be rounded one by one, and their stores would be split.
-/// `get` and `set` are for 16-bit types.
+/// `get` is for 16-bit types.
 template <class T, int Width>
 struct Elements<T, Width, true> {
   hw::Vector<u32, Width * sizeof(T) / 4> words;
 
   [[nodiscard]] NEREID_DEVICE float get(u32 index) const {
     return hw::widen(T{static_cast<hw::u16>(words.at[index / 2] >> (index % 2 * 16))});
-  }
-  NEREID_DEVICE void set(const float* exact) {
-    NEREID_UNROLL
-    for (u32 i = 0; i < Width; i += 2) words.at[i / 2] = hw::pack<T>(exact[i], exact[i + 1]);
   }
 };
 
@@ -41,26 +33,47 @@ struct RotaryPiece {
   using Part = Elements<T, Width>;
   using Factors = hw::Vector<float, pairs>;
 
-  /// In elements: where the piece that begins with a pair starts, and how far apart its parts are.
-  static constexpr u32 start(u32 pair) { return Interleaved ? 2 * pair : pair; }
+  /// In elements: how far apart the pairs of a head start, and how far apart the parts are.
+  static constexpr u32 pair_stride = Interleaved ? 2 : 1;
   static constexpr u32 gap = Interleaved ? 1 : HeadPairs;
 
   Part part[parts];
 
-  /// The explicit fma gives the same bits whatever the config and the width.
+  /// The factors come by value, which makes their loads wide.
   NEREID_DEVICE void rotate(const Factors cos, const Factors sin) {
-    float turned[2 * pairs];
-    NEREID_UNROLL
-    for (u32 i = 0; i < pairs; ++i) {
-      const u32 first = Interleaved ? 2 * i : i;
-      const u32 second = Interleaved ? first + 1 : first + pairs;
-      const float x = part[first / Width].get(first % Width);
-      const float y = part[second / Width].get(second % Width);
-      turned[first] = hw::fma(x, cos.at[i], -y * sin.at[i]);
-      turned[second] = hw::fma(y, cos.at[i], x * sin.at[i]);
+    if constexpr (Width == 1 || sizeof(T) == 4) {
+      NEREID_UNROLL
+      for (u32 i = 0; i < pairs; ++i) {
+        T& first = part[0].values.at[parts == 1 ? 2 * i : i];
+        T& second = part[parts - 1].values.at[parts == 1 ? 2 * i + 1 : i];
+        float x = hw::widen(first);
+        float y = hw::widen(second);
+        hw::rotate(x, y, cos.at[i], sin.at[i]);
+        first = hw::narrow<T>(x);
+        second = hw::narrow<T>(y);
+      }
+    } else if constexpr (Interleaved) {
+      NEREID_UNROLL
+      for (u32 i = 0; i < pairs; ++i) {
+        float x;
+        float y;
+        hw::unpack<T>(part[0].words.at[i], x, y);
+        hw::rotate(x, y, cos.at[i], sin.at[i]);
+        part[0].words.at[i] = hw::pack<T>(x, y);
+      }
+    } else {
+      NEREID_UNROLL
+      for (u32 i = 0; i < pairs / 2; ++i) {
+        float x[2];
+        float y[2];
+        hw::unpack<T>(part[0].words.at[i], x[0], x[1]);
+        hw::unpack<T>(part[1].words.at[i], y[0], y[1]);
+        hw::rotate(x[0], y[0], cos.at[2 * i], sin.at[2 * i]);
+        hw::rotate(x[1], y[1], cos.at[2 * i + 1], sin.at[2 * i + 1]);
+        part[0].words.at[i] = hw::pack<T>(x[0], x[1]);
+        part[1].words.at[i] = hw::pack<T>(y[0], y[1]);
+      }
     }
-    NEREID_UNROLL
-    for (u32 i = 0; i < parts; ++i) part[i].set(turned + i * Width);
   }
 };
 

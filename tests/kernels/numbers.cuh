@@ -8,6 +8,8 @@ template <class T>
 NEREID_DEVICE void convert(ConversionData& data) {
   for (hw::u32 i = threadIdx.x; i < ConversionData::inputs; i += blockDim.x) {
     if (i < ConversionData::patterns) data.widened[i] = hw::widen(T{static_cast<hw::u16>(i)});
+    if (i < ConversionData::patterns && i % 2 == 0)
+      hw::unpack<T>((i + 1) << 16 | i, data.unpacked[i], data.unpacked[i + 1]);
     data.narrowed[i] = hw::narrow<T>(data.wide[i]).bits;
     if (i % 2 == 0) data.packed[i / 2] = hw::pack<T>(data.wide[i], data.wide[i + 1]);
   }
@@ -60,6 +62,9 @@ NEREID_KERNEL(functions, 32, 1, Probe<FunctionData>) {
   at.cos = hw::cos(at.x);
   at.tanh = hw::rough_tanh(at.x);
   at.fma = hw::fma(at.x, at.y, at.z);
+  at.turned[0] = at.x;
+  at.turned[1] = at.z;
+  hw::rotate(at.turned[0], at.turned[1], at.y, 0.3F);
   at.fmax = hw::fmax(at.x, at.y);
   at.fabs = hw::fabs(hw::widen(hw::narrow<hw::f32>(at.x)));
   at.floor = hw::floor(at.x);

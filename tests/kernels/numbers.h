@@ -10,6 +10,7 @@ struct ConversionData {
   static constexpr int inputs = 4 * patterns;
   bool is_bf16;
   float widened[patterns];
+  float unpacked[patterns];
   float wide[inputs];
   hw::u16 narrowed[inputs];
   hw::u32 packed[inputs / 2];
@@ -36,6 +37,7 @@ struct FunctionData {
   struct Point {
     float x, y, z;
     float exp2, log2, reciprocal, sin, cos, tanh, fma, fmax, fabs, floor, next_pattern;
+    float turned[2];  ///< (x, z), with y for the cosine and 0.3 for the sine.
     hw::u32 finite_pair;
   } at[count];
 };

@@ -29,6 +29,12 @@ u32 pack(float first, float second) {
   return u32{narrow<T>(second).bits} << 16 | narrow<T>(first).bits;
 }
 
+template <class T>
+void unpack(u32 pair, float& first, float& second) {
+  first = widen(T{static_cast<u16>(pair)});
+  second = widen(T{static_cast<u16>(pair >> 16)});
+}
+
 inline u32 pack_finite_bf16(float first, float second) {
   const auto finite = [](float value) {
     constexpr float most = 0x1.fep127F;
@@ -40,6 +46,13 @@ inline u32 pack_finite_bf16(float first, float second) {
 inline float rough_tanh(float value) { return tanhf(value); }
 
 inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+
+inline void rotate(float& x, float& y, float cos, float sin) {
+  const float x_sin = x * sin;
+  x = fma(x, cos, -y * sin);
+  y = fma(y, cos, x_sin);
+}
+
 inline float fmax(float a, float b) { return a < b || __builtin_isnan(a) ? b : a; }
 inline float floor(float value) { return __builtin_floorf(value); }
 

@@ -9,18 +9,11 @@
 namespace nereid::autotune {
 namespace {
 
-bool is_for(const auto& entry, const Operation& operation, const Key& key,
-            const Config* requested) {
-  return entry.operation == operation.serial() && entry.key == key &&
-         (requested != nullptr ? entry.requested == *requested : !entry.requested);
-}
-
 auto* find_entry(auto& entries, const Operation& operation, const Key& key,
                  const Config* requested) {
   auto [at, end] = entries.equal_range(key.hash());
-  at = std::find_if(at, end, [&](const auto& hashed) {
-    return is_for(hashed.second, operation, key, requested);
-  });
+  at = std::find_if(
+      at, end, [&](const auto& hashed) { return hashed.second.is_for(operation, key, requested); });
   return at == end ? nullptr : &at->second;
 }
 
@@ -53,9 +46,10 @@ Dispatcher::Dispatcher(Runtime& runtime, std::uint64_t context, std::shared_ptr<
 const Selection& Dispatcher::select_anew(const Operation& operation, const Key& key,
                                          const Config* requested, const MakeTrial& make_trial,
                                          Stream stream) {
-  const bool tunes = tunes_at_first_use_ && requested == nullptr && operation.has_several_configs();
-  if (tunes && make_trial) tune_at_first_use(operation, key, make_trial, stream);
-  if (const Selection* known = find(operation, key, requested)) return *known;
+  const bool awaits_tuning =
+      requested == nullptr && tune_at_first_use(operation, key, make_trial, stream);
+  const Selection* known = find(operation, key, requested);
+  if (known != nullptr && known->kernel_ != nullptr) return *known;
 
   if (options_.require_prepared && !kernels_.is_loaded(resolve(operation, key, requested).spec)) {
     fail(
@@ -64,7 +58,20 @@ const Selection& Dispatcher::select_anew(const Operation& operation, const Key& 
         "with limits that cover the call",
         operation.name(), to_string(key));
   }
-  return load(operation, key, requested, tunes);
+  return load(operation, key, requested, known != nullptr ? known->awaits_tuning_ : awaits_tuning);
+}
+
+const Config* Dispatcher::recorded_config(const Operation& operation, const Key& key,
+                                          Stream stream) {
+  if (!tunes_at_first_use_ && records_.size() == 0) return nullptr;
+  const Selection* known = find(operation, key, nullptr);
+  if (known == nullptr || known->awaits_tuning_) {
+    const bool awaits = tune_at_first_use(operation, key, operation.definition().trial, stream);
+    known = find(operation, key, nullptr);
+    if (known == nullptr)
+      known = &keep(operation, key, nullptr, resolve(operation, key, nullptr), nullptr, awaits);
+  }
+  return known->choice().source == ConfigSource::tuning_record ? &known->config() : nullptr;
 }
 
 void Dispatcher::prepare(const Operation& operation, std::span<const Key> keys) {
@@ -120,12 +127,13 @@ std::optional<Record> Dispatcher::own_record(const Operation& operation, const K
   return records_.find(operation.name(), operation.recorded(key));
 }
 
-void Dispatcher::tune_at_first_use(const Operation& operation, const Key& key,
+bool Dispatcher::tune_at_first_use(const Operation& operation, const Key& key,
                                    const MakeTrial& make_trial, Stream stream) {
-  if (device_->is_capturing(stream)) return;
+  if (!tunes_at_first_use_ || !operation.has_several_configs()) return false;
+  if (!make_trial || device_->is_capturing(stream)) return true;
   const std::scoped_lock lock(tuning_);
   const Selection* known = find(operation, key, nullptr);
-  if (known != nullptr && !known->awaits_tuning_) return;
+  if (known != nullptr && !known->awaits_tuning_) return false;
   try {
     const auto trial = own_record(operation, key) ? nullptr : make_trial(runtime_, key, stream);
     if (trial && !own_record(operation, trial->key())) {
@@ -139,19 +147,16 @@ void Dispatcher::tune_at_first_use(const Operation& operation, const Key& key,
     // The call itself may still work, as when only the trial's tensors do not fit in memory.
     log_(LogTopic::warning, "tuning {} for {}: {}", operation.name(), to_string(key), error.what());
   }
-  load(operation, key, nullptr, false);
+  keep(operation, key, nullptr, resolve(operation, key, nullptr), nullptr, false);
+  return false;
 }
 
-const Selection* Dispatcher::find(const Operation& operation, const Key& key,
-                                  const Config* requested) const {
-  auto& recent = recent_[operation.serial() % recent_.size()];
-  const Entry* entry = recent.load(std::memory_order_acquire);
-  if (entry == nullptr || !is_for(*entry, operation, key, requested)) {
-    const std::shared_lock lock(mutex_);
-    entry = find_entry(entries_, operation, key, requested);
-    if (entry == nullptr) return nullptr;
-    recent.store(entry, std::memory_order_release);
-  }
+const Selection* Dispatcher::find_by_hash(const Operation& operation, const Key& key,
+                                          const Config* requested) const {
+  const std::shared_lock lock(mutex_);
+  const Entry* entry = find_entry(entries_, operation, key, requested);
+  if (entry == nullptr) return nullptr;
+  recent_for(operation).store(entry, std::memory_order_release);
   return entry->selection;
 }
 
@@ -183,14 +188,24 @@ const Selection& Dispatcher::load(const Operation& operation, const Key& key,
                                   const Config* requested, bool awaits_tuning) {
   Resolved resolved = resolve(operation, key, requested);
   const jit::LoadedKernel& loaded = kernels_.get(resolved.spec);
+  return keep(operation, key, requested, std::move(resolved), &loaded, awaits_tuning);
+}
 
+const Selection& Dispatcher::keep(const Operation& operation, const Key& key,
+                                  const Config* requested, Resolved resolved,
+                                  const jit::LoadedKernel* loaded, bool awaits_tuning) {
   Selection made(key);
   made.dispatcher_ = this;
+  made.device_ = device_.get();
   made.signature_ = &operation.signature();
-  made.kernel_ = loaded.kernel.get();
+  made.kernel_ = loaded != nullptr ? loaded->kernel.get() : nullptr;
+  made.context_ = context_;
+  made.multiprocessors_ = multiprocessors_;
   made.blocks_per_multiprocessor_ = resolved.spec.blocks_per_multiprocessor;
   made.awaits_tuning_ = awaits_tuning;
-  made.choice_ = {loaded.info, std::move(resolved.config), resolved.source};
+  made.settings_.assign(resolved.config.constants.begin(), resolved.config.constants.end());
+  made.choice_ = {loaded != nullptr ? loaded->info : KernelInfo{}, std::move(resolved.config),
+                  resolved.source};
   made.constants_ = std::move(resolved.spec.constants);
 
   const std::scoped_lock lock(mutex_);

@@ -34,10 +34,14 @@ class Dispatcher {
                                         const Config* requested, const MakeTrial& make_trial,
                                         Stream stream) {
     const Selection* known = find(operation, key, requested);
-    return known != nullptr && !known->awaits_tuning_
+    return known != nullptr && known->kernel_ != nullptr && !known->awaits_tuning_
                ? *known
                : select_anew(operation, key, requested, make_trial, stream);
   }
+  /// The config that `select` would take from a record, or null. It loads no kernel, unless it
+  /// tunes.
+  [[nodiscard]] const Config* recorded_config(const Operation& operation, const Key& key,
+                                              Stream stream);
   /// Loads, in parallel, what `select` would choose for these keys.
   void prepare(const Operation& operation, std::span<const Key> keys);
   /// Finds the best config, records it, and uses it from then on.
@@ -62,6 +66,12 @@ class Dispatcher {
           const Selection* selection)
         : operation(operation), key(key), requested(std::move(requested)), selection(selection) {}
 
+    [[nodiscard]] bool is_for(const Operation& called, const Key& wanted,
+                              const Config* config) const {
+      return operation == called.serial() && key == wanted &&
+             (config != nullptr ? requested == *config : !requested);
+    }
+
     std::uint64_t operation;  ///< Its serial number.
     Key key;
     std::optional<Config> requested;
@@ -74,7 +84,17 @@ class Dispatcher {
   };
 
   [[nodiscard]] const Selection* find(const Operation& operation, const Key& key,
-                                      const Config* requested) const;
+                                      const Config* requested) const {
+    const Entry* entry = recent_for(operation).load(std::memory_order_acquire);
+    return entry != nullptr && entry->is_for(operation, key, requested)
+               ? entry->selection.load()
+               : find_by_hash(operation, key, requested);
+  }
+  [[nodiscard]] const Selection* find_by_hash(const Operation& operation, const Key& key,
+                                              const Config* requested) const;
+  [[nodiscard]] std::atomic<const Entry*>& recent_for(const Operation& operation) const {
+    return recent_[operation.serial() % recent_.size()];
+  }
   [[gnu::cold]] const Selection& select_anew(const Operation& operation, const Key& key,
                                              const Config* requested, const MakeTrial& make_trial,
                                              Stream stream);
@@ -82,9 +102,13 @@ class Dispatcher {
                                  const Config* requested);
   const Selection& load(const Operation& operation, const Key& key, const Config* requested,
                         bool awaits_tuning);
+  /// Makes it the answer for its key from now on.
+  const Selection& keep(const Operation& operation, const Key& key, const Config* requested,
+                        Resolved resolved, const jit::LoadedKernel* loaded, bool awaits_tuning);
   Tuning compile_and_tune(const Operation& operation, const Key& key, Trial& trial, Search plan);
-  void tune_at_first_use(const Operation& operation, const Key& key, const MakeTrial& make_trial,
-                         Stream stream);
+  /// Tunes, if that is due and possible now. Gives whether it is still due.
+  [[nodiscard]] bool tune_at_first_use(const Operation& operation, const Key& key,
+                                       const MakeTrial& make_trial, Stream stream);
 
   Runtime& runtime_;
   const RuntimeOptions& options_;
@@ -103,7 +127,7 @@ class Dispatcher {
   std::deque<Selection> selections_;                     // Callers hold references into it.
   // Each operation's last entry, by its serial. A model's layers repeat one key, and find it here
   // with no hash and no lock. Entries never move or leave.
-  mutable std::array<std::atomic<const Entry*>, 127> recent_{};
+  mutable std::array<std::atomic<const Entry*>, 128> recent_{};
   std::mutex tuning_;
 };
 

@@ -1,11 +1,20 @@
 #include "nereid/key.hpp"
 
+#include <cstring>
 #include <vector>
 
 #include "jit/kernel_spec.hpp"
 #include "support/fail.hpp"
 
 namespace nereid {
+namespace {
+
+[[gnu::noinline]] bool have_equal_fields(std::span<const KernelConstant> one,
+                                         std::span<const KernelConstant> other) {
+  return std::ranges::equal(one, other);
+}
+
+}  // namespace
 
 void Key::fail_on_count() {
   fail(ErrorCode::invalid_argument, "a key has {} constants and sizes at most", capacity);
@@ -25,7 +34,10 @@ void Key::set_size(std::size_t index, std::int64_t size) {
 
 Constant Key::at(std::string_view name) const {
   const auto fields = all();
-  const auto found = std::ranges::find(fields, name, &KernelConstant::name);
+  const auto found = std::ranges::find_if(fields, [&](const KernelConstant& field) {
+    // Most differ at once, and need not be measured.
+    return (name.empty() || *field.name_ == name.front()) && field.name() == name;
+  });
   require(found != fields.end(), "the key has no constant or size named {}", name);
   return found->value();
 }
@@ -41,7 +53,11 @@ std::size_t Key::hash() const {
 }
 
 bool Key::operator==(const Key& other) const {
-  return size_count_ == other.size_count_ && std::ranges::equal(all(), other.all());
+  if (size_count_ != other.size_count_ || count_ != other.count_) return false;
+  // Keys from one place in a program have their names at the same addresses.
+  static_assert(std::has_unique_object_representations_v<KernelConstant>);
+  return std::memcmp(fields_.data(), other.fields_.data(), all().size_bytes()) == 0 ||
+         have_equal_fields(all(), other.all());
 }
 
 std::string to_string(const Key& key) {

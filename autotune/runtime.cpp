@@ -26,12 +26,7 @@ Runtime::State::State(Runtime& owner, RuntimeOptions options)
       log_(options_.log),
       disk_(options_, log_) {}
 
-autotune::Dispatcher& Runtime::State::dispatcher(Stream stream) {
-  const std::uint64_t context = options_.interpret ? interpreter_context : jit::context_id(stream);
-  if (auto* recent = recent_.load(std::memory_order_acquire);
-      recent != nullptr && recent->first == context) [[likely]] {
-    return recent->second;
-  }
+autotune::Dispatcher& Runtime::State::find_or_open(std::uint64_t context, Stream stream) {
   {
     const std::shared_lock lock(mutex_);
     if (const auto found = dispatchers_.find(context); found != dispatchers_.end()) [[likely]] {

@@ -6,6 +6,7 @@
 #include <shared_mutex>
 
 #include "autotune/dispatcher.hpp"
+#include "jit/gpu.hpp"
 #include "nereid/runtime.hpp"
 
 namespace nereid {
@@ -17,7 +18,13 @@ class Runtime::State {
   State(Runtime& owner, RuntimeOptions options);
 
   /// The dispatcher of the context in which work on this stream runs.
-  [[nodiscard]] autotune::Dispatcher& dispatcher(Stream stream);
+  [[nodiscard]] autotune::Dispatcher& dispatcher(Stream stream) {
+    const std::uint64_t context =
+        options_.interpret ? interpreter_context : jit::context_id(stream);
+    auto* recent = recent_.load(std::memory_order_acquire);
+    return recent != nullptr && recent->first == context ? recent->second
+                                                         : find_or_open(context, stream);
+  }
   /// Gives a context its device, unless it has one.
   autotune::Dispatcher& adopt(std::uint64_t context, const std::shared_ptr<jit::Device>& device);
   [[nodiscard]] jit::DiskCache& disk() { return disk_; }
@@ -25,6 +32,8 @@ class Runtime::State {
 
  private:
   friend Runtime;
+
+  [[nodiscard]] autotune::Dispatcher& find_or_open(std::uint64_t context, Stream stream);
 
   // The last dispatcher found, which most calls want again, and get with no lock.
   std::atomic<std::pair<const std::uint64_t, autotune::Dispatcher>*> recent_ = nullptr;

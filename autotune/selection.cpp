@@ -18,20 +18,15 @@ namespace {
 
 }  // namespace
 
-std::uint64_t Selection::context() const { return dispatcher_->context(); }
-
-int Selection::multiprocessors() const { return dispatcher_->multiprocessors(); }
-
 std::uint32_t* Selection::counter(Stream stream) const {
   return dispatcher_->counters().for_launch(stream);
 }
 
 TensorDescriptor Selection::describe(const Tensor& tensor, const Box& box) const {
-  const jit::Device& device = *dispatcher_->device();
-  require_supported(device.chip().has_tma(), "TMA needs sm_90 or later");
+  require_supported(device_->chip().has_tma(), "TMA needs sm_90 or later");
   const auto width = std::int64_t{box[3]} * size_of(tensor.dtype());
   if (tensor.rank() != 4 || tensor.stride(3) != 1 || width != 128) fail_on_box(tensor, box);
-  return device.describe_for_tma(tensor, box);
+  return device_->describe_for_tma(tensor, box);
 }
 
 void Selection::launch(const Grid& grid, std::initializer_list<KernelArgument> arguments,
@@ -39,7 +34,7 @@ void Selection::launch(const Grid& grid, std::initializer_list<KernelArgument> a
   if (num_ctas != 1) {
     require(config().num_ctas <= 1, "the config has num_ctas, so the launch cannot give it");
     require(num_ctas >= 1 && num_ctas <= 8, "num_ctas must be from 1 to 8");
-    require_supported(dispatcher_->device()->chip().has_clusters(), "clusters need sm_90 or later");
+    require_supported(device_->chip().has_clusters(), "clusters need sm_90 or later");
   }
   jit::PackedArguments packed;
   signature_->pack(arguments, key_.constants(), packed);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "jit/toolchain.hpp"
@@ -56,9 +57,9 @@ class Device {
   virtual void fill(void* to, std::uint8_t value, std::size_t bytes, Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
 
-  /// Launches with the same id run one after another.
-  [[nodiscard]] virtual std::uint64_t stream_id(Stream stream) const = 0;
-  [[nodiscard]] virtual bool is_capturing(Stream stream) const = 0;
+  /// Launches with the same id run one after another. A stream has none while it is captured.
+  [[nodiscard]] virtual std::optional<std::uint64_t> stream_id(Stream stream) const = 0;
+  [[nodiscard]] bool is_capturing(Stream stream) const { return !stream_id(stream); }
   /// Throws in the interpreter, whose times would say nothing of a GPU.
   virtual void require_timer() const {}
   /// Captures what `work` launches as a graph. The result replays it, and gives its microseconds.

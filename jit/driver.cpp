@@ -4,6 +4,7 @@
 
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "support/fail.hpp"
 #include "support/lasting.hpp"
@@ -25,6 +26,23 @@ std::string describe(const Driver& cuda, CUresult result) {
   if (name == nullptr || text == nullptr) return fmt::format("error {}", static_cast<int>(result));
   return fmt::format("{}: {}", name, text);
 }
+
+// For good, as the CUDA runtime does: its memory must outlive any one `Runtime`.
+[[gnu::noinline]] CUcontext retained_context(int ordinal) {
+  static std::mutex mutex;
+  static auto& retained = lasting<std::map<int, CUcontext>>();
+  const std::scoped_lock lock(mutex);
+  CUcontext& context = retained[ordinal];
+  if (context == nullptr) {
+    CUdevice device = 0;
+    check(driver().cuDeviceGet(&device, ordinal), fmt::format("find device {}", ordinal));
+    check(driver().cuDevicePrimaryCtxRetain(&context, device),
+          fmt::format("create a context on device {}", ordinal));
+  }
+  return context;
+}
+
+}  // namespace
 
 Driver open_driver() {
   void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
@@ -52,16 +70,8 @@ Driver open_driver() {
   return cuda;
 }
 
-}  // namespace
-
 std::string cuda_name(int version) {
   return fmt::format("CUDA {}.{}", version / 1000, version % 1000 / 10);
-}
-
-const Driver& driver() {
-  // NOLINTNEXTLINE(misc-const-correctness): tools/call_cost intercepts launches.
-  static Driver cuda = open_driver();
-  return cuda;
 }
 
 void fail_in_driver(CUresult result, std::string_view action) {
@@ -75,31 +85,11 @@ void fail_in_driver(CUresult result, std::string_view action) {
        describe(cuda, result));
 }
 
-// Retained for good, as the CUDA runtime does: its memory must outlive any one `Runtime`.
 CUcontext primary_context(int ordinal) {
-  static std::mutex mutex;
-  static auto& retained = lasting<std::map<int, CUcontext>>();
-  const std::scoped_lock lock(mutex);
-  CUcontext& context = retained[ordinal];
-  if (context == nullptr) {
-    CUdevice device = 0;
-    check(driver().cuDeviceGet(&device, ordinal), fmt::format("find device {}", ordinal));
-    check(driver().cuDevicePrimaryCtxRetain(&context, device),
-          fmt::format("create a context on device {}", ordinal));
-  }
-  return context;
-}
-
-CUcontext context_of(CUstream stream) {
-  CUcontext context = nullptr;
-  if (stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) {
-    check(driver().cuCtxGetCurrent(&context), "find the current context");
-  } else {
-    check(driver().cuStreamGetCtx(stream, &context), "find the stream's context");
-  }
-  if (context != nullptr) return context;
-  static auto* const first_primary = primary_context(0);
-  return first_primary;
+  // A thread keeps to one device, as a rule, and asks for it in each call.
+  thread_local std::pair<int, CUcontext> last = {0, nullptr};
+  if (last.first != ordinal || last.second == nullptr) last = {ordinal, retained_context(ordinal)};
+  return last.second;
 }
 
 }  // namespace nereid::jit

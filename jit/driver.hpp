@@ -43,7 +43,14 @@ struct Driver {
 [[nodiscard]] std::string cuda_name(int version);
 
 /// Throws `ErrorCode::no_device` if there is no driver or no GPU.
-[[nodiscard]] const Driver& driver();
+[[nodiscard]] Driver open_driver();
+
+/// It is opened at its first use.
+[[nodiscard]] inline const Driver& driver() {
+  // NOLINTNEXTLINE(misc-const-correctness): tools/call_cost intercepts launches.
+  static Driver cuda = open_driver();
+  return cuda;
+}
 
 [[noreturn]] void fail_in_driver(CUresult result, std::string_view action);
 
@@ -56,7 +63,15 @@ inline void check(CUresult result, std::string_view action) {
 [[nodiscard]] CUcontext primary_context(int ordinal);
 
 /// The context in which work on this stream runs.
-[[nodiscard]] CUcontext context_of(CUstream stream);
+[[nodiscard]] inline CUcontext context_of(CUstream stream) {
+  CUcontext context = nullptr;
+  if (stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) {
+    check(driver().cuCtxGetCurrent(&context), "find the current context");
+  } else {
+    check(driver().cuStreamGetCtx(stream, &context), "find the stream's context");
+  }
+  return context != nullptr ? context : primary_context(0);
+}
 
 /// Makes a context current for a scope, and leaves the thread as it was.
 class ContextScope {

@@ -138,21 +138,17 @@ class Gpu final : public Device {
     check(driver().cuStreamSynchronize(stream), "finish the work on a stream");
   }
 
-  std::uint64_t stream_id(Stream stream) const override {
-    const ContextScope scope(context_);
-    unsigned long long id = 0;
-    check(driver().cuStreamGetId(stream, &id), "identify a stream");
-    return id;
-  }
-
-  bool is_capturing(Stream stream) const override {
+  std::optional<std::uint64_t> stream_id(Stream stream) const override {
     const ContextScope scope(context_);
     CUstreamCaptureStatus status{};
     const CUresult result = driver().cuStreamIsCapturing(stream, &status);
     // The default stream is refused while a stream that waits for it is captured.
-    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return true;
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return std::nullopt;
     check(result, "ask about a stream");
-    return status != CU_STREAM_CAPTURE_STATUS_NONE;
+    if (status != CU_STREAM_CAPTURE_STATUS_NONE) return std::nullopt;
+    unsigned long long id = 0;
+    check(driver().cuStreamGetId(stream, &id), "identify a stream");
+    return id;
   }
 
   std::function<double()> capture(const std::function<void(Stream)>& work) override {

@@ -30,37 +30,18 @@ void encode(CUtensorMap* map, const Tensor& tensor, const Box& box) {
         "describe a tensor for TMA");
 }
 
-bool are_same(const Tensor& a, const Tensor& b) {
-  for (int axis = 0; axis < rank; ++axis) {
-    if (a.size(axis) != b.size(axis) || a.stride(axis) != b.stride(axis)) return false;
-  }
-  return a.data() == b.data() && a.dtype() == b.dtype();
-}
-
 }  // namespace
 
-TensorDescriptor TensorMaps::describe(const Tensor& tensor, const Box& box) {
-  TensorDescriptor map;
+void TensorMaps::encode_and_keep(TensorDescriptor& map, const Tensor& tensor, const Box& box) {
   static_assert(sizeof map == sizeof(CUtensorMap));
-  constexpr std::uint64_t golden_ratio = 0x9e3779b97f4a7c15;
-  const auto address = reinterpret_cast<std::uintptr_t>(tensor.data());
-  Known& known = known_[address * golden_ratio >> (64 - index_bits)];
-
-  if (!known.in_use.test_and_set(std::memory_order_acquire)) {
-    const bool found = are_same(known.tensor, tensor) && known.box == box;
-    if (found) map = known.map;
-    known.in_use.clear(std::memory_order_release);
-    if (found) return map;
-  }
   const ContextScope scope(context_);
   encode(reinterpret_cast<CUtensorMap*>(&map), tensor, box);
-  if (!known.in_use.test_and_set(std::memory_order_acquire)) {
-    known.map = map;
-    known.tensor = tensor;
-    known.box = box;
-    known.in_use.clear(std::memory_order_release);
-  }
-  return map;
+  Known& known = place_of(tensor);
+  if (known.in_use.test_and_set(std::memory_order_acquire)) return;
+  known.map = map;
+  known.tensor = tensor;
+  known.box = box;
+  known.in_use.clear(std::memory_order_release);
 }
 
 }  // namespace nereid::jit

@@ -10,21 +10,20 @@ void LaunchCounters::prepare(Stream stream) {
 }
 
 std::uint32_t* LaunchCounters::for_launch(Stream stream) {
-  if (device_.is_capturing(stream)) {
-    const std::scoped_lock lock(mutex_);
-    return take();
-  }
-  const std::uint64_t id = device_.stream_id(stream);
+  const std::optional<std::uint64_t> id = device_.stream_id(stream);
   const auto* recent = recent_.load(std::memory_order_acquire);
-  if (recent != nullptr && recent->first == id) return recent->second;
+  return recent != nullptr && recent->first == id ? recent->second : find_or_take(id, stream);
+}
 
+std::uint32_t* LaunchCounters::find_or_take(std::optional<std::uint64_t> id, Stream stream) {
   const std::scoped_lock lock(mutex_);
-  auto found = by_stream_.find(id);
+  if (!id) return take();
+  auto found = by_stream_.find(*id);
   if (found == by_stream_.end()) {
     allocate(stream);
     std::uint32_t* word = take();
     if (word == nullptr) return nullptr;
-    found = by_stream_.emplace(id, word).first;
+    found = by_stream_.emplace(*id, word).first;
   }
   recent_.store(&*found, std::memory_order_release);
   return found->second;

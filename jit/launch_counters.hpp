@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 
 #include "jit/device.hpp"
@@ -29,6 +30,8 @@ class LaunchCounters {
   [[nodiscard]] std::uint32_t* for_launch(Stream stream);
 
  private:
+  [[nodiscard, gnu::noinline]] std::uint32_t* find_or_take(std::optional<std::uint64_t> id,
+                                                           Stream stream);
   void allocate(Stream stream);
   [[nodiscard]] std::uint32_t* take();
 

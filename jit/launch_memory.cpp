@@ -17,17 +17,16 @@ LaunchMemory::LaunchMemory(Device& device, std::size_t blocks)
 LaunchMemory::Lease LaunchMemory::for_launch(std::size_t scratch_bytes, const Allocate& allocate,
                                              Stream stream) {
   const std::size_t bytes = counter_bytes_ + scratch_bytes;
-  const bool capturing = device_.is_capturing(stream);
-  void* const kept = capturing ? nullptr : kept_for(stream, bytes);
+  const std::optional<std::uint64_t> id = device_.stream_id(stream);
+  void* const kept = id ? kept_for(*id, stream, bytes) : nullptr;
   void* const memory = kept != nullptr ? kept : allocate(bytes);
   // Clearing would put a node into the graph, and keep the kernel from starting early.
-  void* counters = capturing ? captured_.for_launch(stream) : kept;
+  void* counters = id ? kept : captured_.for_launch(stream);
   if (counters == nullptr) device_.fill(counters = memory, 0, counter_bytes_, stream);
   return {static_cast<std::uint32_t*>(counters), static_cast<std::byte*>(memory) + counter_bytes_};
 }
 
-void* LaunchMemory::kept_for(Stream stream, std::size_t bytes) {
-  const std::uint64_t id = device_.stream_id(stream);
+void* LaunchMemory::kept_for(std::uint64_t id, Stream stream, std::size_t bytes) {
   const std::scoped_lock lock(mutex_);
   for (const Kept& kept : kept_) {
     if (kept.stream == id && kept.bytes >= bytes) return kept.memory.get();

@@ -42,7 +42,7 @@ class LaunchMemory {
   };
 
   /// Null if there is none to spare.
-  [[nodiscard]] void* kept_for(Stream stream, std::size_t bytes);
+  [[nodiscard]] void* kept_for(std::uint64_t id, Stream stream, std::size_t bytes);
 
   Device& device_;
   std::size_t counter_bytes_;

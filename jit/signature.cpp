@@ -51,12 +51,6 @@ std::string_view element_of(std::string_view type, std::span<const KernelConstan
   return element;
 }
 
-[[noreturn, gnu::cold, gnu::noinline]] void fail_on_grid(const Grid& grid, int cluster_blocks) {
-  fail(ErrorCode::invalid_argument,
-       "the grid is ({}, {}, {}), but its axes must be from 0 to ({}, {}, {})", grid.x, grid.y,
-       grid.z, INT32_MAX / cluster_blocks, UINT16_MAX, UINT16_MAX);
-}
-
 }  // namespace
 
 Signature::Signature(std::string kernel, std::vector<KernelParameter> parameters)
@@ -127,25 +121,14 @@ std::uint64_t Signature::checked_bits_of(std::size_t index, const KernelArgument
   return bits;
 }
 
-void Signature::pack(std::span<const KernelArgument> arguments,
-                     std::span<const KernelConstant> constants, PackedArguments& packed) const {
-  if (arguments.size() != parameters_.size()) {
-    fail(ErrorCode::invalid_argument, "{}({}) takes {} arguments, not {}", kernel_,
-         to_string(*this), parameters_.size(), arguments.size());
-  }
-  for (std::size_t index = 0; index < arguments.size(); ++index) {
-    const KernelArgument::Value& value = arguments[index].value();
-    const Type& type = types_[index];
-    if (type.kind != Kind::structure) {
-      packed.add(checked_bits_of(index, value, constants));
-      continue;
-    }
-    const auto* bytes = std::get_if<KernelArgument::Bytes>(&value);
-    require(bytes != nullptr && std::ssize(*bytes) == type.bytes,
-            "{}: {} takes by_value of a struct of {} bytes", kernel_, parameters_[index].name,
-            type.bytes);
-    packed.add_struct(bytes->data());
-  }
+void Signature::fail_on_count(std::size_t given) const {
+  fail(ErrorCode::invalid_argument, "{}({}) takes {} arguments, not {}", kernel_, to_string(*this),
+       parameters_.size(), given);
+}
+
+void Signature::fail_on_struct(std::size_t index) const {
+  fail(ErrorCode::invalid_argument, "{}: {} takes by_value of a struct of {} bytes", kernel_,
+       parameters_[index].name, types_[index].bytes);
 }
 
 std::string to_string(const Signature& signature) {
@@ -157,11 +140,10 @@ std::string to_string(const Signature& signature) {
   return fmt::format("{}", fmt::join(words, ", "));
 }
 
-std::int64_t count_blocks(const Grid& grid, int cluster_blocks) {
-  if (std::min({grid.x, grid.y, grid.z}) < 0 || grid.x > INT32_MAX ||
-      grid.x * cluster_blocks > INT32_MAX || std::max(grid.y, grid.z) > UINT16_MAX)
-    fail_on_grid(grid, cluster_blocks);
-  return grid.x * cluster_blocks * grid.y * grid.z;
+void fail_on_grid(const Grid& grid, int cluster_blocks) {
+  fail(ErrorCode::invalid_argument,
+       "the grid is ({}, {}, {}), but its axes must be from 0 to ({}, {}, {})", grid.x, grid.y,
+       grid.z, INT32_MAX / cluster_blocks, UINT16_MAX, UINT16_MAX);
 }
 
 }  // namespace nereid::jit

@@ -62,9 +62,23 @@ class Signature {
 
   /// Throws, naming the parameter, if an argument does not suit it.
   void pack(std::span<const KernelArgument> arguments, std::span<const KernelConstant> constants,
-            PackedArguments& packed) const;
+            PackedArguments& packed) const {
+    if (arguments.size() != parameters_.size()) fail_on_count(arguments.size());
+    for (std::size_t index = 0; index < arguments.size(); ++index) {
+      const KernelArgument::Value& value = arguments[index].value();
+      if (types_[index].kind != Type::Kind::structure) {
+        packed.add(checked_bits_of(index, value, constants));
+        continue;
+      }
+      const auto* bytes = std::get_if<KernelArgument::Bytes>(&value);
+      if (bytes == nullptr || std::ssize(*bytes) != types_[index].bytes) fail_on_struct(index);
+      packed.add_struct(bytes->data());
+    }
+  }
 
  private:
+  [[noreturn, gnu::cold]] void fail_on_count(std::size_t given) const;
+  [[noreturn, gnu::cold]] void fail_on_struct(std::size_t index) const;
   [[nodiscard]] std::uint64_t bits_of(std::size_t index, const KernelArgument::Value& value) const;
   [[nodiscard]] std::uint64_t checked_bits_of(std::size_t index, const KernelArgument::Value& value,
                                               std::span<const KernelConstant> constants) const;
@@ -77,7 +91,14 @@ class Signature {
 /// For example "x: *f16:16, n: i32", where x is a multiple of 16.
 [[nodiscard]] std::string to_string(const Signature& signature);
 
+[[noreturn, gnu::cold]] void fail_on_grid(const Grid& grid, int cluster_blocks);
+
 /// How many blocks a grid has. Throws if an axis is negative or too long for a GPU.
-[[nodiscard]] std::int64_t count_blocks(const Grid& grid, int cluster_blocks);
+[[nodiscard]] inline std::int64_t count_blocks(const Grid& grid, int cluster_blocks) {
+  if ((grid.x | grid.y | grid.z) < 0 || grid.x > INT32_MAX || grid.x * cluster_blocks > INT32_MAX ||
+      (grid.y | grid.z) > UINT16_MAX)
+    fail_on_grid(grid, cluster_blocks);
+  return grid.x * cluster_blocks * grid.y * grid.z;
+}
 
 }  // namespace nereid::jit

@@ -47,29 +47,24 @@ const Argument& Argument::has_rank(int rank) const {
   return is_addressable(rank);
 }
 
-const Argument& Argument::has_contiguous_rows() const {
-  require_supported(
-      tensor_.strides().back() == 1 || tensor_.shape().back() == 1 || tensor_.elements() == 0,
-      "the last axis of {} must have stride 1, but its strides are {}; pass a "
-      "contiguous copy",
-      name_, tensor_.strides());
-  return *this;
+void Argument::check_needs_no_stride(Argument self) {
+  const auto& [name, tensor] = self;
+  require_supported(tensor.shape().back() == 1 || tensor.elements() == 0,
+                    "the last axis of {} must have stride 1, but its strides are {}; pass a "
+                    "contiguous copy",
+                    name, tensor.strides());
 }
 
-const Argument& Argument::is_writable() const {
-  bool broadcasts = false;
-  for_each_axis(tensor_.rank(), [&](int axis) {
-    if (tensor_.stride(axis) == 0 && tensor_.size(axis) > 1) broadcasts = true;
-  });
-  require(!broadcasts || tensor_.elements() == 0,
-          "{} is written, so it cannot broadcast, but its strides are {}", name_,
-          tensor_.strides());
-  return *this;
+void Argument::check_broadcasts_nothing(Argument self) {
+  require(self.tensor_.elements() == 0,
+          "{} is written, so it cannot broadcast, but its strides are {}", self.name_,
+          self.tensor_.strides());
 }
 
 int vector_width(Dtype dtype, std::int64_t run, std::initializer_list<const Tensor*> tensors) {
   const auto aligned = [](const Tensor* tensor) {
-    return !*tensor || (row_alignment(*tensor) == 16 && tensor->strides().back() == 1);
+    return !*tensor ||
+           (row_alignment(*tensor, tensor->rank()) == 16 && tensor->strides().back() == 1);
   };
   return run * size_of(dtype) % 16 == 0 && std::ranges::all_of(tensors, aligned)
              ? 16 / size_of(dtype)

@@ -53,9 +53,17 @@ class Argument {
     }
     fail_on_dtype(*this, dtypes);
   }
-  const Argument& has_contiguous_rows() const;
+  const Argument& has_contiguous_rows() const {
+    if (tensor_.strides().back() != 1) check_needs_no_stride(*this);
+    return *this;
+  }
   /// No two elements share their memory by a stride of 0.
-  const Argument& is_writable() const;
+  const Argument& is_writable() const {
+    for_each_axis(tensor_.rank(), [&](int axis) {
+      if (tensor_.stride(axis) == 0 && tensor_.size(axis) > 1) check_broadcasts_nothing(*this);
+    });
+    return *this;
+  }
   [[gnu::always_inline]] const Argument& is_apart_from(std::string_view name,
                                                        const Tensor& other) const {
     if (tensor_.data() == other.data()) check_either_is_empty(*this, name, other);
@@ -87,16 +95,19 @@ class Argument {
                                                     std::initializer_list<Dtype> dtypes);
   [[gnu::cold]] static void check_either_is_empty(Argument self, std::string_view name,
                                                   const Tensor& other);
+  [[gnu::cold]] static void check_needs_no_stride(Argument self);
+  [[gnu::cold]] static void check_broadcasts_nothing(Argument self);
   [[gnu::cold]] static void check_closely(Argument self);
 
   std::string_view name_;
   const Tensor& tensor_;
 };
 
-/// The largest power of two, up to 16, that divides the address of every row.
-[[nodiscard]] inline int row_alignment(const Tensor& tensor) {
+/// The largest power of two, up to 16, that divides the address of every row. A caller that
+/// knows the rank gives it, so that the loop unrolls.
+[[nodiscard]] inline int row_alignment(const Tensor& tensor, int rank) {
   std::uintptr_t strides = 0;
-  for_each_axis(tensor.rank() - 1, [&](int axis) {
+  for_each_axis(rank - 1, [&](int axis) {
     if (tensor.size(axis) > 1) strides |= tensor.stride(axis);
   });
   return 1 << std::countr_zero(address_of(tensor) | strides * size_of(tensor.dtype()) | 16U);
@@ -125,6 +136,10 @@ class Argument {
 /// A log-sum-exp, [batch, heads, tokens] or [tokens, heads], as [batch, tokens, heads].
 [[nodiscard]] inline Tensor by_token(const Tensor& lse) {
   return lse.rank() == 3 ? lse.transpose(1, 2) : batched(lse, 3);
+}
+
+[[nodiscard]] inline kernel::Rows lse_rows(const Tensor& lse) {
+  return lse ? rows_of(by_token(lse)) : kernel::Rows{};
 }
 
 void check_limits(const Limits& limits);

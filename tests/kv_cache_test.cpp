@@ -87,7 +87,7 @@ TEST_CASE("a step over a cache is one launch, unless it has many new tokens" *
   CHECK(launches == 3);
 }
 
-TEST_CASE("a step over a cache takes the config that was tuned for paged attention" *
+TEST_CASE("a step over a cache takes paged attention's tuned config, but not its kernel" *
           doctest::test_suite("host")) {
   Workspace workspace(interpreter());
   KvCacheArgs args = step(workspace, 48);
@@ -106,15 +106,27 @@ TEST_CASE("a step over a cache takes the config that was tuned for paged attenti
   const Config config = {{{"USE_TMA", 0}, {"BLOCK_WIDTH", 16}}, 2, 3};
   autotune::Records(options.cache_dir, "Pretend GPU", log).store("paged", key, {config, 1});
 
-  Runtime tuned(options);
-  pretend_gpu(tuned, [](auto&) { return 1; });
-  CHECK(means(workspace, args, tuned)[1] == doctest::Approx(550));
-  std::string step_constants;
-  for (const KernelInfo& kernel : tuned.kernels()) {
-    if (kernel.name == "nereid_paged" && kernel.constants.find("WHOLE_ROWS=1") != std::string::npos)
-      step_constants = kernel.constants;
+  for (const bool autotune : {false, true}) {
+    CAPTURE(autotune);
+    options.autotune = autotune;
+    Runtime tuned(options);
+    pretend_gpu(tuned, [](auto&) { return 1; });
+    CHECK(means(workspace, args, tuned)[1] == doctest::Approx(550));
+    const auto kernels_named = [&](std::string_view name) {
+      std::vector<KernelInfo> kernels = tuned.kernels();
+      std::erase_if(kernels, [&](const KernelInfo& kernel) { return kernel.name != name; });
+      return kernels;
+    };
+    const std::vector<KernelInfo> loaded = kernels_named("nereid_paged");
+    REQUIRE(loaded.size() == 1);
+    check_words(loaded[0].constants, {"WHOLE_ROWS=1", "NUM_STAGES=3", "NUM_WARPS=2"});
+
+    // Paged attention still gets its own kernel, once it is called.
+    const Choice plain = paged_kernel().select(tuned, key).choice();
+    CHECK(plain.source == ConfigSource::tuning_record);
+    CHECK(plain.kernel.name == "nereid_paged");
+    CHECK(kernels_named("nereid_paged").size() == 2);
   }
-  check_words(step_constants, {"NUM_STAGES=3", "NUM_WARPS=2"});
 }
 
 TEST_CASE("caches of different lengths share their kernels") {

@@ -52,10 +52,6 @@ class PretendGpu final : public jit::Device {
         [this, spec] { return !launches_ || launches_(spec); }, captured_);
   }
 
-  [[nodiscard]] bool is_capturing(Stream /*stream*/) const override {
-    return captured_.has_value();
-  }
-
   std::function<double()> capture(const std::function<void(Stream)>& work) override {
     captured_ = 0;
     work(nullptr);
@@ -79,8 +75,8 @@ class PretendGpu final : public jit::Device {
     interpreter_->fill(to, value, bytes, stream);
   }
   void synchronize(Stream /*stream*/) override {}
-  [[nodiscard]] std::uint64_t stream_id(Stream stream) const override {
-    return interpreter_->stream_id(stream);
+  [[nodiscard]] std::optional<std::uint64_t> stream_id(Stream stream) const override {
+    return captured_ ? std::nullopt : interpreter_->stream_id(stream);
   }
 
  private:

@@ -92,6 +92,7 @@ TEST_CASE("selection: rules pick the default, and heuristics complete it") {
   CHECK(select({{{"DTYPE", Dtype::i32}}, {{"count", 300}}}).config()["BLOCK"] == 256);
   const Selection& large = select(size_key(513));
   CHECK(large.config()["BLOCK"] == 64);
+  CHECK(large["BLOCK"] == 64);
   CHECK(large.constants().at("FACTOR") == Constant{2});
   CHECK(large.blocks_per_multiprocessor() == 3);
   CHECK(large.multiprocessors() == runtime().device().multiprocessors);
@@ -107,7 +108,7 @@ TEST_CASE("selection: rules pick the default, and heuristics complete it") {
               [&] { select(size_key(64), &wide); });
   check_error(ErrorCode::invalid_argument, {"not 40 threads"}, [&] { select(size_key(64), &odd); });
   check_error(ErrorCode::invalid_argument, {"no constant BLOK"},
-              [&] { std::ignore = large.config()["BLOK"]; });
+              [&] { std::ignore = large["BLOK"]; });
   const Buffer halves(runtime(), Dtype::f16, {1024});
   check_error(ErrorCode::invalid_argument, {"points to f32"},
               [&] { large.launch({1}, {halves.view()}); });

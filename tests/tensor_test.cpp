@@ -103,6 +103,12 @@ TEST_CASE("tensor: a wrong shape or view is refused") {
   check_refused("differ in length", [] { return Tensor(nullptr, Dtype::f16, {2, 2}, {1}); });
   check_refused("2^56", [] { return Tensor(nullptr, Dtype::f16, {huge, huge}); });
   check_refused("2^56", [] { return Tensor(nullptr, Dtype::f16, {huge}, {-huge}); });
+  check_refused("2^56", [] { return Tensor(nullptr, Dtype::f16, {1 << 24}, {huge >> 8}); });
+  check_refused("2^56",
+                [] { return Tensor(nullptr, Dtype::f16, {1 << 20, 1 << 20, 1 << 16}, {0, 0, 0}); });
+  check_refused("2^56",
+                [] { return Tensor(nullptr, Dtype::f16, {1 << 22, 1 << 22, 1 << 20}, {0, 0, 0}); });
+  CHECK(Tensor(nullptr, Dtype::f16, {huge, 2}, {-1, huge}).stride(1) == huge);
 
   const Tensor tensor(nullptr, Dtype::f16, {2, 3});
   check_refused("axis 2 is not among", [&] { return tensor.transpose(0, 2); });

@@ -5,6 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "nereid/kernel_argument.hpp"
 #include "nereid/key.hpp"
@@ -16,6 +20,7 @@ namespace autotune {
 class Dispatcher;
 }
 namespace jit {
+class Device;
 class Kernel;
 class PackedArguments;
 class Signature;
@@ -34,13 +39,20 @@ class NEREID_API Selection {
  public:
   [[nodiscard]] const Choice& choice() const { return choice_; }
   [[nodiscard]] const Config& config() const { return choice_.config; }
+  /// As `config()[name]`, but quicker.
+  [[nodiscard]] int operator[](std::string_view name) const {
+    for (const auto& [known, value] : settings_) {
+      if (name == known) return value;
+    }
+    return config()[name];
+  }
   /// The key's, the config's and those that `heuristics` has set.
   [[nodiscard]] const Constants& constants() const { return constants_; }
   /// As `cuCtxGetId` gives it.
-  [[nodiscard]] std::uint64_t context() const;
+  [[nodiscard]] std::uint64_t context() const { return context_; }
 
   /// How many a persistent grid may fill, and how many blocks `heuristics` wants on each.
-  [[nodiscard]] int multiprocessors() const;
+  [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
   [[nodiscard]] int blocks_per_multiprocessor() const { return blocks_per_multiprocessor_; }
   /// A word of device memory for the next launch to draw its work from. The kernel finds it at 0,
   /// and leaves it so. It is null if there is none to spare. See `KernelDefinition::uses_counter`.
@@ -63,10 +75,14 @@ class NEREID_API Selection {
                                    Stream stream, int num_ctas) const;
 
   autotune::Dispatcher* dispatcher_ = nullptr;
+  const jit::Device* device_ = nullptr;
   const jit::Signature* signature_ = nullptr;
-  const jit::Kernel* kernel_ = nullptr;
+  const jit::Kernel* kernel_ = nullptr;  // Null if only the config has been asked for.
+  std::uint64_t context_ = 0;
+  int multiprocessors_ = 1;
   int blocks_per_multiprocessor_ = 1;
-  bool awaits_tuning_ = false;  // At its first use outside a capture.
+  bool awaits_tuning_ = false;                         // At its first use outside a capture.
+  std::vector<std::pair<std::string, int>> settings_;  // The config's constants, side by side.
   Choice choice_;
   Constants constants_;
   Key key_;

@@ -14,10 +14,13 @@ enum class Dtype : std::uint8_t { f16, bf16, f32, i32, i64, e4m3, i8, boolean };
 
 [[nodiscard]] NEREID_API std::string_view name_of(Dtype dtype);
 
+namespace detail {
+NEREID_HIDDEN inline constexpr std::array<std::uint8_t, 8> dtype_bytes = {2, 2, 4, 4, 8, 1, 1, 1};
+static_assert(dtype_bytes.size() == static_cast<unsigned>(Dtype::boolean) + 1);
+}  // namespace detail
+
 [[nodiscard]] constexpr int size_of(Dtype dtype) {
-  if (dtype == Dtype::e4m3 || dtype == Dtype::i8 || dtype == Dtype::boolean) return 1;
-  if (dtype == Dtype::f16 || dtype == Dtype::bf16) return 2;
-  return dtype == Dtype::i64 ? 8 : 4;
+  return detail::dtype_bytes[static_cast<unsigned>(dtype) % detail::dtype_bytes.size()];
 }
 
 /// A strided view of device memory (host memory in the interpreter). It owns nothing.
@@ -46,7 +49,11 @@ class NEREID_API Tensor {
   [[nodiscard]] std::span<const std::int64_t> strides() const {
     return std::span(strides_).first(rank_);
   }
-  [[nodiscard]] std::int64_t elements() const;
+  [[nodiscard]] std::int64_t elements() const {
+    std::int64_t count = rank_ == 0 ? 0 : 1;
+    for (int axis = 0; axis < max_rank; ++axis) count *= axis < rank_ ? shape_[axis] : 1;
+    return count;
+  }
   explicit operator bool() const { return rank_ != 0; }
 
   /// Indices `begin` to `end - 1` of an axis.
@@ -54,15 +61,49 @@ class NEREID_API Tensor {
   /// One index of an axis, which the result no longer has.
   [[nodiscard]] Tensor select(int axis, std::int64_t index) const;
   /// The same elements, with a new axis of size 1 at `axis`.
-  [[nodiscard]] Tensor unsqueeze(int axis) const;
-  [[nodiscard]] Tensor transpose(int first, int second) const;
+  [[nodiscard]] Tensor unsqueeze(int axis) const {
+    if (rank_ == 0 || rank_ == max_rank) fail_to_add_axis(rank_);
+    check_axis(axis, rank_ + 1);
+    return rearranged(rank_ + 1, [=](const Axes& from, int to, std::int64_t filler) {
+      if (to == axis) return filler;
+      return from[to < axis ? to : to - 1];
+    });
+  }
+  [[nodiscard]] Tensor transpose(int first, int second) const {
+    check_axis(first, rank_);
+    check_axis(second, rank_);
+    return rearranged(rank_, [=](const Axes& from, int to, std::int64_t /*filler*/) {
+      if (to == first) return from[second];
+      return from[to == second ? first : to];
+    });
+  }
 
  private:
+  using Axes = std::array<std::int64_t, max_rank>;
+
+  // Calls rearrange their tensors, so that is inline, where it folds into a few loads.
+  [[nodiscard]] Tensor rearranged(int rank, const auto& pick) const {
+    Tensor result;
+    result.data_ = data_;
+    result.dtype_ = dtype_;
+    result.rank_ = rank;
+    for (int to = 0; to < max_rank; ++to) {
+      result.shape_[to] = pick(shape_, to, 1);
+      result.strides_[to] = pick(strides_, to, 0);
+    }
+    return result;
+  }
+  static void check_axis(int axis, int axes) {
+    if (axis < 0 || axis >= axes) fail_on_axis(axis, axes);
+  }
+  [[noreturn]] static void fail_on_axis(int axis, int axes);
+  [[noreturn]] static void fail_to_add_axis(int axes);
+
   void* data_ = nullptr;
   Dtype dtype_ = Dtype::f16;
   int rank_ = 0;
-  std::array<std::int64_t, max_rank> shape_{};
-  std::array<std::int64_t, max_rank> strides_{};
+  Axes shape_{};
+  Axes strides_{};
 };
 
 }  // namespace nereid

@@ -97,9 +97,9 @@ class Interpreter final : public Device {
 
   void synchronize(Stream /*stream*/) override {}
 
-  [[nodiscard]] std::uint64_t stream_id(Stream /*stream*/) const override { return gettid(); }
-
-  bool is_capturing(Stream /*stream*/) const override { return false; }
+  [[nodiscard]] std::optional<std::uint64_t> stream_id(Stream /*stream*/) const override {
+    return gettid();
+  }
 
   [[noreturn]] void require_timer() const override {
     fail(ErrorCode::unsupported,

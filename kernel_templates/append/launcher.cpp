@@ -96,8 +96,8 @@ void append(PagedPlan& plan, const AppendArgs& args, Stream stream) {
   params.tokens = call.slots.size(1);
   params.faults = state.faults.get();
   if (call.k.dtype() != state.shape.kv_dtype) {
-    const kernel::ScoreParams as_in_attention =
-        class_of(state.shape).score_params(args.scales, call.k.size(0), 0, 0);
+    kernel::ScoreParams as_in_attention;
+    class_of(state.shape).write_params(as_in_attention, args.scales, call.k.size(0), 0, 0);
     params.k_scales = as_in_attention.k_scales;
     params.v_scales = as_in_attention.v_scales;
   }

@@ -11,20 +11,12 @@ namespace {
 constexpr std::int64_t max_head_dim = 512;
 constexpr std::int64_t absorbed_key_dim = 576;  // DeepSeek's, over values of 512.
 
-/// The softmax can apply a scale for free only if that keeps the order of the scores.
-bool scales_first(std::optional<double> scale) { return scale && *scale < 1e-30; }
-
-kernel::PerHead checked_per_head(std::string_view name, const Tensor& given, std::int64_t batch,
-                                 std::int64_t heads) {
+[[gnu::noinline]] kernel::PerHead checked_per_head(std::string_view name, const Tensor& given,
+                                                   std::int64_t batch, std::int64_t heads) {
   const Tensor tensor = batched(given, 2);
   Argument(name, tensor).broadcasts_to("[batch, heads]", {batch, heads}).has_dtype({Dtype::f32});
   return {static_cast<const float*>(tensor.data()), tensor.size(0) == 1 ? 0 : tensor.stride(0),
           tensor.size(1) == 1 ? 0 : tensor.stride(1)};
-}
-
-kernel::PerHead per_head(std::string_view name, const Tensor& given, std::int64_t batch,
-                         std::int64_t heads) {
-  return given ? checked_per_head(name, given, batch, heads) : kernel::PerHead{};
 }
 
 kernel::AnyTensor any_tensor(const Tensor& tensor, bool broadcasts) {
@@ -37,7 +29,13 @@ kernel::AnyTensor any_tensor(const Tensor& tensor, bool broadcasts) {
   return any;
 }
 
-void write_function_tensors(kernel::ScoreParams& params, const Scoring& scoring) {
+[[gnu::noinline]] kernel::AnyTensor checked_per_score(std::string_view name, const Tensor& tensor,
+                                                      Argument::Sizes sizes) {
+  Argument(name, tensor).broadcasts_to("[batch, q_heads, queries, keys]", sizes);
+  return any_tensor(tensor, true);
+}
+
+[[gnu::noinline]] void write_function_tensors(kernel::ScoreParams& params, const Scoring& scoring) {
   const auto parameters = scoring.function != nullptr
                               ? std::span(scoring.function->state().parameters)
                               : std::span<const ScoreFunction::Parameter>();
@@ -88,32 +86,6 @@ void AttentionClass::check() const {
   if (scoring.bias) Argument("bias", scoring.bias).has_dtype({Dtype::f16, Dtype::bf16, Dtype::f32});
 }
 
-Key AttentionClass::key(Key::List own, Key::List sizes) const {
-  const ScoreFunction::State* function =
-      scoring.function != nullptr ? &scoring.function->state() : nullptr;
-  Key key({{"DTYPE", dtype},
-           {"KV_DTYPE", kv_dtype},
-           {"OUT_DTYPE", out_dtype},
-           {"HEAD_DIM", head_dim},
-           {"VALUE_DIM", value_dim},
-           {"GROUP", q_heads / kv_heads},
-           {"STRIDED", flag(strided)},
-           // A bound on the right is the causal one, moved.
-           {"CAUSAL", flag(causal || scoring.window.right >= 0)},
-           {"WINDOW", flag(scoring.window.left >= 0)},
-           {"SCALE_FIRST", flag(scales_first(scale))},
-           {"SOFT_CAP", flag(scoring.soft_cap != 0)},
-           {"ALIBI", flag(static_cast<bool>(scoring.alibi_slopes))},
-           {"BIAS", scoring.bias ? Constant(scoring.bias.dtype()) : 0},
-           {"MASK", flag(static_cast<bool>(scoring.mask))},
-           {"SINKS", flag(static_cast<bool>(scoring.sinks))},
-           {"FUNCTION", function != nullptr ? function->fingerprint : 0}},
-          sizes);
-  key.add_constants(own);
-  key.headers = function != nullptr ? &function->headers : nullptr;
-  return key;
-}
-
 std::vector<AttentionClass> AttentionClass::variants() const {
   // Rows of 8-bit values that are no multiple of 16 bytes are never plain.
   const bool always_strided = (head_dim | value_dim) * size_of(kv_dtype) % 16 != 0;
@@ -131,47 +103,41 @@ std::vector<AttentionClass> AttentionClass::variants() const {
   return all;
 }
 
-kernel::ScoreParams AttentionClass::score_params(const Scales& scales, std::int64_t batch,
-                                                 std::int64_t queries, std::int64_t keys) const {
+void AttentionClass::write_params(kernel::ScoreParams& params, const Scales& scales,
+                                  std::int64_t batch, std::int64_t queries,
+                                  std::int64_t keys) const {
   require(!scales.q || dtype == Dtype::e4m3, "scales.q is for e4m3 queries, but they are {}",
           dtype);
   require((!scales.k && !scales.v) || size_of(kv_dtype) == 1,
           "scales.k and scales.v are for 8-bit keys and values, but they are {}", kv_dtype);
-  const auto of_scores = [&](std::string_view name, const Tensor& tensor) {
-    if (!tensor) return kernel::AnyTensor{};
-    Argument(name, tensor)
-        .broadcasts_to("[batch, q_heads, queries, keys]", {batch, q_heads, queries, keys});
-    return any_tensor(tensor, true);
-  };
   if (scoring.mask) Argument("mask", scoring.mask).has_dtype({Dtype::boolean});
-  kernel::ScoreParams params;  // An initialiser would first clear it all, which is slow.
   params.scale = static_cast<float>(scale_or_default(scale, head_dim));
   params.soft_cap = static_cast<float>(scoring.soft_cap);
   params.window_left = static_cast<int>(std::min(scoring.window.left, max_count));
   params.window_right = causal ? 0 : static_cast<int>(std::min(scoring.window.right, max_count));
-  params.slopes = per_head("alibi_slopes", scoring.alibi_slopes, batch, q_heads);
-  params.sinks = per_head("sinks", scoring.sinks, 1, q_heads);
-  params.q_scales = per_head("scales.q", scales.q, batch, kv_heads);
-  params.k_scales = per_head("scales.k", scales.k, batch, kv_heads);
-  params.v_scales = per_head("scales.v", scales.v, batch, kv_heads);
-  params.bias = of_scores("bias", scoring.bias);
-  params.mask = of_scores("mask", scoring.mask);
+  const auto per_head = [](kernel::PerHead& to, std::string_view name, const Tensor& given,
+                           std::int64_t rows, std::int64_t heads) {
+    to = {};
+    if (given) to = checked_per_head(name, given, rows, heads);
+  };
+  per_head(params.slopes, "alibi_slopes", scoring.alibi_slopes, batch, q_heads);
+  per_head(params.sinks, "sinks", scoring.sinks, 1, q_heads);
+  per_head(params.q_scales, "scales.q", scales.q, batch, kv_heads);
+  per_head(params.k_scales, "scales.k", scales.k, batch, kv_heads);
+  per_head(params.v_scales, "scales.v", scales.v, batch, kv_heads);
+  params.bias = {};
+  params.mask = {};
+  if (scoring.bias)
+    params.bias = checked_per_score("bias", scoring.bias, {batch, q_heads, queries, keys});
+  if (scoring.mask)
+    params.mask = checked_per_score("mask", scoring.mask, {batch, q_heads, queries, keys});
   params.tree = nullptr;
-  write_function_tensors(params, scoring);
-  return params;
+  if (scoring.function != nullptr || !scoring.function_tensors.empty())
+    write_function_tensors(params, scoring);
 }
 
 double scale_or_default(std::optional<double> scale, std::int64_t head_dim) {
   return scale ? *scale : 1 / std::sqrt(static_cast<double>(head_dim));
-}
-
-bool has_plain_rows(const Tensor& tensor) {
-  constexpr std::uint64_t tma_stride_limit = std::uint64_t{1} << 38;
-  std::uint64_t bits = 0;  // A negative stride sets the highest.
-  for_each_axis(tensor.rank(), [&](int axis) { bits |= tensor.stride(axis); });
-  return (tensor.strides().back() == 1 && row_alignment(tensor) == 16 && bits < tma_stride_limit &&
-          tensor.shape().back() * size_of(tensor.dtype()) % 16 == 0) ||
-         tensor.elements() == 0;
 }
 
 void specialise_attention(Specialisation& spec, const Key& key) {

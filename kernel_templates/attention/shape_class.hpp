@@ -1,11 +1,12 @@
 // The host side of what flash and paged attention share.
 #pragma once
 
-#include <bit>
+#include <new>
 #include <optional>
 
 #include "kernel_templates/arguments.hpp"
 #include "kernel_templates/attention/params.h"
+#include "kernel_templates/attention/score_function.hpp"
 #include "nereid/jit_kernel.hpp"
 #include "nereid/scoring.hpp"
 
@@ -36,11 +37,39 @@ struct AttentionClass {
 
   /// Checks the tensors of the scoring and the scales. A length is `any_size` if it is on the
   /// device.
-  [[nodiscard]] kernel::ScoreParams score_params(const Scales& scales, std::int64_t batch,
-                                                 std::int64_t queries, std::int64_t keys) const;
+  void write_params(kernel::ScoreParams& params, const Scales& scales, std::int64_t batch,
+                    std::int64_t queries, std::int64_t keys) const;
 };
 
 [[nodiscard]] inline int flag(bool on) { return on ? 1 : 0; }
+
+[[gnu::always_inline]] inline Key AttentionClass::key(Key::List own, Key::List sizes) const {
+  const ScoreFunction::State* function =
+      scoring.function != nullptr ? &scoring.function->state() : nullptr;
+  // The softmax can apply a scale for free only if that keeps the order of the scores.
+  const bool scales_first = scale && *scale < 1e-30;
+  Key key({{"DTYPE", dtype},
+           {"KV_DTYPE", kv_dtype},
+           {"OUT_DTYPE", out_dtype},
+           {"HEAD_DIM", head_dim},
+           {"VALUE_DIM", value_dim},
+           {"GROUP", q_heads / kv_heads},
+           {"STRIDED", flag(strided)},
+           // A bound on the right is the causal one, moved.
+           {"CAUSAL", flag(causal || scoring.window.right >= 0)},
+           {"WINDOW", flag(scoring.window.left >= 0)},
+           {"SCALE_FIRST", flag(scales_first)},
+           {"SOFT_CAP", flag(scoring.soft_cap != 0)},
+           {"ALIBI", flag(static_cast<bool>(scoring.alibi_slopes))},
+           {"BIAS", scoring.bias ? Constant(scoring.bias.dtype()) : 0},
+           {"MASK", flag(static_cast<bool>(scoring.mask))},
+           {"SINKS", flag(static_cast<bool>(scoring.sinks))},
+           {"FUNCTION", function != nullptr ? function->fingerprint : 0}},
+          sizes);
+  key.add_constants(own);
+  key.headers = function != nullptr ? &function->headers : nullptr;
+  return key;
+}
 
 [[nodiscard]] double scale_or_default(std::optional<double> scale, std::int64_t head_dim);
 
@@ -49,11 +78,21 @@ struct AttentionClass {
 }
 
 /// Whether TMA and 16-byte copies can take the tensor's rows.
-[[nodiscard]] bool has_plain_rows(const Tensor& tensor);
+template <int Rank>
+[[nodiscard, gnu::noinline]] bool has_plain_rows(const Tensor& tensor) {
+  constexpr std::uint64_t tma_stride_limit = std::uint64_t{1} << 38;
+  std::uint64_t bits = 0;  // A negative stride sets the highest.
+  for (int axis = 0; axis < Rank - 1; ++axis) bits |= tensor.stride(axis);
+  return (tensor.stride(Rank - 1) == 1 && row_alignment(tensor, Rank) == 16 &&
+          bits < tma_stride_limit && tensor.size(Rank - 1) * size_of(tensor.dtype()) % 16 == 0) ||
+         tensor.elements() == 0;
+}
 
-[[nodiscard]] inline hw::TensorMap tensor_map(const Selection& selection, const Tensor& tensor,
-                                              const Box& box) {
-  return std::bit_cast<hw::TensorMap>(selection.describe(tensor, box));
+/// It makes the map in place, which saves copying it.
+inline void write_map(hw::TensorMap& map, const Selection& selection, const Tensor& tensor,
+                      const Box& box) {
+  static_assert(sizeof map == sizeof(TensorDescriptor));
+  ::new (&map) TensorDescriptor(selection.describe(tensor, box));
 }
 
 /// Turns the fields of an attention key into the constants that the templates expect.

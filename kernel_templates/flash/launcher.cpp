@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <optional>
 
 #include "kernel_templates/attention/loop_sizes.h"
 #include "kernel_templates/attention/shape_class.hpp"
@@ -20,21 +22,25 @@ class Call {
   explicit Call(const FlashArgs& args)
       : args_(args),
         packed_(args.query_offsets || args.key_offsets),
-        q_(with_batch_axis(args.q)),
-        k_(with_batch_axis(args.k)),
-        v_(with_batch_axis(args.v)),
-        out_(with_batch_axis(args.out)),
+        q_(with_batch_axis(args.q, widened_[0])),
+        k_(with_batch_axis(args.k, widened_[1])),
+        v_(with_batch_axis(args.v, widened_[2])),
+        out_(with_batch_axis(args.out, widened_[3])),
         sequences_(packed_ ? args.query_offsets.size(0) - 1 : q_.size(0)),
         shape_(checked_shape()),
         pack_heads_(kernel::heads_per_pack(static_cast<int>(q_.size(2) / k_.size(2)))) {}
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
 
-  [[nodiscard]] bool is_empty() const { return sequences_ == 0 || q_.elements() == 0; }
+  [[nodiscard]] bool is_empty() const { return sequences_ == 0 || q_.size(1) == 0; }
 
   /// The lengths of a packed batch are on the device, so their means stand in for them.
   [[nodiscard]] Key key() const {
-    const std::int64_t shares = packed_ ? std::max<std::int64_t>(sequences_, 1) : 1;
-    return make_key(shape_, packed_, q_.size(0) * q_.size(1) * q_.size(2),
-                    hw::ceil_div(q_.size(1), shares), hw::ceil_div(k_.size(1), shares));
+    const auto mean = [&](std::int64_t tokens) {
+      return packed_ && sequences_ > 1 ? hw::ceil_div(tokens, sequences_) : tokens;
+    };
+    return make_key(shape_, packed_, q_.size(0) * q_.size(1) * q_.size(2), mean(q_.size(1)),
+                    mean(k_.size(1)));
   }
 
   /// It leaves the TMA maps unset.
@@ -44,7 +50,7 @@ class Call {
     params.k = rows_of(k_);
     params.v = rows_of(v_);
     params.out = rows_of(out_);
-    params.lse = rows_of(by_token(args_.lse));
+    params.lse = lse_rows(args_.lse);
     params.query_offsets = static_cast<const int*>(args_.query_offsets.data());
     params.key_offsets = static_cast<const int*>(args_.key_offsets.data());
     params.tickets = nullptr;
@@ -53,22 +59,22 @@ class Call {
     params.keys = static_cast<int>(k_.size(1));
     params.kv_heads = static_cast<int>(k_.size(2));
     params.key_splits = 1;
-    params.score = shape_.score_params(args_.scales, sequences_, packed_ ? any_size : q_.size(1),
-                                       packed_ ? any_size : k_.size(1));
+    shape_.write_params(params.score, args_.scales, sequences_, packed_ ? any_size : q_.size(1),
+                        packed_ ? any_size : k_.size(1));
     return params;
   }
 
   void describe_for_tma(kernel::FlashParams& params, const Selection& selection,
                         int tile_tokens) const {
     const int columns = kernel::line_bytes / size_of(q_.dtype());
-    params.q_map = tensor_map(selection, q_, {1, tile_tokens, pack_heads_, columns});
-    const Box box = {1, selection.config()["BLOCK_WIDTH"], 1, columns};
-    params.k_map = tensor_map(selection, as_keys(k_), box);
-    params.v_map = tensor_map(selection, as_keys(v_), box);
+    write_map(params.q_map, selection, q_, {1, tile_tokens, pack_heads_, columns});
+    const Box box = {1, selection["BLOCK_WIDTH"], 1, columns};
+    write_key_map(params.k_map, selection, k_, box);
+    write_key_map(params.v_map, selection, v_, box);
   }
 
-  [[nodiscard]] int tile_tokens(const Config& config) const {
-    return config["BLOCK_HEIGHT"] / pack_heads_;
+  [[nodiscard]] int tile_tokens(const Selection& selection) const {
+    return selection["BLOCK_HEIGHT"] / pack_heads_;
   }
 
   /// At most this many, for a packed batch.
@@ -95,15 +101,22 @@ class Call {
   }
 
  private:
-  [[nodiscard]] Tensor with_batch_axis(const Tensor& tensor) const {
-    return packed_ ? batched(tensor, 4) : tensor;
+  /// Most tensors have one, and are not copied.
+  [[nodiscard]] const Tensor& with_batch_axis(const Tensor& tensor,
+                                              std::optional<Tensor>& room) const {
+    return packed_ && tensor.rank() == 3 ? room.emplace(tensor.unsqueeze(0)) : tensor;
   }
 
-  /// See `load_tokens` in job.cuh for the two token axes of a packed batch.
-  [[nodiscard]] Tensor as_keys(const Tensor& rows) const {
+  void write_key_map(hw::TensorMap& map, const Selection& selection, const Tensor& rows,
+                     const Box& box) const {
     // TMA cannot describe an empty tensor. With no keys all is masked, so any memory will do.
-    if (rows.size(1) == 0) return q_;
-    if (!packed_) return rows;
+    if (rows.size(1) == 0) return write_map(map, selection, q_, box);
+    if (packed_) return write_map(map, selection, with_two_token_axes(rows), box);
+    write_map(map, selection, rows, box);
+  }
+
+  /// See `load_tokens` in job.cuh.
+  [[nodiscard]] static Tensor with_two_token_axes(const Tensor& rows) {
     const std::int64_t tokens = rows.size(1);
     const std::int64_t stride = tokens == 1 ? 0 : rows.stride(1);
     return {static_cast<const std::byte*>(rows.data()) - tokens * stride * size_of(rows.dtype()),
@@ -150,8 +163,8 @@ class Call {
           .has_dtype({Dtype::f32})
           .is_writable();
     }
-    const bool plain =
-        has_plain_rows(q_) && has_plain_rows(k_) && has_plain_rows(v_) && has_plain_rows(out_);
+    const bool plain = has_plain_rows<4>(q_) && has_plain_rows<4>(k_) && has_plain_rows<4>(v_) &&
+                       has_plain_rows<4>(out_);
     const AttentionClass shape{q_.dtype(), k_.dtype(),  out_.dtype(), q_.size(2),
                                k_.size(2), q_.size(3),  v_.size(3),   args_.causal,
                                !plain,     args_.scale, args_.scoring};
@@ -161,10 +174,11 @@ class Call {
 
   const FlashArgs& args_;
   bool packed_;
-  Tensor q_;
-  Tensor k_;
-  Tensor v_;
-  Tensor out_;
+  std::array<std::optional<Tensor>, 4> widened_;
+  const Tensor& q_;
+  const Tensor& k_;
+  const Tensor& v_;
+  const Tensor& out_;
   std::int64_t sequences_;
   AttentionClass shape_;
   int pack_heads_;
@@ -207,14 +221,13 @@ void flash_attention(Runtime& runtime, const FlashArgs& args, Stream stream) {
   kernel::FlashParams params = call.params();
   if (call.is_empty()) return;
   const Selection& selection = flash_kernel().select(runtime, call.key(), args.config, stream);
-  const Config& config = selection.config();
-  const int tile_tokens = call.tile_tokens(config);
-  if (config["USE_WGMMA"] != 0) call.describe_for_tma(params, selection, tile_tokens);
+  const int tile_tokens = call.tile_tokens(selection);
+  if (selection["USE_WGMMA"] != 0) call.describe_for_tma(params, selection, tile_tokens);
   const int multiprocessors = selection.multiprocessors();
   const int resident = multiprocessors * selection.blocks_per_multiprocessor();
   const std::int64_t tiles = call.tiles(tile_tokens);
   if (tiles > resident) params.tickets = selection.counter(stream);
-  if (tiles < resident && splits_keys(config))
+  if (tiles < resident && splits_keys(selection))
     params.key_splits = call.key_splits(tiles, multiprocessors);
   selection.launch({std::min<std::int64_t>(tiles, resident)}, {by_value(params)}, stream,
                    params.key_splits);

@@ -13,7 +13,7 @@ namespace nereid {
 [[nodiscard]] std::unique_ptr<Trial> flash_trial(Runtime& runtime, const Key& key, Stream stream);
 [[nodiscard]] CatalogEntry flash_entry();
 
-/// Whether its kernel can share a tile's keys among a cluster.
-[[nodiscard]] inline bool splits_keys(const Config& config) { return config["SPLITS_KEYS"] != 0; }
+/// Whether its kernel can share a tile's keys among a cluster. It takes a config or a selection.
+[[nodiscard]] bool splits_keys(const auto& config) { return config["SPLITS_KEYS"] != 0; }
 
 }  // namespace nereid

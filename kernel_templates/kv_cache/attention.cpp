@@ -27,8 +27,9 @@ std::int64_t checked_sequences(const KvCacheArgs& args) {
   if (packed) Argument("the query offsets", args.query_offsets).has_rank(1);
   const std::int64_t sequences = packed ? args.query_offsets.size(0) - 1 : args.q.size(0);
   require(sequences >= 0, "the query offsets must hold at least the end of the batch");
-  const std::string_view axes = args.block_table ? "[pages, page_size, kv_heads, head_dim]"
-                                                 : "[batch, tokens, kv_heads, head_dim]";
+  constexpr std::string_view paged_axes = "[pages, page_size, kv_heads, head_dim]";
+  constexpr std::string_view row_axes = "[batch, tokens, kv_heads, head_dim]";
+  const std::string_view axes = args.block_table ? paged_axes : row_axes;
   const Tensor& k = args.k_cache;
   Argument("k_cache", k).has_shape(axes, {any_size, any_size, any_size, args.q.shape().back()});
   Argument("v_cache", args.v_cache).has_shape(axes, {k.size(0), k.size(1), k.size(2), any_size});
@@ -175,13 +176,8 @@ void lend(kernel::CacheStepParams& params, const jit::LaunchMemory::Lease& memor
   params.arrivals = memory.counters + jit::LaunchMemory::spare_counters;
   params.faults = reinterpret_cast<kernel::PagedFaults*>(memory.scratch);
   params.partials = memory.scratch + layout.partials;
-}
-
-/// The config that tuning has found for paged attention, if any. Asking loads that kernel too.
-const Config* tuned_config(Runtime& runtime, const autotune::Dispatcher& dispatcher, const Key& key,
-                           Stream stream) {
-  if (!runtime.options().autotune && dispatcher.records().size() == 0) return nullptr;
-  return &paged_kernel().select(runtime, key, nullptr, stream).config();
+  params.prefixes = nullptr;
+  params.prefix_rows = nullptr;
 }
 
 void append_alone(Runtime& runtime, const PagedShape& shape, const KvCacheArgs& args,
@@ -214,9 +210,9 @@ void kv_cache_attention(Runtime& runtime, const KvCacheArgs& args,
   autotune::Dispatcher& dispatcher = runtime.state().dispatcher(stream);
   const int blocks = dispatcher.multiprocessors();
   const PagedArgs paged = as_paged(args);
-  auto [key, described] = describe_paged(shape, paged, cache, sequences, blocks);
-  kernel::CacheStepParams params = {described, {}, nullptr};
-  const Config* config = tuned_config(runtime, dispatcher, key, stream);
+  kernel::CacheStepParams params;
+  Key key = describe_paged(params, shape, paged, cache, sequences, blocks);
+  const Config* config = dispatcher.recorded_config(paged_kernel().operation(), key, stream);
 
   // More jobs than blocks are quicker in a launch of their own, and the kernel with the tile loop
   // has no registers to spare for a prologue.
@@ -232,12 +228,12 @@ void kv_cache_attention(Runtime& runtime, const KvCacheArgs& args,
   if (args.cos) {
     // Another thread may use the stream's scratch memory between two launches.
     params.q.data =
-        fused ? memory.scratch + layout.end : allocate(described.batch.queries * query_bytes);
+        fused ? memory.scratch + layout.end : allocate(params.batch.queries * query_bytes);
     turned_q = {params.q.data, shape.dtype, args.q.shape()};
   }
 
-  CheckedTokens tokens = {idle_constants(shape), {}};
-  if (fused) tokens = checked_tokens(shape, args, paged.cache, turned_q);
+  const CheckedTokens tokens = fused ? checked_tokens(shape, args, paged.cache, turned_q)
+                                     : CheckedTokens{idle_constants(shape), {}};
   params.tokens = tokens.params;
   key.add_constants(tokens.constants);
   key.add_constants(std::array{KernelConstant("WHOLE_ROWS", flag(!args.block_table))});

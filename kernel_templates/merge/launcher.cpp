@@ -110,7 +110,7 @@ void merge(Runtime& runtime, const MergeArgs& args, Stream stream) {
   const Selection& selection = merge_kernel().select(runtime, key, args.config, stream);
 
   const auto describe = [](const AttentionResult& part) {
-    return kernel::MergedPart{rows_of(batched(part.out, 4)), rows_of(by_token(part.lse))};
+    return kernel::MergedPart{rows_of(batched(part.out, 4)), lse_rows(part.lse)};
   };
   kernel::MergeParams params{.result = describe(args.result),
                              .rows = static_cast<hw::u32>(rows_in(out)),

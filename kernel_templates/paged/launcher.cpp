@@ -40,8 +40,9 @@ bool sees_whole_prefixes(const Scoring& scoring) {
          (scoring.function == nullptr || !scoring.function->state().has_range);
 }
 
-const int* integers(std::string_view name, const Tensor& tensor, std::string_view axes,
-                    std::initializer_list<std::int64_t> sizes) {
+[[gnu::always_inline]] inline const int* integers(std::string_view name, const Tensor& tensor,
+                                                  std::string_view axes,
+                                                  std::initializer_list<std::int64_t> sizes) {
   Argument(name, tensor).has_shape(axes, sizes).has_dtype({Dtype::i32}).has_contiguous_rows();
   return static_cast<const int*>(tensor.data());
 }
@@ -89,13 +90,25 @@ kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args)
   return batch;
 }
 
+kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args,
+                                 const kernel::CacheBatch& cache, std::int64_t sequences) {
+  kernel::PagedBatch batch =
+      checked_batch(shape, args, sequences, static_cast<bool>(args.block_table));
+  batch.cache = cache;
+  return batch;
+}
+
 /// A call whose arguments have passed their checks.
 class Call {
  public:
   Call(const PagedShape& shape, const PagedArgs& args)
-      : Call(shape, args, checked_batch(shape, args)) {}
-  Call(const PagedShape& shape, const PagedArgs& args, const kernel::PagedBatch& batch)
-      : shape_(shape), args_(args), batch_(batch), class_(checked_class()) {}
+      : shape_(shape), args_(args), batch_(checked_batch(shape, args)), class_(checked_class()) {}
+  Call(const PagedShape& shape, const PagedArgs& args, const kernel::CacheBatch& cache,
+       std::int64_t sequences)
+      : shape_(shape),
+        args_(args),
+        batch_(checked_batch(shape, args, cache, sequences)),
+        class_(checked_class()) {}
 
   [[nodiscard]] bool is_empty() const { return batch_.sequences == 0 || batch_.queries == 0; }
 
@@ -114,24 +127,17 @@ class Call {
                     std::min(pages * shape_.page_size, max_count));
   }
 
-  [[nodiscard]] kernel::PagedParams params(int multiprocessors) const {
+  /// It leaves the TMA maps and the working memory unset.
+  void write_params(kernel::PagedParams& params, int multiprocessors) const {
     check_size(multiprocessors);
-    kernel::PagedParams params{.k_map = {},
-                               .v_map = {},
-                               .pool = pool_of(args_.cache),
-                               .q = rows_of(args_.q.unsqueeze(0)),
-                               .out = rows_of(args_.out.unsqueeze(0)),
-                               .lse = rows_of(by_token(args_.lse)),
-                               .batch = batch_,
-                               .kv_heads = shape_.kv_heads,
-                               .partials = nullptr,
-                               .arrivals = nullptr,
-                               .counters = nullptr,
-                               .faults = nullptr,
-                               .prefixes = nullptr,
-                               .prefix_rows = nullptr,
-                               .score = class_.score_params(args_.scales, batch_.sequences,
-                                                            is_ragged() ? any_size : 1, any_size)};
+    params.pool = pool_of(args_.cache);
+    params.q = rows_of(args_.q.unsqueeze(0));
+    params.out = rows_of(args_.out.unsqueeze(0));
+    params.lse = lse_rows(args_.lse);
+    params.batch = batch_;
+    params.kv_heads = shape_.kv_heads;
+    class_.write_params(params.score, args_.scales, batch_.sequences, is_ragged() ? any_size : 1,
+                        any_size);
     // The tile loop does not split a sequence's keys. In a batch too small to fill the GPU that
     // way, it is quicker to stream them again for every 16 rows.
     const std::int64_t heads =
@@ -142,7 +148,6 @@ class Call {
           batch_.streamed_queries, queries_in(std::min(spare_rows, most_streamed_rows), shape_));
     if (has_few_queries()) params.batch.streamed_queries = max_count;
     params.score.tree = static_cast<const hw::u64*>(args_.tree_mask.data());
-    return params;
   }
 
  private:
@@ -195,8 +200,8 @@ class Call {
             "batch_invariant");
     require(args_.max_queries >= 0, "max_queries cannot be {}", args_.max_queries);
 
-    const bool plain = has_plain_rows(q) && has_plain_rows(cache.k) && has_plain_rows(cache.v) &&
-                       has_plain_rows(out);
+    const bool plain = has_plain_rows<3>(q) && has_plain_rows<4>(cache.k) &&
+                       has_plain_rows<4>(cache.v) && has_plain_rows<3>(out);
     const AttentionClass call{shape_.dtype,         shape_.kv_dtype, out.dtype(),
                               shape_.q_heads,       shape_.kv_heads, shape_.head_dim,
                               value_dim_of(shape_), args_.causal,    !plain,
@@ -262,27 +267,23 @@ std::vector<Key> paged_keys(const PagedShape& shape, const Limits& limits) {
   return reachable;
 }
 
-PagedLaunch describe_paged(const PagedShape& shape, const PagedArgs& args,
-                           const kernel::CacheBatch& cache, std::int64_t sequences,
-                           int multiprocessors) {
-  kernel::PagedBatch batch =
-      checked_batch(shape, args, sequences, static_cast<bool>(args.block_table));
-  batch.cache = cache;
-  const Call call(shape, args, batch);
-  return {call.key(), call.params(multiprocessors)};
+Key describe_paged(kernel::PagedParams& params, const PagedShape& shape, const PagedArgs& args,
+                   const kernel::CacheBatch& cache, std::int64_t sequences, int multiprocessors) {
+  const Call call(shape, args, cache, sequences);
+  call.write_params(params, multiprocessors);
+  return call.key();
 }
 
 Grid fit_to_kernel(kernel::PagedParams& params, const Selection& selection, const PagedShape& shape,
                    const PagedArgs& args) {
-  const Config& config = selection.config();
-  if (config["USE_TMA"] != 0) {
+  if (selection["USE_TMA"] != 0) {
     const int piece = kernel::piece_tokens(args.block_table ? shape.page_size : kernel::whole_row,
-                                           config["BLOCK_WIDTH"]);
+                                           selection["BLOCK_WIDTH"]);
     const Box box = {1, piece, 1, kernel::line_bytes / size_of(shape.kv_dtype)};
-    params.k_map = tensor_map(selection, args.cache.k.transpose(1, 2), box);
-    params.v_map = tensor_map(selection, args.cache.v.transpose(1, 2), box);
+    write_map(params.k_map, selection, args.cache.k.transpose(1, 2), box);
+    write_map(params.v_map, selection, args.cache.v.transpose(1, 2), box);
   }
-  if (config.num_ctas <= 1) return {selection.multiprocessors()};
+  if (selection.config().num_ctas <= 1) return {selection.multiprocessors()};
   return {std::int64_t{params.batch.sequences} * shape.kv_heads *
           kernel::decode_packs(shape.q_heads / shape.kv_heads, value_dim_of(shape))};
 }
@@ -291,7 +292,8 @@ void paged_attention(PagedPlan& plan, const PagedArgs& args, Stream stream) {
   const PagedPlan::State& state = plan.state();
   const PagedShape& shape = state.shape;
   const Call call(shape, args);
-  kernel::PagedParams params = call.params(state.dispatcher.multiprocessors());
+  kernel::PagedParams params;
+  call.write_params(params, state.dispatcher.multiprocessors());
   params.partials = state.at<void>(state.layout.partials);
   params.arrivals = state.at<hw::u32>(state.layout.arrivals);
   params.counters = state.at<kernel::PagedCounters>(0);

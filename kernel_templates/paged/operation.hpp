@@ -6,17 +6,12 @@
 
 namespace nereid {
 
-/// A call that has passed its checks. Its params have no tensor maps and no working memory yet.
-struct PagedLaunch {
-  Key key;
-  kernel::PagedParams params;
-};
-
-/// For a batch that `cache` describes, in place of lengths. With no block table, each page of the
-/// pool is the whole row of a sequence, and the key has the usual page size.
-[[nodiscard]] PagedLaunch describe_paged(const PagedShape& shape, const PagedArgs& args,
-                                         const kernel::CacheBatch& cache, std::int64_t sequences,
-                                         int multiprocessors);
+/// Checks a call whose batch `cache` describes, in place of lengths, and sets all of `params` but
+/// the tensor maps and the working memory. With no block table, each page of the pool is the whole
+/// row of a sequence, and the key has the usual page size.
+[[nodiscard]] Key describe_paged(kernel::PagedParams& params, const PagedShape& shape,
+                                 const PagedArgs& args, const kernel::CacheBatch& cache,
+                                 std::int64_t sequences, int multiprocessors);
 /// Makes the tensor maps, if the kernel takes any, and gives its grid.
 [[nodiscard]] Grid fit_to_kernel(kernel::PagedParams& params, const Selection& selection,
                                  const PagedShape& shape, const PagedArgs& args);

@@ -49,14 +49,6 @@ void check_cache(const PagedShape& shape, const PagedCache& cache) {
   require(cache.k.size(0) > 0, "the cache must have at least one page");
 }
 
-kernel::Pool pool_of(const PagedCache& cache) {
-  const auto by_slot = [](const Tensor& pages) {
-    return kernel::Rows{pages.data(), pages.stride(0), pages.stride(2), pages.stride(1),
-                        pages.stride(3)};
-  };
-  return {by_slot(cache.k), by_slot(cache.v), static_cast<int>(cache.k.size(0))};
-}
-
 const Selection& PagedPlan::State::select(const JitKernel& kernel, const Key& key,
                                           const Config* config, Stream stream) const {
   const Selection& selection = kernel.select(runtime, key, config, stream);

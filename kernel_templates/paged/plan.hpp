@@ -47,6 +47,12 @@ void check_cache(const PagedShape& shape, const PagedCache& cache);
   return shape.value_dim != 0 ? shape.value_dim : shape.head_dim;
 }
 
-[[nodiscard]] kernel::Pool pool_of(const PagedCache& cache);
+[[nodiscard]] inline kernel::Pool pool_of(const PagedCache& cache) {
+  const auto by_slot = [](const Tensor& pages) {
+    return kernel::Rows{pages.data(), pages.stride(0), pages.stride(2), pages.stride(1),
+                        pages.stride(3)};
+  };
+  return {by_slot(cache.k), by_slot(cache.v), static_cast<int>(cache.k.size(0))};
+}
 
 }  // namespace nereid

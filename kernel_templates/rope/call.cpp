@@ -176,7 +176,8 @@ int widest_vector(const RopeShape& shape) {
 
 bool allow_vectors(int width, std::initializer_list<const Tensor*> tensors) {
   return std::ranges::all_of(tensors, [&](const Tensor* tensor) {
-    return (tensor->stride(3) == 1 && row_alignment(*tensor) >= width * size_of(tensor->dtype())) ||
+    return (tensor->stride(3) == 1 &&
+            row_alignment(*tensor, 4) >= width * size_of(tensor->dtype())) ||
            tensor->elements() == 0;
   });
 }

@@ -105,9 +105,9 @@ void rope(Runtime& runtime, const RopeArgs& args, Stream stream) {
   describe_angles(params.angles, args, call);  // Before `select`, whose tuning makes other calls.
 
   const Selection& selection = rope_kernel().select(runtime, key_of(call), args.config, stream);
-  const std::int64_t blocks =
-      call.q.size(1) * hw::ceil_div(call.heads(), selection.config()["BLOCK_HEIGHT"]) *
-      hw::ceil_div(call.shape.rotary_dim / 2, selection.config()["BLOCK_WIDTH"]);
+  const std::int64_t blocks = call.q.size(1) *
+                              hw::ceil_div(call.heads(), selection["BLOCK_HEIGHT"]) *
+                              hw::ceil_div(call.shape.rotary_dim / 2, selection["BLOCK_WIDTH"]);
   require_supported(blocks <= max_count, "{} tokens need too many blocks; split the call",
                     call.q.size(1));
   constexpr std::int64_t tallest_grid = 65535;

@@ -20,6 +20,7 @@ target_compile_options(_core PRIVATE -Wall -Wextra)
 target_link_libraries(_core PRIVATE nereid_internals)
 # Nothing of the library may clash with another copy in the process.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(_core PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
 
 set_target_properties(nereid_command PROPERTIES OUTPUT_NAME _command)
 install(TARGETS _core nereid_command DESTINATION nereid)

@@ -20,7 +20,7 @@ _modules = sys.modules
 
 def operations() -> Any:
     """The library's calls: direct, or as custom operators while torch traces."""
-    if "torch" in _modules and _modules["torch"].compiler.is_compiling():
+    if "torch.compiler" in _modules and _modules["torch.compiler"].is_compiling():
         from nereid import _torch_ops
 
         return _torch_ops

@@ -27,12 +27,17 @@ def scaled_dot_product_attention(
         dtype = torch.get_autocast_dtype(query.device.type)
         query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
 
-    if attn_mask is None and query.ndim == key.ndim == value.ndim == 4:
-        usual: torch.Tensor | None = operations().usual_sdpa(
-            None, None, query, key, value, is_causal, enable_gqa, scale
-        )
-        if usual is not None:
-            return usual
+    if attn_mask is None:
+        try:
+            usual: torch.Tensor | None = operations().usual_sdpa(
+                None, None, query, key, value, is_causal, enable_gqa, scale
+            )
+            if usual is not None:
+                return usual
+        except InvalidArgument:
+            # The library takes five axes at most. Asking first would slow every call.
+            if query.ndim == key.ndim == value.ndim == 4:
+                raise
 
     q, k, v = query.shape, key.shape, value.shape
     if not (

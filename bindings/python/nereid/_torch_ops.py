@@ -129,6 +129,10 @@ def usual_sdpa(*_: Any) -> None:
     """A shortcut that saves only the host's time, so traced code never takes it."""
 
 
+def flash_attention_unless_odd(runtime: None, stream: None, q: torch.Tensor, *rest: Any) -> Any:
+    return None if q.shape[-1] % 8 else flash_attention(runtime, stream, q, *rest)
+
+
 _RUNTIME = "int? runtime, int? stream"
 _PLAN = "int plan, int? stream"
 

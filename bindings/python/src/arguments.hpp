@@ -26,7 +26,7 @@ template <class T>
 /// As Python's `if` sees it.
 template <>
 [[nodiscard]] inline bool convert(const char* /*name*/, nb::handle object) {
-  return static_cast<bool>(nb::bool_(object));
+  return !object.is(Py_False) && (object.is(Py_True) || static_cast<bool>(nb::bool_(object)));
 }
 
 template <>
@@ -45,10 +45,13 @@ template <class T>
 /// None stands for the one that the process shares.
 [[nodiscard]] Runtime& runtime_from(nb::handle wrapper);
 
-/// Reads a call's arguments in the order of its schema in _torch_ops.py. The tuple must outlive it,
-/// and what it gives may point into it.
+/// Reads a call's arguments in the order of its schema in _torch_ops.py. They must outlive it,
+/// and what it gives may point into them.
 class Arguments {
  public:
+  using Items = std::span<PyObject* const>;
+
+  explicit Arguments(Items items) : unread_(items) {}
   explicit Arguments(const nb::tuple& tuple) : unread_(items_of(tuple)) {}
 
   [[nodiscard]] nb::handle next() {
@@ -89,8 +92,6 @@ class Arguments {
   TensorImporter tensors;
 
  private:
-  using Items = std::span<PyObject* const>;
-
   static Items items_of(nb::handle tuple) {
     return {PySequence_Fast_ITEMS(tuple.ptr()), static_cast<std::size_t>(Py_SIZE(tuple.ptr()))};
   }

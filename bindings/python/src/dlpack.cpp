@@ -27,14 +27,13 @@ struct ExchangeApi {
 struct TensorType {
   nb::handle type;
   const ExchangeApi* api = nullptr;
+  const PyGetSetDef* requires_grad = nullptr;  // If C code gives that attribute.
   bool is_torch = false;
 };
 
-/// A program has one type, as a rule, so the last is kept. The GIL guards it.
-TensorType type_of(nb::handle object) {
-  static TensorType last;
-  if (object.type().is(last.type)) [[likely]]
-    return last;
+TensorType last_type;  // A program has one type, as a rule, so the last is kept. The GIL guards it.
+
+[[gnu::cold]] TensorType learn_type_of(nb::handle object) {
   TensorType found = {object.type().inc_ref()};
   const nb::object capsule = nb::getattr(found.type, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") != 0) {
@@ -42,8 +41,16 @@ TensorType type_of(nb::handle object) {
     if (api->major == 1 && api->view != nullptr) found.api = api;
   }
   found.is_torch = nb::cast<bool>(interop("is_torch")(object));
-  std::exchange(last, found).type.dec_ref();
+  const nb::object flag = nb::getattr(found.type, "requires_grad", nb::none());
+  if (Py_IS_TYPE(flag.ptr(), &PyGetSetDescr_Type) != 0 &&
+      PyObject_TypeCheck(object.ptr(), PyDescr_TYPE(flag.ptr())) != 0)
+    found.requires_grad = reinterpret_cast<PyGetSetDescrObject*>(flag.ptr())->d_getset;
+  std::exchange(last_type, found).type.dec_ref();
   return found;
+}
+
+TensorType type_of(nb::handle object) {
+  return object.type().is(last_type.type) ? last_type : learn_type_of(object);
 }
 
 constexpr nb::dlpack::dtype scalar(dtype_code code, std::uint8_t bits) {
@@ -66,9 +73,15 @@ std::string attribute_text(nb::handle object, const char* name) {
   return nb::str(nb::getattr(object, name, nb::str("unknown"))).c_str();
 }
 
-void refuse_gradient(const char* name, nb::handle object) {
-  static const nb::handle flag = PyUnicode_InternFromString("requires_grad");
-  if (nb::getattr(object, flag, nb::none()).is(Py_True)) interop("refuse_gradient")(name);
+bool requires_grad(nb::handle object) {
+  const PyGetSetDef* direct = type_of(object).requires_grad;
+  if (direct == nullptr) {
+    static const nb::handle name = PyUnicode_InternFromString("requires_grad");
+    return nb::getattr(object, name, nb::none()).is(Py_True);
+  }
+  const nb::object flag = nb::steal(direct->get(object.ptr(), direct->closure));
+  if (!flag) throw nb::python_error();
+  return flag.is(Py_True);
 }
 
 /// DLPack cannot say that torch has yet to negate a view, as in `x.conj().imag`. Such a view skips
@@ -79,6 +92,10 @@ void refuse_lazy_negation(const char* name, nb::handle object, const dltensor& v
       last >= 0 && view.shape[last] > 1 && (view.strides == nullptr || view.strides[last] == 1);
   require(dense || !type_of(object).is_torch || !nb::cast<bool>(object.attr("is_neg")()),
           "{} is a view that torch has yet to negate; pass its `resolve_neg()`", name);
+}
+
+bool are_same(nb::dlpack::device one, nb::dlpack::device other) {
+  return one.device_type == other.device_type && one.device_id == other.device_id;
 }
 
 std::string describe(nb::dlpack::device device) {
@@ -114,10 +131,10 @@ Tensor TensorImporter::view_of(const char* name, nb::handle object, Access acces
     throw nb::python_error();
   }
   if (access != Access::fresh && !is_integer(view.dtype)) {
-    refuse_gradient(name, object);
+    if (requires_grad(object)) interop("refuse_gradient")(name);
     refuse_lazy_negation(name, object, view);
   }
-  check_device(name, view.device);
+  if (first_name_ == nullptr || !are_same(view.device, device_)) check_device(name, view.device);
   if (!stream_ && api != nullptr && view.device.device_type != nb::device::cpu::value &&
       api->current_stream(view.device.device_type, view.device.device_id, &stream_.emplace()) != 0)
     throw nb::python_error();
@@ -166,7 +183,7 @@ void TensorImporter::check_device(const char* name, nb::dlpack::device device) {
   if (first_name_ == nullptr) {
     first_name_ = name;
     device_ = device;
-  } else if (device.device_type != device_.device_type || device.device_id != device_.device_id) {
+  } else if (!are_same(device, device_)) {
     fail(ErrorCode::invalid_argument, "{} is on {}, but {} is on {}", name, describe(device),
          first_name_, describe(device_));
   }

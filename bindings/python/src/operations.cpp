@@ -1,5 +1,6 @@
 // The calls that launch kernels. Each takes its runtime or plan and its stream first.
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <utility>
 
@@ -10,11 +11,13 @@
 namespace nereid::python {
 namespace {
 
+using Given = Arguments::Items;
+
 /// A call of `Owner`, which is a runtime or a plan.
 template <class Owner>
 class Call : public Arguments {
  public:
-  explicit Call(const nb::args& given) : Arguments(given), owner_(read_owner()) {
+  explicit Call(Given given) : Arguments(given), owner_(read_owner()) {
     tensors.choose_stream(next());
   }
 
@@ -82,7 +85,7 @@ void read_turned(Arguments& call, const char* name, const char* out_name, Tensor
   out = call.tensors.import(out_name, target, Access::write);
 }
 
-void call_rope(const nb::args& given) {
+void call_rope(Given given) {
   Call<Runtime> call(given);
   RopeArgs args;
   read_turned(call, "q", "q_out", args.q, args.q_out);
@@ -94,7 +97,7 @@ void call_rope(const nb::args& given) {
   call.launch(rope, args);
 }
 
-void call_stacked_rope(const nb::args& given) {
+void call_stacked_rope(Given given) {
   Call<Runtime> call(given);
   const Tensor qk = call.output("qk");
   Argument("qk", qk).has_shape("[batch, seq, 2, heads, head_dim]",
@@ -106,9 +109,7 @@ void call_stacked_rope(const nb::args& given) {
   call.launch(rope, args);
 }
 
-nb::object call_flash_attention(const nb::args& given) {
-  Call<Runtime> call(given);
-  const Imported q = call.imported("q");
+nb::object finish_flash_attention(Call<Runtime>& call, const Imported& q) {
   const Imported k = call.imported("k");
   const Imported v = call.imported("v");
   const bool heads_first = call.value<bool>("heads_first");
@@ -129,21 +130,38 @@ nb::object call_flash_attention(const nb::args& given) {
   return call.result();
 }
 
+nb::object call_flash_attention(Given given) {
+  Call<Runtime> call(given);
+  return finish_flash_attention(call, call.imported("q"));
+}
+
+/// It gives None if the head dim needs padding, which Python is slow to find out.
+nb::object call_flash_attention_unless_odd(Given given) {
+  Call<Runtime> call(given);
+  const Imported q = call.imported("q");
+  return q.view.shape().back() % 8 != 0 ? nb::none() : finish_flash_attention(call, q);
+}
+
+/// Whether q, k and v, as PyTorch takes them, can go to the kernel as they are.
+[[gnu::noinline]] bool is_usual(const Tensor& q, const Tensor& k, const Tensor& v, bool causal,
+                                bool may_group) {
+  const auto fits = [&](const Tensor& tensor, const Tensor& heads) {
+    return tensor.rank() == 4 && tensor.size(0) == q.size(0) && tensor.size(1) == heads.size(1) &&
+           tensor.size(3) % 8 == 0;
+  };
+  return fits(q, q) && fits(k, may_group ? k : q) && fits(v, k) &&
+         (!causal || q.size(2) == k.size(2));
+}
+
 /// PyTorch's attention with no mask. It gives None if the tensors need any work first, which
 /// Python would take a microsecond to find out.
-nb::object call_usual_sdpa(const nb::args& given) {
+nb::object call_usual_sdpa(Given given) {
   Call<Runtime> call(given);
   const Imported q = call.imported("q");
   const Imported k = call.imported("k");
   const Imported v = call.imported("v");
   const bool causal = call.value<bool>("is_causal");
-  const bool may_group = call.value<bool>("enable_gqa");
-  const auto fits = [&](const Tensor& tensor, const Tensor& heads) {
-    return tensor.rank() == 4 && tensor.size(0) == q.view.size(0) &&
-           tensor.size(1) == heads.size(1) && tensor.size(3) % 8 == 0;
-  };
-  if (!fits(q.view, q.view) || !fits(k.view, may_group ? k.view : q.view) ||
-      !fits(v.view, k.view) || (causal && q.view.size(2) != k.view.size(2)))
+  if (!is_usual(q.view, k.view, v.view, causal, call.value<bool>("enable_gqa"))) [[unlikely]]
     return nb::none();
   const FlashArgs args = {.q = q.view.transpose(1, 2),
                           .k = k.view.transpose(1, 2),
@@ -155,7 +173,7 @@ nb::object call_usual_sdpa(const nb::args& given) {
   return call.result();
 }
 
-void call_merge(const nb::args& given) {
+void call_merge(Given given) {
   Call<Runtime> call(given);
   const std::vector<Tensor> outs = call.inputs("a part's out");
   const std::vector<Tensor> lses = call.inputs("a part's lse");
@@ -166,7 +184,7 @@ void call_merge(const nb::args& given) {
   call.launch(merge, args);
 }
 
-void call_append(const nb::args& given) {
+void call_append(Given given) {
   Call<PagedPlan> call(given);
   AppendArgs args = {.k = call.input("k"),
                      .v = call.input("v"),
@@ -181,7 +199,7 @@ void call_append(const nb::args& given) {
   call.launch(append, args);
 }
 
-nb::object call_paged_attention(const nb::args& given) {
+nb::object call_paged_attention(Given given) {
   Call<PagedPlan> call(given);
   const Imported q = call.imported("q");
   const Imported k = call.imported("cache.k");
@@ -207,7 +225,7 @@ nb::object call_paged_attention(const nb::args& given) {
   return call.result();
 }
 
-void call_find_shared_prefixes(const nb::args& given) {
+void call_find_shared_prefixes(Given given) {
   Call<PagedPlan> call(given);
   const PagedArgs args = {.block_table = call.input("block_table"),
                           .lengths = call.input("lengths"),
@@ -216,11 +234,22 @@ void call_find_shared_prefixes(const nb::args& given) {
   call.launch(find_shared_prefixes, args);
 }
 
+/// Several queries for each sequence must lie in one run, and are worth a copy if they are strided.
+bool needs_gathering(const Tensor& q) {
+  if (q.rank() != 4 || q.size(1) <= 1) return false;
+  return (q.size(0) > 1 && q.stride(0) != q.size(1) * q.stride(1)) || !has_plain_rows<4>(q);
+}
+
 /// What memory it asks for comes from the allocator of q, which keeps it for the stream or the
 /// graph.
-nb::object call_kv_cache_attention(const nb::args& given) {
+nb::object call_kv_cache_attention(Given given) {
   Call<Runtime> call(given);
-  const Imported q = call.imported("q");
+  std::vector<nb::object> borrowed;
+  Imported q = call.imported("q");
+  if (needs_gathering(q.view)) {
+    q.object = borrowed.emplace_back(q.object.attr("contiguous")());
+    q.view = call.tensors.import("q", q.object, Access::read);
+  }
   const Imported k = call.imported("k_cache", Access::write);
   const Imported v = call.imported("v_cache", Access::write);
   const KvCacheArgs args = {
@@ -245,7 +274,6 @@ nb::object call_kv_cache_attention(const nb::args& given) {
       .causal = call.value<bool>("causal"),
       .scale = call.value<std::optional<double>>("softmax_scale"),
       .scoring = call.scoring()};
-  std::vector<nb::object> borrowed;
   const auto allocate = [&](std::size_t bytes) {
     const nb::gil_scoped_acquire alone;
     const std::size_t elements = bytes / size_of(q.view.dtype());
@@ -258,18 +286,47 @@ nb::object call_kv_cache_attention(const nb::args& given) {
   return call.result();
 }
 
+/// Inside a handler, it has nanobind turn the exception into Python's.
+void raise_current_exception() {
+  Py_XDECREF(PyObject_CallNoArgs(nb::cpp_function([] { throw; }).ptr()));
+}
+
+template <auto call>
+PyObject* enter(PyObject* /*module*/, PyObject* const* given, Py_ssize_t count) try {
+  if constexpr (std::is_void_v<decltype(call({}))>) {
+    call(Given(given, count));
+    Py_RETURN_NONE;
+  } else {
+    return call(Given(given, count)).release().ptr();
+  }
+} catch (const std::exception&) {
+  raise_current_exception();
+  return nullptr;
+}
+
+/// A function of nanobind's own would first copy its arguments into a tuple.
+template <auto call>
+PyMethodDef method(const char* name) {
+  const auto untyped = reinterpret_cast<void (*)()>(&enter<call>);
+  return {name, reinterpret_cast<PyCFunction>(untyped), METH_FASTCALL, nullptr};
+}
+
 }  // namespace
 
 void define_operations(nb::module_& module) {
-  module.def("rope", call_rope);
-  module.def("stacked_rope", call_stacked_rope);
-  module.def("flash_attention", call_flash_attention);
-  module.def("usual_sdpa", call_usual_sdpa);
-  module.def("merge", call_merge);
-  module.def("append", call_append);
-  module.def("paged_attention", call_paged_attention);
-  module.def("find_shared_prefixes", call_find_shared_prefixes);
-  module.def("kv_cache_attention", call_kv_cache_attention);
+  static std::array methods = {
+      method<call_rope>("rope"),
+      method<call_stacked_rope>("stacked_rope"),
+      method<call_flash_attention>("flash_attention"),
+      method<call_flash_attention_unless_odd>("flash_attention_unless_odd"),
+      method<call_usual_sdpa>("usual_sdpa"),
+      method<call_merge>("merge"),
+      method<call_append>("append"),
+      method<call_paged_attention>("paged_attention"),
+      method<call_find_shared_prefixes>("find_shared_prefixes"),
+      method<call_kv_cache_attention>("kv_cache_attention"),
+      PyMethodDef{}};
+  if (PyModule_AddFunctions(module.ptr(), methods.data()) != 0) throw nb::python_error();
 }
 
 }  // namespace nereid::python

@@ -67,12 +67,14 @@ bool is_quick(const Imported& q, int gpu) {
 
 nb::object output_like(const Imported& q, const Imported& v, bool heads_first, int gpu) {
   if (!is_quick(q, gpu)) return interop("output_like")(q.object, v.object, heads_first);
-  static const nb::handle dtype = PyUnicode_InternFromString("dtype");
+  static std::array<nb::handle, UINT8_MAX + 1> dtypes;  // torch's, by ours. The GIL guards them.
+  nb::handle& dtype = dtypes[static_cast<std::uint8_t>(q.view.dtype())];
+  if (!dtype) dtype = nb::getattr(q.object, "dtype").release();
   static TupleMaker shape;
   static TupleMaker strides;
   const Tensor out = dense_like(q.view, v.view, heads_first);
   const nb::handle allocate = gpu == no_gpu ? allocators().on_cpu : allocators().on_current_gpu;
-  return allocate(shape(out.shape()), strides(out.strides()), q.object.attr(dtype));
+  return allocate(shape(out.shape()), strides(out.strides()), dtype);
 }
 
 }  // namespace nereid::python

@@ -60,6 +60,16 @@ def test_caches_and_packed_batches():
     assert_compiles(step, inputs)
 
 
+def test_what_needs_padding_or_gathering():
+    def step(q, k, v, lengths):
+        return (
+            flash_attn_func(q[..., :59], k[..., :59], v[..., :59]),
+            flash_attn_with_kvcache(q[:, 1:], k, v, cache_seqlens=lengths, causal=True),
+        )
+
+    assert_compiles(step, (*heads(2, 3, 16), integers([3, 8])))
+
+
 def append_to_layer_1(q, k, v, caches):
     return flash_attn_with_kvcache(q, *caches[1].unbind(), k, v, cache_seqlens=3)
 

@@ -79,6 +79,9 @@ def test_a_head_dim_that_is_no_multiple_of_8():
     assert_near(flash_attn_func(q, k, v, causal=True), attention(q, k, v, causal=True)[0])
     with pytest.raises(nereid.InvalidArgument, match="59, but k of 58"):
         flash_attn_func(q, k[..., 1:], v)
+    packed = [each.flatten(0, 1) for each in (q, k, v)]
+    out = flash_attn_varlen_func(*packed, integers([0, 9, 18]), integers([0, 20, 40]), 9, 20)
+    assert_near(out.view(q.shape), attention(q, k, v)[0])
 
 
 def test_views_of_a_fused_tensor_and_misaligned_ones():
@@ -170,6 +173,23 @@ def test_kvcache_turns_and_appends(queries, new, causal, interleaved):
     positions = integers(cached)[:, None] + integers(range(queries)) * causal
     q = turned(q, table[positions], interleaved).half()
     assert_sequences(result, q, k_cache, v_cache, [0, 0], [43 + new, 7 + new], causal=causal)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda q: q[:, 1:],
+        lambda q: q[:1, 1:],
+        lambda q: q.transpose(1, 3).contiguous().transpose(1, 3),
+    ],
+    ids=["gaps", "one sequence", "odd rows"],
+)
+def test_kvcache_takes_several_queries_in_any_layout(view):
+    q, k, v = heads(2, 3, 16)
+    q = view(q)
+    k, v = k[: len(q)], v[: len(q)]
+    out = flash_attn_with_kvcache(q, k, v, cache_seqlens=integers([16] * len(q)), causal=True)
+    assert_near(out, attention(q, k, v, causal=True)[0])
 
 
 def test_kvcache_with_batch_indices_left_padding_and_all_features():

@@ -3,6 +3,8 @@
 // Warps merge in shared memory. Where blocks share a span, the last to finish merges theirs, so no
 // block waits for another and they need not all be resident at once. This is the tail of a launch,
 // where every instruction adds to its time.
+//
+// Constants: MIXED (the kernel has the tile loop too).
 #pragma once
 
 #include "kernel_templates/attention/merge.cuh"
@@ -55,8 +57,9 @@ class SpanMerge {
       };
       // Empty places of a batch cost as much as parts, and most spans have few.
       store(own, row, column,
-            Quads > 1 || others <= 4 ? merge<4>(first, others, scale(own), part)
-                                     : merge<16>(first, others, scale(own), part));
+            MIXED || Quads > 1 || others <= 4
+                ? merge<(MIXED ? 6 : 4)>(first, others, scale(own), part)
+                : merge<16>(first, others, scale(own), part));
     });
   }
 
@@ -96,6 +99,14 @@ class SpanMerge {
     spread<wide>(visit);
   }
 
+  /// The mixed kernel makes do with the width between those two, which takes a tenth off its
+  /// compile.
+  template <class Visit>
+    requires(MIXED != 0)
+  NEREID_DEVICE void spread(Visit visit) const {
+    spread<hw::power_of_two_factor(slice_width / 4, 2)>(visit);
+  }
+
   template <int Quads, class Visit>
   NEREID_DEVICE void spread(Visit visit) const {
     constexpr u32 per_row = slice_width / 4 / Quads;
@@ -129,7 +140,7 @@ class SpanMerge {
     const int column = own.slice() * slice_width + in_slice;
     if (PREFIXES && own.keys.begin != 0) {
       const PrefixShare share = share_of(params_, own.sequence);
-      total = merge<(Quads > 1 ? 4 : 8)>(total, share.parts, scale(own), [&](int part) {
+      total = merge<8>(total, share.parts, scale(own), [&](int part) {
         const float* floats =
             prefix_row(params_, share.first_slot + part * share.slot_stride + row.query, row.head);
         return total.read(*reinterpret_cast<const Mass*>(floats + prefix_sums(VALUE_DIM)),

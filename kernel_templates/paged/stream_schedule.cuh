@@ -15,9 +15,11 @@ class StreamSchedule {
   template <class Draw>
   NEREID_DEVICE StreamSchedule(const PagedParams& params, Draw draw_block) : params_(params) {
     const int sequences = params.batch.sequences;
+    // A sequence alone shares no prefix, so that kernel has no use for the short cut.
+    const bool is_alone = !PREFIXES && sequences == 1;
     Span span;
     Load load = {};
-    if (sequences == 1) {
+    if (is_alone) {
       span = Span::of(params, 0);
       load.add(params, span);
     } else {
@@ -31,7 +33,7 @@ class StreamSchedule {
     const int index =
         layout_.try_even(params, load) ? divide(load, place) : search(load, place, draw_block);
     if (index >= sequences) return;
-    if (sequences != 1) span = Span::of(params, index);
+    if (!is_alone) span = Span::of(params, index);
     span.abreast = layout_.abreast_for(params, span);
 
     // A tile belongs to the block that has its first place.

@@ -65,9 +65,10 @@ def gpu_microseconds(call: Call, calls: int = 4) -> float:
 
 
 def small_calls() -> dict[str, Call]:
+    """None unpacks its arguments with a star, which would add to the time of its row alone."""
     q, k, v = heads(1, 16, 16)
     out, one = torch.empty_like(q), q[:, :1]
-    by_head = heads_first(q, k, v)
+    query, key, value = heads_first(q, k, v)
     positions, offsets, lengths = (
         torch.arange(16, device="cuda")[None],
         integers(0, 16),
@@ -75,8 +76,14 @@ def small_calls() -> dict[str, Call]:
     )
     rotary = nereid.Rotary(positions)
     shape = nereid.PagedShape(dtype=q.dtype, q_heads=Q_HEADS, kv_heads=KV_HEADS, head_dim=HEAD_DIM)
-    plan, pages, table, packed_one = nereid.PagedPlan(shape), by_head[1:], integers(0)[None], one[0]
-    qk, packed = normal(1, 16, 3, Q_HEADS, HEAD_DIM)[:, :, :2], (q[0], k[0], v[0], offsets, offsets)
+    plan, pages, table, packed_one = (
+        nereid.PagedPlan(shape),
+        (key, value),
+        integers(0)[None],
+        one[0],
+    )
+    qk = normal(1, 16, 3, Q_HEADS, HEAD_DIM)[:, :, :2]
+    packed_q, packed_k, packed_v = q[0], k[0], v[0]
     _, new_k, new_v = heads(1, 1, 1)
     angles = normal(16, HEAD_DIM // 2)
     sdpa = nereid.scaled_dot_product_attention
@@ -87,8 +94,12 @@ def small_calls() -> dict[str, Call]:
         "flash_attention": lambda: nereid.flash_attention(q, k, v, causal=True),
         "paged_attention": lambda: nereid.paged_attention(plan, packed_one, pages, table, lengths),
         "flash_attn_func": lambda: flash_attn_func(q, k, v, causal=True),
-        "flash_attn_varlen_func": lambda: flash_attn_varlen_func(*packed, 16, 16, causal=True),
-        "scaled_dot_product_attention": lambda: sdpa(*by_head, is_causal=True, enable_gqa=True),
+        "flash_attn_varlen_func": lambda: flash_attn_varlen_func(
+            packed_q, packed_k, packed_v, offsets, offsets, 16, 16, causal=True
+        ),
+        "scaled_dot_product_attention": lambda: sdpa(
+            query, key, value, is_causal=True, enable_gqa=True
+        ),
         "flash_attn_with_kvcache": lambda: flash_attn_with_kvcache(
             one, k, v, cache_seqlens=lengths
         ),
@@ -100,7 +111,7 @@ def small_calls() -> dict[str, Call]:
         ),
         "torch.empty_like": lambda: torch.empty_like(q),
         "torch.add": lambda: torch.add(q, q),
-        "torch's SDPA": lambda: torch_sdpa(*by_head, is_causal=True, enable_gqa=True),
+        "torch's SDPA": lambda: torch_sdpa(query, key, value, is_causal=True, enable_gqa=True),
     }
 
 

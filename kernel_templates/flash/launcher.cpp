@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <optional>
 
 #include "kernel_templates/attention/loop_sizes.h"
@@ -16,16 +15,31 @@ Key make_key(const AttentionClass& shape, bool packed, std::int64_t rows, std::i
                    {{"rows", rows}, {"queries", queries}, {"keys", keys}});
 }
 
-/// A call whose arguments have passed their checks. A packed batch has a batch axis of 1 here.
+/// The tensors of a packed batch, with a batch axis of 1.
+struct Widened {
+  explicit Widened(const FlashArgs& args)
+      : q(batched(args.q, 4)),
+        k(batched(args.k, 4)),
+        v(batched(args.v, 4)),
+        out(batched(args.out, 4)) {}
+
+  Tensor q;
+  Tensor k;
+  Tensor v;
+  Tensor out;
+};
+
+/// A call whose arguments have passed their checks. A packed batch has a batch axis here.
 class Call {
  public:
   explicit Call(const FlashArgs& args)
       : args_(args),
         packed_(args.query_offsets || args.key_offsets),
-        q_(with_batch_axis(args.q, widened_[0])),
-        k_(with_batch_axis(args.k, widened_[1])),
-        v_(with_batch_axis(args.v, widened_[2])),
-        out_(with_batch_axis(args.out, widened_[3])),
+        widened_(packed_ ? std::optional<Widened>(std::in_place, args) : std::nullopt),
+        q_(widened_ ? widened_->q : args.q),
+        k_(widened_ ? widened_->k : args.k),
+        v_(widened_ ? widened_->v : args.v),
+        out_(widened_ ? widened_->out : args.out),
         sequences_(packed_ ? args.query_offsets.size(0) - 1 : q_.size(0)),
         shape_(checked_shape()),
         pack_heads_(kernel::heads_per_pack(static_cast<int>(q_.size(2) / k_.size(2)))) {}
@@ -101,12 +115,6 @@ class Call {
   }
 
  private:
-  /// Most tensors have one, and are not copied.
-  [[nodiscard]] const Tensor& with_batch_axis(const Tensor& tensor,
-                                              std::optional<Tensor>& room) const {
-    return packed_ && tensor.rank() == 3 ? room.emplace(tensor.unsqueeze(0)) : tensor;
-  }
-
   void write_key_map(hw::TensorMap& map, const Selection& selection, const Tensor& rows,
                      const Box& box) const {
     // TMA cannot describe an empty tensor. With no keys all is masked, so any memory will do.
@@ -174,7 +182,7 @@ class Call {
 
   const FlashArgs& args_;
   bool packed_;
-  std::array<std::optional<Tensor>, 4> widened_;
+  std::optional<Widened> widened_;  // Other calls copy no tensor.
   const Tensor& q_;
   const Tensor& k_;
   const Tensor& v_;

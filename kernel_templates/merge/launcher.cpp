@@ -112,12 +112,12 @@ void merge(Runtime& runtime, const MergeArgs& args, Stream stream) {
   const auto describe = [](const AttentionResult& part) {
     return kernel::MergedPart{rows_of(batched(part.out, 4)), lse_rows(part.lse)};
   };
-  kernel::MergeParams params{.result = describe(args.result),
-                             .rows = static_cast<hw::u32>(rows_in(out)),
-                             .tokens = static_cast<hw::u32>(out.size(1)),
-                             .heads = static_cast<hw::u32>(out.size(2)),
-                             .count = static_cast<int>(args.parts.size()),
-                             .parts = {}};
+  kernel::MergeParams params;  // An initialiser would first clear all parts, which is slow.
+  params.result = describe(args.result);
+  params.rows = static_cast<hw::u32>(rows_in(out));
+  params.tokens = static_cast<hw::u32>(out.size(1));
+  params.heads = static_cast<hw::u32>(out.size(2));
+  params.count = static_cast<int>(args.parts.size());
   std::ranges::transform(args.parts, params.parts, describe);
   const int rows_per_block =
       32 * selection.config().num_warps /

@@ -73,6 +73,11 @@ class Arguments {
   [[nodiscard]] T value(const char* name) {
     return convert<T>(name, next());
   }
+  template <class T>
+  [[nodiscard]] std::optional<T> optional(const char* name) {
+    const nb::handle object = next();
+    return object.is_none() ? std::nullopt : std::optional(convert<T>(name, object));
+  }
   [[nodiscard]] Tensor input(const char* name) {
     return tensors.import(name, next(), Access::read);
   }

@@ -63,7 +63,7 @@ constexpr std::size_t rotary_fields = 10;
 
 void read_rotary(Arguments& call, RopeArgs& args) {
   args.positions = call.input("positions");
-  args.base = call.value<std::optional<double>>("base");
+  args.base = call.optional<double>("base");
   args.frequencies = native<RopeFrequencies>("frequencies", call.next());
   args.cos = call.input("cos");
   args.sin = call.input("sin");
@@ -119,7 +119,7 @@ nb::object finish_flash_attention(Call<Runtime>& call, const Imported& q) {
                     .out = call.result(q, v, heads_first),
                     .lse = call.output("lse"),
                     .causal = call.value<bool>("causal"),
-                    .scale = call.value<std::optional<double>>("scale"),
+                    .scale = call.optional<double>("scale"),
                     .scoring = call.scoring(),
                     .scales = call.scales(),
                     .query_offsets = call.input("query_offsets"),
@@ -168,7 +168,7 @@ nb::object call_usual_sdpa(Given given) {
                           .v = v.view.transpose(1, 2),
                           .out = call.new_result(q, v, true).transpose(1, 2),
                           .causal = causal,
-                          .scale = call.value<std::optional<double>>("scale")};
+                          .scale = call.optional<double>("scale")};
   call.launch(flash_attention, args);
   return call.result();
 }
@@ -210,7 +210,7 @@ nb::object call_paged_attention(Given given) {
                           .lengths = call.input("lengths"),
                           .out = call.result(q, v),
                           .lse = call.output("lse"),
-                          .scale = call.value<std::optional<double>>("scale"),
+                          .scale = call.optional<double>("scale"),
                           .scoring = call.scoring(),
                           .scales = call.scales(),
                           .query_offsets = call.input("query_offsets"),
@@ -252,28 +252,27 @@ nb::object call_kv_cache_attention(Given given) {
   }
   const Imported k = call.imported("k_cache", Access::write);
   const Imported v = call.imported("v_cache", Access::write);
-  const KvCacheArgs args = {
-      .q = q.view,
-      .k_cache = k.view,
-      .v_cache = v.view,
-      .out = call.result(q, v),
-      .lse = call.output("lse"),
-      .k = call.input("k"),
-      .v = call.input("v"),
-      .cos = call.input("rotary_cos"),
-      .sin = call.input("rotary_sin"),
-      .pairing = read_pairing(call),
-      .cached = call.input("cache_seqlens"),
-      .cached_by_all = call.value<std::optional<std::int64_t>>("cache_seqlens"),
-      .key_offsets = call.input("cu_seqlens_k"),
-      .query_offsets = call.input("cu_seqlens_q"),
-      .max_queries = call.value<std::int64_t>("max_seqlen_q"),
-      .rows = call.input("cache_batch_idx"),
-      .left_padding = call.input("cache_leftpad"),
-      .block_table = call.input("block_table"),
-      .causal = call.value<bool>("causal"),
-      .scale = call.value<std::optional<double>>("softmax_scale"),
-      .scoring = call.scoring()};
+  const KvCacheArgs args = {.q = q.view,
+                            .k_cache = k.view,
+                            .v_cache = v.view,
+                            .out = call.result(q, v),
+                            .lse = call.output("lse"),
+                            .k = call.input("k"),
+                            .v = call.input("v"),
+                            .cos = call.input("rotary_cos"),
+                            .sin = call.input("rotary_sin"),
+                            .pairing = read_pairing(call),
+                            .cached = call.input("cache_seqlens"),
+                            .cached_by_all = call.optional<std::int64_t>("cache_seqlens"),
+                            .key_offsets = call.input("cu_seqlens_k"),
+                            .query_offsets = call.input("cu_seqlens_q"),
+                            .max_queries = call.value<std::int64_t>("max_seqlen_q"),
+                            .rows = call.input("cache_batch_idx"),
+                            .left_padding = call.input("cache_leftpad"),
+                            .block_table = call.input("block_table"),
+                            .causal = call.value<bool>("causal"),
+                            .scale = call.optional<double>("softmax_scale"),
+                            .scoring = call.scoring()};
   const auto allocate = [&](std::size_t bytes) {
     const nb::gil_scoped_acquire alone;
     const std::size_t elements = bytes / size_of(q.view.dtype());

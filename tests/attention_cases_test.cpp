@@ -18,7 +18,7 @@ TEST_CASE("causal masks align bottom-right, and rows that see no key give 0 and 
     check_everywhere(short_of_keys, {0, 0, 0, 1, 1.5});
     check_everywhere({.dtype = dtype, .queries = 2, .keys = 5}, {2.5, 3});
     check_everywhere({.dtype = dtype, .queries = 3, .keys = 0}, {0, 0, 0});
-    for (const Path path : paths(dtype)) {
+    for (const Path path : paths()) {
       const std::vector<double> lse = solve(path, short_of_keys).lse;
       CHECK(lse[2] == -HUGE_VAL);
       CHECK(lse[4] == doctest::Approx(std::numbers::ln2).epsilon(1e-5));
@@ -33,7 +33,7 @@ TEST_CASE("a soft cap is precise for scores on either side of its cubic's reach"
     const double capped = cap * std::tanh(score / cap);
     const Problem problem = {
         .keys = keys, .q = 1, .v = one, .scale = score / 128, .scoring = {.soft_cap = cap}};
-    for (const Path path : paths(problem.dtype)) {
+    for (const Path path : paths()) {
       INFO(name_of(path), " at ", score);
       CHECK(std::abs(solve(path, problem).lse[0] - std::log(keys) - capped) < 1e-4 * capped);
     }
@@ -100,7 +100,7 @@ TEST_CASE("a window keeps both of its edges") {
     check_everywhere({.dtype = dtype, .queries = 2, .keys = 130, .scoring = {.window = {0, 0}}},
                      {129, 130});
   }
-  for (const Path path : flash_paths(Dtype::bf16)) {
+  for (const Path path : flash_paths()) {
     const Problem both_sides = {
         .queries = 5, .keys = 5, .causal = false, .scoring = {.window = {1, 2}}};
     CHECK(solve(path, both_sides).out == std::vector{2.0, 2.5, 3.5, 4.0, 4.5});
@@ -114,7 +114,7 @@ TEST_CASE("a sink counts once, however the keys are split") {
   Workspace workspace(runtime());
   const Scoring sink = {.sinks = workspace.filled(Dtype::f32, {1}, std::array{std::log(40000.0)})};
   check_everywhere({.keys = 40000, .v = one, .scoring = sink}, {0.5});
-  for (const Path path : paths(Dtype::bf16)) {
+  for (const Path path : paths()) {
     const Answer alone = solve(path, {.keys = 0, .scoring = sink});
     CHECK(alone.out[0] == 0);
     CHECK(alone.lse[0] == doctest::Approx(std::log(40000.0)));
@@ -187,7 +187,7 @@ TEST_CASE("a bias of -inf and a false mask hide keys, and may hide all") {
 
 TEST_CASE("NaN in a hidden key does no harm, and in a visible one it shows") {
   const auto last_is_nan = [](int key) { return key == 2 ? NAN : 1; };
-  for (const Path path : flash_paths(Dtype::bf16)) {
+  for (const Path path : flash_paths()) {
     Workspace workspace(runtime());
     const Tensor q = workspace.normal(Dtype::bf16, {1, 3, 1, 128});
     std::vector<double> keys(3UL * 128);

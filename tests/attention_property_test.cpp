@@ -239,8 +239,8 @@ void check_flash_classes(int first, int end) {
     RandomCalls calls(number, false);
     const bool causal = calls.one_in(2);
     const bool packed = calls.one_in(2);
-    for (const Path path : flash_paths(calls.dtype())) {
-      if (path == Path::hopper && !calls.suits_tma()) continue;
+    for (const Path path : flash_paths()) {
+      if (path == Path::hopper && !calls.suits_tma() && calls.dtype() != Dtype::f32) continue;
       INFO(fmt::format("class {} on {}: {} causal {} packed {}", number, name_of(path),
                        calls.describe(), causal, packed));
       for_each_call(

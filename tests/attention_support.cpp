@@ -12,9 +12,9 @@ namespace {
 constexpr int head_dim = 128;
 constexpr int page_size = 16;
 
-bool has(Path path, Dtype dtype) {
+bool has(Path path) {
   const Chip chip = Chip::named(runtime().device().arch);
-  if (path == Path::hopper) return chip.has_wgmma() && dtype != Dtype::f32;
+  if (path == Path::hopper) return chip.has_wgmma();
   return path != Path::paged_tma || chip.has_tma();
 }
 
@@ -30,20 +30,20 @@ Tensor tokens(Workspace& workspace, const Problem& problem,
 
 }  // namespace
 
-std::vector<Path> paths(Dtype dtype) {
+std::vector<Path> paths() {
   std::vector<Path> all = {Path::hopper, Path::portable, Path::paged_tma, Path::paged_copies};
-  std::erase_if(all, [&](Path path) { return !has(path, dtype); });
+  std::erase_if(all, [&](Path path) { return !has(path); });
   return all;
 }
 
-std::vector<Path> flash_paths(Dtype dtype) {
-  std::vector<Path> all = paths(dtype);
+std::vector<Path> flash_paths() {
+  std::vector<Path> all = paths();
   std::erase_if(all, [](Path path) { return path >= Path::paged_tma; });
   return all;
 }
 
 std::vector<Path> paged_paths() {
-  std::vector<Path> all = paths(Dtype::bf16);
+  std::vector<Path> all = paths();
   std::erase_if(all, [](Path path) { return path < Path::paged_tma; });
   return all;
 }
@@ -110,7 +110,7 @@ Answer solve(Path path, const Problem& problem) {
 }
 
 void check_everywhere(const Problem& problem, const std::vector<double>& wanted) {
-  for (const Path path : paths(problem.dtype)) {
+  for (const Path path : paths()) {
     const std::vector<double> out = solve(path, problem).out;
     REQUIRE(out.size() == wanted.size());
     for (std::size_t row = 0; row < out.size(); ++row) {

@@ -13,8 +13,8 @@ namespace nereid::test {
 enum class Path : std::uint8_t { hopper, portable, paged_tma, paged_copies };
 
 /// Those that this chip has, for the dtype.
-[[nodiscard]] std::vector<Path> paths(Dtype dtype);
-[[nodiscard]] std::vector<Path> flash_paths(Dtype dtype);
+[[nodiscard]] std::vector<Path> paths();
+[[nodiscard]] std::vector<Path> flash_paths();
 [[nodiscard]] std::vector<Path> paged_paths();
 [[nodiscard]] std::string name_of(Path path);
 [[nodiscard]] const Config* config_of(Path path);

@@ -1,5 +1,6 @@
 // The shipped default configs, on every chip. NVRTC alone is needed.
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <optional>
 #include <set>
@@ -40,6 +41,7 @@ std::vector<Workload> paged_kinds() {
           {.dtype = Dtype::f32, .features = {.packed = true}},
           {.kv_dtype = Dtype::e4m3},
           {.head_dim = 64, .page_size = 1},
+          {.page_size = 1, .features = {.packed = true}},
           {.kv_dtype = Dtype::i8, .features = {.packed = true}}};
 }
 
@@ -51,6 +53,17 @@ std::vector<Workload> rarer_shapes() {
       shapes.push_back({.dtype = dtype, .head_dim = head_dim});
   }
   return shapes;
+}
+
+/// Looks for the sm_90 instruction that `hw::copy_async` warns of: cp.async with a uniform register
+/// in its shared address.
+bool has_illegal_copy(std::string_view cubin) {
+  for (std::size_t at = 0; at + 16 <= cubin.size(); at += 16) {
+    std::array<std::uint64_t, 2> words{};
+    std::memcpy(words.data(), &cubin[at], sizeof words);
+    if ((words[0] & 0xfff) == 0xdae && (words[1] & 0xfcff) == 0x1c40) return true;
+  }
+  return false;
 }
 
 enum class Coverage : std::uint8_t { all_sizes, greatest_size, new_defaults };
@@ -109,6 +122,7 @@ class Defaults {
         constexpr int registers_per_block = 65536;
         CHECK(built.registers() > 0);
         CHECK(built.registers() * spec.threads <= registers_per_block);
+        CHECK(!has_illegal_copy(built.build.binary));
       } catch (const Error& error) {
         FAIL_CHECK(std::string(error.what()));
       }

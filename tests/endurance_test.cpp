@@ -76,7 +76,7 @@ TEST_CASE("endurance: flash attention gives the same bits 1,000 times" * needs_g
   Workspace workspace(runtime());
   const auto rows = [&](int heads) { return workspace.normal(Dtype::bf16, {20, 300, heads, 64}); };
   FlashArgs args{.q = rows(4), .k = rows(1), .v = rows(1), .out = rows(4), .causal = true};
-  for (const Path path : flash_paths(Dtype::bf16)) {
+  for (const Path path : flash_paths()) {
     INFO(name_of(path));
     args.config = config_of(path);
     check_repeats(workspace, args.out, [&] { flash_attention(runtime(), args); });

@@ -26,9 +26,11 @@ std::vector<Workload> workloads_of(const std::string& op) {
   Workload wide = usual;
   wide.head_dim = wide.value_dim = 256;
   wide.features.packed = true;
-  if (op == "flash") return {usual, masked, fp8, wide};
+  Workload f32 = usual;
+  f32.dtype = f32.kv_dtype = Dtype::f32;
+  if (op == "flash") return {usual, masked, fp8, wide, f32};
   if (op != "paged") return {usual};
-  std::vector<Workload> paged;
+  std::vector<Workload> paged = {f32};
   for (const Dtype cache : {usual.dtype, Dtype::e4m3}) {
     Workload workload = usual;
     workload.kv_dtype = cache;

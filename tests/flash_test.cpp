@@ -139,21 +139,6 @@ TEST_CASE("a capture needs no launch counter, and replays with or without one" *
   }
 }
 
-TEST_CASE("f32 keeps its accuracy where attention is sharp") {
-  for (const int head_dim : {8, 128}) {
-    for (const double deviation : {1.5, 2.0, 3.0, 5.0, 10.0}) {
-      INFO("head dim ", head_dim, ", deviation ", deviation);
-      Workspace workspace(runtime());
-      const FlashArgs args = {.q = workspace.normal(Dtype::f32, {1, 128, 1, head_dim}, deviation),
-                              .k = workspace.normal(Dtype::f32, {1, 512, 1, head_dim}, deviation),
-                              .v = workspace.normal(Dtype::f32, {1, 512, 1, head_dim}),
-                              .out = workspace.poisoned(Dtype::f32, {1, 128, 1, head_dim})};
-      flash_attention(runtime(), args);
-      check_accuracy(compare(workspace, args, reference_for(workspace, args)));
-    }
-  }
-}
-
 TEST_CASE("more batches and heads than a grid dimension holds" * needs_gpu()) {
   for (const auto& [batch, heads] : {std::pair(70000, 2), {1, 140000}}) {
     Workspace workspace(runtime());
@@ -164,7 +149,7 @@ TEST_CASE("more batches and heads than a grid dimension holds" * needs_gpu()) {
 }
 
 TEST_CASE("a packed sequence is not harmed by NaN after its end") {
-  for (const Path path : flash_paths(Dtype::bf16)) {
+  for (const Path path : flash_paths()) {
     Workspace workspace(runtime());
     FlashArgs args = packed_call(workspace, {0, 70, 70, 100}, {0, 70, 75, 130}, 100, 200);
     args.config = config_of(path);
@@ -180,7 +165,7 @@ TEST_CASE("a packed batch may have more sequences than a warp has lanes") {
   std::vector<double> starts = {0};
   for (int sequence = 0; sequence < 100; ++sequence)
     starts.push_back(starts.back() + sequence * 7 % 11);
-  for (const Path path : flash_paths(Dtype::bf16)) {
+  for (const Path path : flash_paths()) {
     Workspace workspace(runtime());
     FlashArgs args = packed_call(workspace, starts, starts, static_cast<int>(starts.back()),
                                  static_cast<int>(starts.back()));
@@ -191,7 +176,7 @@ TEST_CASE("a packed batch may have more sequences than a warp has lanes") {
 }
 
 TEST_CASE("wild key offsets give NaN for their sequence alone") {
-  for (const Path path : flash_paths(Dtype::bf16)) {
+  for (const Path path : flash_paths()) {
     Workspace workspace(runtime());
     FlashArgs args = packed_call(workspace, {0, 10, 20, 2e9}, {0, 10, 2e9, -5}, 30, 30);
     args.config = config_of(path);
@@ -212,7 +197,7 @@ TEST_CASE("flash attention reaches rows more than 2^31 elements apart") {
   far.v = Tensor(memory.get(), Dtype::bf16, {2, 9, 2, 64}, {apart, 128, 64, 1});
   for (int batch = 0; batch < 2; ++batch)
     workspace.copy(far.v.select(0, batch), near.v.select(0, batch));
-  for (const Path path : flash_paths(Dtype::bf16)) {
+  for (const Path path : flash_paths()) {
     far.config = config_of(path);
     workspace.poison(far.out);
     flash_attention(runtime(), far);

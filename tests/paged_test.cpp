@@ -109,6 +109,37 @@ TEST_CASE("every way of dealing a batch to the blocks is right") {
   check("1x64:1900 10x1:1100", 8);
 }
 
+TEST_CASE("blocks share the keys of a few long query tiles") {
+  // The short prompt leaves some parts with no keys.
+  const std::vector<PagedRequest> requests = {{150, 6000}, {1, 700}, {140, 140}, {1, 0}};
+  for (const Path path : paged_paths()) {
+    INFO(name_of(path));
+    PagedCall call(runtime(), requests);
+    PagedCall whole(narrow_runtime(), requests);
+    call.args.config = whole.args.config = config_of(path);
+    call.run_and_check();
+    const std::vector<double> split = call.run();
+    CHECK(call.run() == split);
+    // A split shows in the rounding.
+    const std::vector<double> unsplit = whole.run();
+    CHECK(!std::equal(split.begin(), split.begin() + 150 * row_elements, unsplit.begin()));
+
+    call.args.scoring.window.left = 4000;
+    call.args.scoring.sinks = call.workspace.normal(Dtype::f32, {4});
+    const AttentionReference reference = reference_for(call.workspace, call.args);
+    const Tensor table = call.args.block_table.select(0, 0);
+    call.set(table.slice(0, 0, 115), std::vector<double>(115, -1));
+    call.run();
+    check_accuracy(compare(call.workspace, call.args, reference));
+    call.plan.check();
+
+    call.set(table.slice(0, 200, 201), {-1});
+    call.run();
+    CHECK(call.nans_in_rows(0, 150) == 150 * row_elements);
+    CHECK(call.nans_in_rows(150, 292) == 0);
+  }
+}
+
 TEST_CASE("pages that have left a window may be freed") {
   on_every_path({{1, 300}, {40, 300}}, [](PagedCall& call) {
     call.args.scoring.window.left = 50;

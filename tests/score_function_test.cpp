@@ -17,7 +17,7 @@ FlashArgs random_call(Workspace& workspace, int tokens) {
 void check_on_both_loops(Workspace& workspace, FlashArgs args,
                          const AttentionReference::HostFunction& function) {
   const AttentionReference reference = reference_for(workspace, args, function);
-  for (const Path path : flash_paths(Dtype::bf16)) {
+  for (const Path path : flash_paths()) {
     INFO(name_of(path));
     args.config = config_of(path);
     workspace.poison(args.out);

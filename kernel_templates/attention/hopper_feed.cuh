@@ -1,16 +1,15 @@
 // The shared memory of the Hopper tile loop, and the warps that fill it.
 //
-// Constants: NUM_WARPS (the consumers) and QUERY_STAGES.
+// Constants: QUERY_STAGES.
 #pragma once
 
 #include "kernel_templates/attention/ring.cuh"
 #include "kernel_templates/attention/tile_copy.cuh"
 #include "kernel_templates/attention/tile_schedule.cuh"
+#include "kernel_templates/attention/warpgroups.cuh"
 #include "kernel_templates/attention/widen.cuh"
 
 namespace nereid::kernel {
-
-constexpr int warpgroup_size = 128;
 
 constexpr int query_row_bytes = HEAD_DIM * sizeof(DTYPE);
 
@@ -129,12 +128,19 @@ struct HopperFeed {
   }
 
   NEREID_DEVICE void bring_queries(const QueryTile& tile, RingCursor<QUERY_STAGES>& at) {
-    hw::Mbarrier& full = control.query_ring.wait_until_empty(at);
-    if (hw::elect_one()) {
-      control.tiles[at.stage] = tile;
-      if (!tile.exists()) full.arrive();
+    const auto stage = [&]() -> auto& {
+      hw::Mbarrier& full = control.query_ring.wait_until_empty(at);
+      if (hw::elect_one()) {
+        control.tiles[at.stage] = tile;
+        if (!tile.exists()) full.arrive();
+      }
+      return full;
+    };
+    if (tile.exists()) {
+      job.load_queries(tile, tiles.queries[at.stage], stage);
+    } else {
+      stage();
     }
-    if (tile.exists()) job.load_queries(tile, tiles.queries[at.stage], full);
     at.advance();
   }
 

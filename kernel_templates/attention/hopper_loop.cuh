@@ -1,15 +1,10 @@
-// The tile loop for Hopper. One warpgroup feeds shared memory, and each of the others takes 64
-// query rows through wgmma. The pipeline runs on from one tile to the next.
-//
-// Constants: NUM_WARPS (the consumers), CONSUMER_REGISTERS and FEEDER_REGISTERS.
+// The Hopper tile loop for 16-bit and 8-bit types. Its pipeline runs on from one tile to the next.
 #pragma once
 
 #include "kernel_templates/attention/hopper_feed.cuh"
-#include "kernel_templates/hw/wgmma.cuh"
 
 namespace nereid::kernel {
 
-constexpr int consumers = NUM_WARPS / 4;
 /// 8-bit products are too short to hide the other warpgroups' softmax, and turns only hold them up.
 constexpr bool takes_turns = consumers > 1 && sizeof(DTYPE) != 1;
 constexpr int key_steps = ceil_div(query_row_bytes, step_bytes);
@@ -62,7 +57,8 @@ class HopperConsumer {
     job_.restore_constants(tile_);
     const TileRange range = tile_.key_tiles();
     key_tiles_ = {Job::starts_at_first_key ? 0 : uniform(range.first), uniform(range.count)};
-    scorer_ = Scorer(job_.score(), job_.row(tile_, row_index(0)), job_.row(tile_, row_index(1)));
+    scorer_ = Scorer(job_.score(), job_.row(tile_, row_index(warp_, 0)),
+                     job_.row(tile_, row_index(warp_, 1)));
     softmax_ = {};
     return true;
   }
@@ -138,17 +134,11 @@ class HopperConsumer {
   }
 
   NEREID_DEVICE void store(const QueryTile& tile, const Mass (&masses)[2]) {
-    NEREID_UNROLL
-    for (int row = 0; row < 2; ++row)
-      job_.template store<1>(tile, row_index(row), row, out_, masses[row]);
+    job_.template store<1>(tile, row_index(warp_, 0), out_, masses);
     job_.count(tile);
     NEREID_UNROLL
     for (int i = 0; i < out_columns / 2; ++i) out_[i] = 0;
     hw::sync_warp();  // Unless it sees the warp rejoin, the assembler gives up uniform registers.
-  }
-
-  [[nodiscard]] NEREID_DEVICE int row_index(int row) const {
-    return 16 * warp_ + 8 * row + lane_index() / 4;
   }
 
   static NEREID_DEVICE hw::MatrixDescriptor descriptor(const u8* tile) {
@@ -175,22 +165,10 @@ class HopperConsumer {
 };
 
 template <class Job>
-struct HopperLoop {
-  static constexpr int threads = (consumers + 1) * warpgroup_size;
-
+struct HopperLoop : Warpgroups<1> {
   using Control = HopperControl;
   using Tiles = HopperTiles;
 
-  static NEREID_DEVICE void become_consumer() {
-    if constexpr (CONSUMER_REGISTERS != 0) hw::grow_registers<CONSUMER_REGISTERS>();
-  }
-
-  static NEREID_DEVICE void become_feeder() {
-    if constexpr (FEEDER_REGISTERS != 0) hw::shrink_registers<FEEDER_REGISTERS>();
-  }
-
-  /// Consumers touch global memory only once they are fed, so they need not wait for the prior
-  /// grid.
   static NEREID_DEVICE void consume(Job& job, Control& control, Tiles& tiles, int warp) {
     HopperConsumer<Job>(job, control, tiles, warp).run();
   }

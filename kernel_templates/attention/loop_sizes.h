@@ -1,4 +1,4 @@
-// The shared memory of the two tile loops, for the kernels and for the host.
+// The shared memory of the tile loops, for the kernels and for the host.
 #pragma once
 
 #include "kernel_templates/attention/tile.h"
@@ -20,6 +20,20 @@ constexpr int hopper_tile_bytes(TileShape shape, int query_element_bytes, int he
       (shape.element_bytes != query_element_bytes ? tile_bytes(width, 2 * shape.head_dim) : 0);
   return query_stages * tile_bytes(height, shape.head_dim * query_element_bytes) +
          stages * (shape.key_bytes(width) + shape.value_bytes(width) + widened);
+}
+
+/// Each row is held as two f16 parts and its size.
+constexpr int split_tile_bytes(TileShape shape, int height, int width, int stages) {
+  const auto rows = [](int count, int columns) {
+    return 2 * tile_bytes(count, 2 * columns) + 4 * count;
+  };
+  return rows(hw::round_up(height, 64), shape.head_dim) +
+         stages * (rows(width, shape.head_dim) + rows(width, shape.out_columns()));
+}
+
+/// How many columns that loop sums at once, in a second accumulator.
+constexpr int split_sum_columns(TileShape shape) {
+  return shape.out_columns() > 128 && shape.out_columns() % 64 == 0 ? 64 : shape.out_columns();
 }
 
 constexpr int portable_tile_bytes(TileShape shape, int height, int width, int stages, int warps) {

@@ -38,8 +38,14 @@ struct PartialTile {
                           Mass mass) {
     if (lane_index() % 4 == 0) masses[row] = mass;
     NEREID_UNROLL
-    for (int i = 0; i < out_columns / 2; ++i) {
-      if (row_of(i) == which) sums[row][output_column<Interleave>(i)] = accumulator[i];
+    for (int i = 2 * which; i < out_columns / 2; i += 4) {
+      float* first = &sums[row][output_column<Interleave>(i)];
+      if constexpr (Interleave == 1) {
+        *reinterpret_cast<hw::Vector<float, 2>*>(first) = {accumulator[i], accumulator[i + 1]};
+      } else {
+        first[0] = accumulator[i];
+        first[Interleave] = accumulator[i + 1];
+      }
     }
   }
 

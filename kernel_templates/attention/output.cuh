@@ -40,7 +40,14 @@ NEREID_DEVICE void store_row(const ScoreParams& params, RowFinder out, RowFinder
   const int columns = id.exists() ? hw::min(VALUE_DIM - slice * slice_width, slice_width) : 0;
   const i64 stride = STRIDED ? out.rows.element_stride : 1;
   auto* target = out.at<OUT_DTYPE>(id) + stride * slice * slice_width;
-  if constexpr (Interleave == 1 && !STRIDED) {
+  if constexpr (Interleave == 1 && !STRIDED && is_f32) {
+    NEREID_UNROLL
+    for (int i = 2 * row; i < slice_width / 2; i += 4) {
+      if (!id.exists()) break;
+      *reinterpret_cast<hw::Vector<float, 2>*>(target + output_column<1>(i)) = {
+          end.finish(accumulator[i]), end.finish(accumulator[i + 1])};
+    }
+  } else if constexpr (Interleave == 1 && !STRIDED) {
     // The quad trades words, so that each lane stores 16 bytes at a time.
     NEREID_UNROLL
     for (int first = 0; first < slice_width; first += 32) {

@@ -1,4 +1,4 @@
-// The tile loop for sm_80 and later, by mma.sync and cp.async. It also serves f32 and odd views.
+// The tile loop for sm_80 and later, by mma.sync and cp.async. It also serves odd views.
 //
 // Constants: NUM_WARPS.
 #pragma once
@@ -69,7 +69,7 @@ class PortableLoop {
     };
     const typename Job::KeyRows keys[2] = {job.key_rows(tile, job.k()),
                                            job.key_rows(tile, job.v())};
-    const TileRange key_tiles = {uniform(tile.key_tiles().first), uniform(tile.key_tiles().count)};
+    const TileRange key_tiles = tile.uniform_key_tiles();
     NEREID_NO_UNROLL
     for (int step = 0; step < TILE_STAGES - 1; ++step)
       fetch(job, tiles, tile, key_tiles, keys, step);
@@ -102,10 +102,9 @@ class PortableLoop {
 
     if (threadIdx.x == 0) rank = job.rank_after(rank);  // The stores hide its latency.
     NEREID_UNROLL
-    for (int i = 0; i < 2 * row_blocks; ++i) {
-      job.template store<value_interleave>(tile, index(i / 2, i % 2), i % 2,
-                                           attention.accumulator(i / 2),
-                                           attention.mass(i / 2, i % 2));
+    for (int block = 0; block < row_blocks; ++block) {
+      job.template store<value_interleave>(tile, index(block, 0), attention.accumulator(block),
+                                           {attention.mass(block, 0), attention.mass(block, 1)});
     }
     job.count(tile);
     return rank;

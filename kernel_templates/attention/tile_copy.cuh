@@ -23,10 +23,18 @@ struct SourceRow {
   bool valid;
 };
 
+template <int Columns, class T>
+NEREID_DEVICE void prefetch_row(const T* row) {
+  NEREID_UNROLL
+  for (int column = 0; column < Columns; column += line_bytes / sizeof(T))
+    hw::prefetch_to_l2(row + column);
+}
+
 /// `Threads` threads start the copy of `columns` elements from each `source(row)`, and fill up with
 /// zeros to `Padded`. It takes the first `Height` rows. Strided ones are gathered at once, element
 /// by element.
-template <int Threads, int Width, int Padded, int Height = Width, class Source>
+template <int Threads, int Width, int Padded, int Height = Width,
+          hw::Reuse Policy = hw::Reuse::likely, class Source>
 NEREID_DEVICE void copy_tile(u8* tile, int thread, int columns, i64 element_stride, Source source) {
   constexpr int chunk = 16 / kv_bytes;
   constexpr int line = line_bytes / kv_bytes;
@@ -35,15 +43,15 @@ NEREID_DEVICE void copy_tile(u8* tile, int thread, int columns, i64 element_stri
     const int row = first_row + thread / 8;
     if (Height % (Threads / 8) != 0 && row >= Height) break;
     const SourceRow from = source(row);
-    const KV_DTYPE* own = from.data + thread % 8 * chunk;
+    const KV_DTYPE* own = hw::as_base(from.data + thread % 8 * chunk);
+    const u32 place = tile_offset(Width, thread / 8 + first_row % 8, thread % 8 * 16);
+    const u32 own_address =
+        hw::as_base(hw::swizzled(hw::as_base(hw::shared_address(tile) + place)));
     NEREID_UNROLL
     for (int first = 0; first < Padded; first += line) {
       const int column = first + thread % 8 * chunk;
       if (Padded % line != 0 && column >= Padded) break;
-      u8* to = tile +
-               hw::swizzled(tile_offset(Width, thread / 8, thread % 8 * 16) +
-                            first_row % 8 * line_bytes) +
-               tile_offset(Width, first_row / 8 * 8, first * kv_bytes);
+      const u32 offset = tile_offset(Width, first_row / 8 * 8, first * kv_bytes);
       if constexpr (STRIDED) {
         hw::Vector<KV_DTYPE, chunk> elements = {};
         NEREID_UNROLL
@@ -51,27 +59,33 @@ NEREID_DEVICE void copy_tile(u8* tile, int thread, int columns, i64 element_stri
           if (from.valid && column + i < columns)
             elements.at[i] = from.data[(column + i) * element_stride];
         }
-        *reinterpret_cast<decltype(elements)*>(to) = elements;
+        *reinterpret_cast<decltype(elements)*>(tile + hw::swizzled(place) + offset) = elements;
       } else {
-        hw::copy_async(hw::shared_address(to), own + first,
-                       from.valid && (first + line <= columns || column < columns));
+        hw::copy_async<Policy>(own_address + offset, own + first,
+                               from.valid && (first + line <= columns || column < columns));
       }
     }
   }
 }
 
-/// The same by one warp, for rows that lie far apart. Each lane finds one, and tells the eight that
-/// copy it.
-template <int Width, int Padded, class Source>
+/// The same by one warp, for rows that lie far apart. Each lane finds some, and tells the eight
+/// that copy each. All are found first, since a load would wait behind the copies before it.
+template <int Width, int Padded, hw::Reuse Policy = hw::Reuse::likely, class Source>
 NEREID_DEVICE void gather_tile(u8* tile, const Rows& rows, int first_column, int end_column,
                                Source source) {
   constexpr int height = hw::min(Width, warp_size);
+  SourceRow found[ceil_div(Width, height)];
+  NEREID_UNROLL
+  for (int first = 0; first < Width; first += height)
+    found[first / height] = source(first + lane_index() % height);
   NEREID_NO_UNROLL
   for (int first = 0; first < Width; first += height) {
-    const SourceRow own = source(first + lane_index() % height);
+    const SourceRow own = found[0];
+    NEREID_UNROLL
+    for (int i = 1; i < ceil_div(Width, height); ++i) found[i - 1] = found[i];
     const KV_DTYPE* own_start = own.data + first_column * (STRIDED ? rows.element_stride : 1);
     const u32 valid = hw::ballot(own.valid);
-    copy_tile<warp_size, Width, Padded, height>(
+    copy_tile<warp_size, Width, Padded, height, Policy>(
         tile + first * line_bytes, lane_index(), end_column - first_column, rows.element_stride,
         [&](int row) { return SourceRow{from_lane(own_start, row), (valid >> row & 1) != 0}; });
   }

@@ -11,45 +11,56 @@ namespace {
 
 constexpr int registers_per_multiprocessor = 65536;
 
-void specialise_hopper(Specialisation& spec, const Meta& meta, const TileLoopConfig& config) {
-  const kernel::TileShape shape = tile_shape_of(meta.key);
-  const int height = config.height;
-  const int width = config.width;
+/// All threads start with equal shares of the registers. The feeders then hand the consumers what
+/// they can spare, of which the tiles take `needed`.
+void divide_warpgroups(Specialisation& spec, const Meta& meta, const TileLoopConfig& config,
+                       int feeders, int feeder_registers, int needed) {
   require_supported(meta.chip.has_wgmma(), "USE_WGMMA needs a Hopper GPU (sm_90a)");
-  require_supported(shape.element_bytes != 4 && meta.key.number("STRIDED") == 0,
-                    "USE_WGMMA needs 8-bit or 16-bit tensors, whose rows are contiguous and "
-                    "16-byte aligned");
-  require(height >= 64 && height <= 256 && height % 64 == 0,
+  require(config.height >= 64 && config.height <= 256 && config.height % 64 == 0,
           "BLOCK_HEIGHT must be 64, 128, 192 or 256");
-  require(config.num_warps == height / 16, "num_warps must be BLOCK_HEIGHT / 16");
+  require(config.num_warps == config.height / 16, "num_warps must be BLOCK_HEIGHT / 16");
   require(meta.config.maxnreg == 0,
           "it divides the registers among its warps itself, so maxnreg must be left out");
 
-  // All threads start with equal shares. The feeders then hand theirs to the consumers.
   const int consumers = 32 * config.num_warps;
-  constexpr int feeders = 128;
   const int share = registers_per_multiprocessor / (consumers + feeders) / 8 * 8;
-  const int feeder_registers = height >= 192 ? 32 : 40;
   const int spare = share * (consumers + feeders) - feeder_registers * feeders;
   const int consumer_registers = std::min(spare / consumers / 8 * 8, 256);
-  const int needed = shape.out_columns() / 2 + width / 2 + width / 4;
   require(needed + 24 <= consumer_registers,
           "its tiles take {} of a thread's {} registers; use smaller ones", needed,
           consumer_registers);
 
-  const auto shared_bytes = [&](int query_stages) -> std::size_t {
-    return config.control_bytes + kernel::hopper_tile_bytes(shape, size_of(meta.key.dtype("DTYPE")),
-                                                            height, width, config.num_stages,
-                                                            query_stages);
-  };
-  const int query_stages = shared_bytes(2) <= meta.chip.shared_bytes ? 2 : 1;
   const bool trades = share < 256;
-
-  spec.constants["QUERY_STAGES"] = query_stages;
   spec.constants["CONSUMER_REGISTERS"] = trades ? consumer_registers : 0;
   spec.constants["FEEDER_REGISTERS"] = trades ? feeder_registers : 0;
   spec.threads = consumers + feeders;
+}
+
+void specialise_hopper(Specialisation& spec, const Meta& meta, const TileLoopConfig& config) {
+  const kernel::TileShape shape = tile_shape_of(meta.key);
+  require_supported(meta.key.number("STRIDED") == 0,
+                    "except in f32, USE_WGMMA needs rows that are contiguous and 16-byte aligned");
+  const bool feeders_work = shape.element_bytes == 1 || config.gathers;
+  const int feeder_registers = config.height >= 192 ? 32 : feeders_work ? 56 : 40;
+  divide_warpgroups(spec, meta, config, 128, feeder_registers,
+                    shape.out_columns() / 2 + config.width / 2 + config.width / 4);
+  const auto shared_bytes = [&](int query_stages) -> std::size_t {
+    return config.control_bytes + kernel::hopper_tile_bytes(shape, size_of(meta.key.dtype("DTYPE")),
+                                                            config.height, config.width,
+                                                            config.num_stages, query_stages);
+  };
+  const int query_stages = shared_bytes(2) <= meta.chip.shared_bytes ? 2 : 1;
+  spec.constants["QUERY_STAGES"] = query_stages;
   spec.shared_bytes = shared_bytes(query_stages);
+}
+
+void specialise_split(Specialisation& spec, const Meta& meta, const TileLoopConfig& config) {
+  const kernel::TileShape shape = tile_shape_of(meta.key);
+  divide_warpgroups(spec, meta, config, 256, config.height >= 192 ? 48 : 56,
+                    (shape.out_columns() + kernel::split_sum_columns(shape) + config.width) / 2);
+  spec.shared_bytes =
+      config.control_bytes +
+      kernel::split_tile_bytes(shape, config.height, config.width, config.num_stages);
 }
 
 void specialise_portable(Specialisation& spec, const Meta& meta, const TileLoopConfig& config) {
@@ -87,7 +98,9 @@ void specialise_tile_loop(Specialisation& spec, const Meta& meta, const TileLoop
   spec.constants["QUERY_STAGES"] = 1;
   spec.constants["CONSUMER_REGISTERS"] = 0;
   spec.constants["FEEDER_REGISTERS"] = 0;
-  (config.use_wgmma == 1 ? specialise_hopper : specialise_portable)(spec, meta, config);
+  if (config.use_wgmma == 0) return specialise_portable(spec, meta, config);
+  (meta.key.dtype("DTYPE") == Dtype::f32 ? specialise_split : specialise_hopper)(spec, meta,
+                                                                                 config);
 }
 
 }  // namespace nereid

@@ -1,4 +1,4 @@
-// Which configs the two tile loops can run, and what each asks of the chip.
+// Which configs the tile loops can run, and what each asks of the chip.
 #pragma once
 
 #include "nereid/jit_kernel.hpp"
@@ -11,7 +11,8 @@ struct TileLoopConfig {
   int width;
   int num_warps;
   int num_stages;
-  int control_bytes;  ///< Of shared memory, before the tiles.
+  int control_bytes;     ///< Of shared memory, before the tiles.
+  bool gathers = false;  ///< The feeding warps copy keys themselves, not by TMA.
 };
 
 /// Sets the loop's constants, the threads and the shared memory. Throws if the config cannot work.

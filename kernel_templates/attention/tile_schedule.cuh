@@ -11,6 +11,7 @@
 
 #include "kernel_templates/attention/loop_sizes.h"
 #include "kernel_templates/attention/scorer.cuh"
+#include "kernel_templates/attention/tile_copy.cuh"
 
 namespace nereid::kernel {
 
@@ -34,6 +35,10 @@ struct QueryTile {
   [[nodiscard]] NEREID_DEVICE TileRange key_tiles() const {
     return TileRange::covering(seen, TILE_WIDTH);
   }
+  /// A whole warp calls it.
+  [[nodiscard]] NEREID_DEVICE TileRange uniform_key_tiles() const {
+    return {uniform(key_tiles().first), uniform(key_tiles().count)};
+  }
   [[nodiscard]] NEREID_DEVICE int end_query() const {
     return hw::min(first_query + tile_tokens, sequence.queries);
   }
@@ -44,6 +49,16 @@ struct QueryTile {
             pads ? sequence.queries : first_query + index / pack_heads};
   }
 
+  /// Leaves it one part of its keys. A part too many repeats the last, and goes unread.
+  NEREID_DEVICE void narrow(int part, int most_parts) {
+    const TileRange all = key_tiles();
+    const int each = ceil_div(all.count, most_parts);
+    parts = ceil_div(all.count, each);
+    const int first = all.first + hw::min(part, parts - 1) * each;
+    seen.begin = hw::max(seen.begin, first * TILE_WIDTH);
+    if (first + each <= all.last()) seen.end = (first + each) * TILE_WIDTH;
+  }
+
   /// A whole warp calls it.
   [[nodiscard]] NEREID_DEVICE KeyRange find_seen_keys(const ScoreParams& params) const {
     if constexpr (!user::has_range) return keys_seen_by(params, sequence, first_query, end_query());
@@ -52,6 +67,17 @@ struct QueryTile {
     return {hw::warp_min(own.begin), hw::warp_max(own.end)};
   }
 };
+
+/// For queries that can be fetched only once the tile before is finished.
+template <int Threads, class Job>
+NEREID_DEVICE void prefetch_queries(const Job& job, const QueryTile& tile) {
+  NEREID_NO_UNROLL
+  for (u32 index = threadIdx.x % Threads; index < TILE_HEIGHT; index += Threads) {
+    const QueryRow row = job.row(tile, static_cast<int>(index));
+    if (!STRIDED && row.exists()) prefetch_row<HEAD_DIM>(job.queries().template at<DTYPE>(row));
+  }
+  hw::sync_warp();
+}
 
 template <class Job>
 class TileSchedule {

@@ -1,5 +1,12 @@
 # rows: batch times queries times query heads.
 defaults:
+  # An f32 tile takes longer, and twice the shared memory.
+  - when: {DTYPE: f32}
+    up_to: {rows: 4096}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 1}
+  - when: {DTYPE: f32}
+    up_to: {rows: 16384}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
   # Small tiles give each multiprocessor a share of a small call.
   - up_to: {rows: 16384, keys: 512}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 3, SPLITS_KEYS: 0}
@@ -10,8 +17,19 @@ defaults:
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 32, num_warps: 4, num_stages: 2, SPLITS_KEYS: 1}
   - up_to: {rows: 16384}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 3, SPLITS_KEYS: 0}
+  # Sequences with few rows for each KV head fit a warp, or a small tile.
+  - when: {PACKED: 0, GROUP: 1}
+    up_to: {queries: 16, keys: 32}
+    config: {USE_WGMMA: 0, BLOCK_HEIGHT: 16, BLOCK_WIDTH: 16, num_warps: 1, num_stages: 2, SPLITS_KEYS: 0}
+  - when: {PACKED: 0, GROUP: 1}
+    up_to: {queries: 64, keys: 512}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 3, SPLITS_KEYS: 0}
   - up_to: {queries: 8}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 3, SPLITS_KEYS: 0}
+  - when: {DTYPE: f32}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
+  - when: {DTYPE: f32}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   # A small packed call waits for its longest tile, and wide heads make that long.
   - when: {PACKED: 1, HEAD_DIM: 256}
     up_to: {rows: 32768}
@@ -50,7 +68,7 @@ defaults:
   - config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   - config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   - config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 32, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
-  # For other chips, f32 and odd views, from the most shared memory to the least.
+  # For other chips and odd views, from the most shared memory to the least.
   - config: {USE_WGMMA: 0, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
   - up_to: {HEAD_DIM: 64}
     config: {USE_WGMMA: 0, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}

@@ -8,6 +8,8 @@ namespace nereid::kernel {
 
 using Loop = TileLoop<FlashJob>;
 
+constexpr bool uses_tma = USE_WGMMA && !is_f32;
+
 struct Shared {
   Loop::Control control;
   union alignas(loop_control_bytes) {
@@ -20,7 +22,7 @@ static_assert(sizeof(Loop::Control) <= loop_control_bytes);
 /// TMA leaves out a tile's padding, where stray values would keep raising the softmax's alarm.
 template <class Tiles>
 NEREID_DEVICE void clear_queries(Tiles& tiles) {
-  if constexpr (USE_WGMMA && tile_rows < TILE_HEIGHT) {
+  if constexpr (uses_tma && tile_rows < TILE_HEIGHT) {
     auto* chunks = reinterpret_cast<hw::Vector<u32, 4>*>(tiles.queries);
     for (u32 i = threadIdx.x; i < sizeof(tiles.queries) / 16; i += Loop::threads) chunks[i] = {};
     hw::fence_async_proxy();
@@ -31,7 +33,7 @@ NEREID_KERNEL(nereid_flash, Loop::threads, RESIDENT_BLOCKS, FlashParams) {
   auto& shared = hw::shared_memory<Shared>();
   if constexpr (USE_WGMMA) {
     if (threadIdx.x == 0) shared.control.init();
-    if (threadIdx.x == warp_size) {
+    if (uses_tma && threadIdx.x == warp_size) {
       hw::prefetch_tensor_map(params.q_map);
       hw::prefetch_tensor_map(params.k_map);
       hw::prefetch_tensor_map(params.v_map);

@@ -70,13 +70,21 @@ class FlashJob {
   static NEREID_DEVICE QueryRow row(const QueryTile& tile, int index) { return tile.row(index); }
   [[nodiscard]] NEREID_DEVICE RowFinder queries() const { return {params_.q, !PACKED}; }
 
-  /// Writes one of a thread's two rows, which is row `index` of the tile.
+  /// Writes a thread's two rows, which are `index` and `index + 8` in the tile.
   template <int Interleave>
-  NEREID_DEVICE void store(const QueryTile& tile, int index, int which,
-                           const float (&accumulator)[out_columns / 2], Mass mass) const {
-    if (split_.is_on()) return split_.keep<Interleave>(tile, index, which, accumulator, mass);
-    store_row<Interleave>(score(), {params_.out, !PACKED}, {params_.lse, !PACKED}, tile.row(index),
-                          tile.slice, accumulator, which, mass);
+  NEREID_DEVICE void store(const QueryTile& tile, int index,
+                           const float (&accumulator)[out_columns / 2],
+                           const Mass (&masses)[2]) const {
+    NEREID_UNROLL
+    for (int which = 0; which < 2; ++which) {
+      if (split_.is_on()) {
+        split_.keep<Interleave>(tile, index + 8 * which, which, accumulator, masses[which]);
+      } else {
+        store_row<Interleave>(score(), {params_.out, !PACKED}, {params_.lse, !PACKED},
+                              tile.row(index + 8 * which), tile.slice, accumulator, which,
+                              masses[which]);
+      }
+    }
   }
 
   static NEREID_DEVICE void count(const QueryTile& /*tile*/) {}
@@ -103,10 +111,11 @@ class FlashJob {
 
   // Loads for the Hopper loop. A whole warp calls each, and `stage()` waits for room.
 
-  NEREID_DEVICE void load_queries(const QueryTile& tile, u8* to, hw::Mbarrier& full) const {
+  template <class Stage>
+  NEREID_DEVICE void load_queries(const QueryTile& tile, u8* to, Stage stage) const {
     load<TILE_HEIGHT, HEAD_DIM, tile_rows>(
         to, params_.q_map,
-        {batch_of(tile), tile.sequence.start + tile.first_query, tile.first_head, 0}, full,
+        {batch_of(tile), tile.sequence.start + tile.first_query, tile.first_head, 0}, stage(),
         hw::Reuse::none);
   }
 

@@ -20,15 +20,7 @@ class KeySplit {
   [[nodiscard]] NEREID_DEVICE bool is_on() const { return SPLITS_KEYS && params_.key_splits > 1; }
   [[nodiscard]] NEREID_DEVICE u32 cluster() const { return blockIdx.x / params_.key_splits; }
 
-  /// Leaves the tile this block's keys. A block too many repeats the last one's, and goes unread.
-  NEREID_DEVICE void narrow(QueryTile& tile) const {
-    const TileRange all = tile.key_tiles();
-    const int each = ceil_div(all.count, params_.key_splits);
-    tile.parts = ceil_div(all.count, each);
-    const int first = all.first + hw::min(rank(), tile.parts - 1) * each;
-    tile.seen.begin = first * TILE_WIDTH;
-    if (first + each <= all.last()) tile.seen.end = (first + each) * TILE_WIDTH;
-  }
+  NEREID_DEVICE void narrow(QueryTile& tile) const { tile.narrow(rank(), params_.key_splits); }
 
   template <int Interleave>
   NEREID_DEVICE void keep(const QueryTile& tile, int index, int which,

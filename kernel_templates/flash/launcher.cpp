@@ -230,7 +230,8 @@ void flash_attention(Runtime& runtime, const FlashArgs& args, Stream stream) {
   if (call.is_empty()) return;
   const Selection& selection = flash_kernel().select(runtime, call.key(), args.config, stream);
   const int tile_tokens = call.tile_tokens(selection);
-  if (selection["USE_WGMMA"] != 0) call.describe_for_tma(params, selection, tile_tokens);
+  if (selection["USE_WGMMA"] != 0 && args.q.dtype() != Dtype::f32)
+    call.describe_for_tma(params, selection, tile_tokens);
   const int multiprocessors = selection.multiprocessors();
   const int resident = multiprocessors * selection.blocks_per_multiprocessor();
   const std::int64_t tiles = call.tiles(tile_tokens);

@@ -8,7 +8,7 @@ constexpr int most_key_splits = 8;
 
 /// A packed batch counts as one sequence of all its tokens.
 struct FlashParams {
-  hw::TensorMap q_map;  // If USE_WGMMA.
+  hw::TensorMap q_map;  // If USE_WGMMA, except in f32.
   hw::TensorMap k_map;
   hw::TensorMap v_map;
   Rows q;                    // [batch, queries, heads, HEAD_DIM]

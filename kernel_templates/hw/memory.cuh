@@ -40,11 +40,36 @@ NEREID_DEVICE void prefetch_to_l1(const void* address) {
   asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
+/// Gives the address back, but hides how it was made. Constants that are added to it then go into
+/// the instructions that use it, and the compiler cannot work out each sum afresh.
+NEREID_DEVICE u32 as_base(u32 address) {
+  asm("" : "+r"(address));
+  return address;
+}
+
+template <class T>
+NEREID_DEVICE const T* as_base(const T* address) {
+  asm("" : "+l"(address));
+  return address;
+}
+
 /// Starts a copy of 16 bytes to shared memory. If not `valid`, it reads nothing and writes zeros.
+///
+/// For `Reuse::none`, `shared` must be a swizzled address plus a constant. On sm_90, ptxas turns a
+/// sum with a uniform register into an illegal instruction.
+template <Reuse Policy = Reuse::likely>
 NEREID_DEVICE void copy_async(u32 shared, const void* global, bool valid) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(global),
-               "r"(valid ? 16 : 0)
-               : "memory");
+  if constexpr (Policy == Reuse::likely) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(global),
+                 "r"(valid ? 16 : 0)
+                 : "memory");
+  } else {
+    asm volatile(
+        "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;\n"
+        "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, policy; }" ::"r"(shared),
+        "l"(global), "r"(valid ? 16 : 0)
+        : "memory");
+  }
 }
 
 /// Closes a group of this thread's copies.

@@ -54,9 +54,6 @@ NEREID_DEVICE void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-/// How L2 should treat what a copy reads.
-enum class Reuse : u64 { likely = 0x1000000000000000, none = 0x12F0000000000000 };
-
 /// Starts a copy of the box at this index, outermost axis first, and counts its bytes on `barrier`.
 NEREID_DEVICE void tma_load(u32 shared, const TensorMap& map, const int (&index)[4],
                             Mbarrier& barrier, Reuse reuse = Reuse::likely) {

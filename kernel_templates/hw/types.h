@@ -41,6 +41,9 @@ struct alignas(128) TensorMap {
   u64 opaque[16];
 };
 
+/// How L2 should treat what a copy reads.
+enum class Reuse : u64 { likely = 0x1000000000000000, none = 0x12F0000000000000 };
+
 template <class A, class B>
 constexpr bool is_same = false;
 template <class A>

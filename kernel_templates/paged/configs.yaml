@@ -2,9 +2,6 @@
 defaults:
   # TMA takes a copy for each page, which for the smallest is slower than cp.async.
   - when: {MIXED: 0}
-    up_to: {PAGE_SIZE: 3, HEAD_DIM: 64}
-    config: {USE_TMA: 0, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 2}
-  - when: {MIXED: 0}
     up_to: {PAGE_SIZE: 3}
     config: {USE_TMA: 0, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2}
   - when: {MIXED: 1}
@@ -61,6 +58,10 @@ defaults:
   - when: {MIXED: 0}
     config: {USE_TMA: 0, BLOCK_WIDTH: 16, num_warps: 1, num_stages: 1}
   # With the tile loop. Its tiles have 16 rows for each warp.
+  - when: {MIXED: 1, DTYPE: f32}
+    config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2, USE_WGMMA: 1, TILE_WIDTH: 64, TILE_STAGES: 2, TILED_COST: 48}
+  - when: {MIXED: 1, DTYPE: f32}
+    config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 2, USE_WGMMA: 1, TILE_WIDTH: 64, TILE_STAGES: 2, TILED_COST: 80}
   - when: {MIXED: 1, KV_DTYPE: e4m3}
     config: {USE_TMA: 1, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 2, USE_WGMMA: 1, TILE_WIDTH: 128, TILE_STAGES: 2, TILED_COST: 28}
   - when: {MIXED: 1, KV_DTYPE: i8}

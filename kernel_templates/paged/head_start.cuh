@@ -34,25 +34,35 @@ class EarlyPiece {
     const u32 rounds = quotient(heads_done, params.batch.sequences);
     kv_head_ = static_cast<int>(index - heads_done * params.kv_heads);
     sequence_ = static_cast<int>(heads_done - rounds * params.batch.sequences);
-    key_ = static_cast<int>(rounds) * piece;
+    key_ = static_cast<int>(rounds) * keys;
   }
 
   /// It comes after the wait for the prior grid.
   NEREID_DEVICE void prefetch() const {
-    if constexpr (USE_TMA && piece >= 8 && !WINDOW && !user::has_range) {
-      const auto [sequence, table_start, capacity] = read_sequence(params_.batch, sequence_);
-      // It does not wait for the length. TMA passes over a page that is outside the pool.
-      const int page = key_ < capacity ? page_of(params_.batch, table_start, key_) : -1;
-      const int index[4] = {page, key_ % PAGE_SIZE, kv_head_, 0};
-      if (key_ < sequence.keys && hw::elect_one()) {
+    if constexpr (WINDOW || user::has_range || STRIDED || (USE_TMA && piece < 8)) return;
+    const auto [sequence, table_start, capacity] = read_sequence(params_.batch, sequence_);
+    const int key = USE_TMA ? key_ : key_ + lane_index();
+    // It does not wait for the length.
+    const int page = key < capacity ? page_of(params_.batch, table_start, key) : -1;
+    const Pool& pool = params_.pool;
+    if constexpr (USE_TMA) {
+      const int index[4] = {page, key % PAGE_SIZE, kv_head_, 0};  // It passes over a wild page.
+      if (key < sequence.keys && hw::elect_one()) {
         prefetch_slabs<HEAD_DIM>(params_.k_map, index);
         prefetch_slabs<slice_width>(params_.v_map, index);
       }
-      hw::sync_warp();
+    } else if (key < sequence.keys && lane_index() < keys && page >= 0 && page < pool.pages) {
+      prefetch_row<HEAD_DIM>(pool.k.row<KV_DTYPE>(page, key % PAGE_SIZE, kv_head_));
+      prefetch_row<slice_width>(pool.v.row<KV_DTYPE>(page, key % PAGE_SIZE, kv_head_));
     }
+    hw::sync_warp();
   }
 
  private:
+  /// Without TMA each lane takes a key, and the warp about as many bytes.
+  static constexpr int keys =
+      USE_TMA ? piece : hw::min((8 << 10) / ((HEAD_DIM + slice_width) * kv_bytes), warp_size);
+
   template <int Columns>
   static NEREID_DEVICE void prefetch_slabs(const hw::TensorMap& map, const int (&index)[4]) {
     NEREID_UNROLL

@@ -1,8 +1,7 @@
 // Tells the tile loops where the queries, pages and outputs of a paged batch are.
 #pragma once
 
-#include "kernel_templates/attention/tile_schedule.cuh"
-#include "kernel_templates/paged/streaming.cuh"
+#include "kernel_templates/paged/key_split.cuh"
 
 namespace nereid::kernel {
 
@@ -14,7 +13,8 @@ class PagedJob {
   static constexpr bool is_ragged = true;
   static constexpr bool starts_at_first_key = false;
 
-  NEREID_DEVICE PagedJob(const PagedParams& params, Phase phase) : params_(params), phase_(phase) {}
+  NEREID_DEVICE PagedJob(const PagedParams& params, Phase phase, KeySplit& split)
+      : params_(params), phase_(phase), split_(split), is_split_(!on_prefixes() && split.is_on()) {}
 
   [[nodiscard]] NEREID_DEVICE const ScoreParams& score() const { return params_.score; }
   [[nodiscard]] NEREID_DEVICE int kv_heads() const { return params_.kv_heads; }
@@ -50,6 +50,7 @@ class PagedJob {
     } else {
       tile.seen = tile.find_seen_keys(score());
       tile.is_faulty = !is_sound(score(), tile.sequence);
+      if (is_split_) split_.narrow(tile);
     }
     if (tile.is_faulty) params_.faults->length = 1;
 
@@ -69,9 +70,12 @@ class PagedJob {
 
   /// Even the first rank is drawn, so that no tile belongs to a block that has yet to start.
   [[nodiscard]] NEREID_DEVICE u32 first_rank() const {
+    if (is_split_) return split_.rank();
     return hw::take_ticket(&params_.counters->tickets[static_cast<int>(phase_)]);
   }
-  [[nodiscard]] NEREID_DEVICE u32 rank_after(u32 /*rank*/) const { return first_rank(); }
+  [[nodiscard]] NEREID_DEVICE u32 rank_after(u32 /*rank*/) const {
+    return is_split_ ? ~0U : first_rank();
+  }
   static NEREID_DEVICE void finish(u32 /*rank*/, u32 /*tiles*/) {}
 
   // Rows.
@@ -90,29 +94,35 @@ class PagedJob {
 
   [[nodiscard]] NEREID_DEVICE RowFinder queries() const { return {params_.q, false}; }
 
-  /// Writes one of a thread's two rows, which is row `index` of the tile.
+  /// Writes a thread's two rows, which are `index` and `index + 8` in the tile.
   template <int Interleave>
-  NEREID_DEVICE void store(const QueryTile& tile, int index, int which,
-                           const float (&accumulator)[out_columns / 2], Mass mass) const {
-    const QueryRow listed = tile.row(index);
-    if (tile.is_faulty) mass.sum = not_a_number;
-    if (!on_prefixes()) {
-      return store_row<Interleave>(score(), {params_.out, false}, {params_.lse, false}, listed,
-                                   tile.slice, accumulator, which, mass);
+  NEREID_DEVICE void store(const QueryTile& tile, int index,
+                           const float (&accumulator)[out_columns / 2], const Mass (&masses)[2]) {
+    const auto for_each_row = [&](auto write) {
+      NEREID_UNROLL
+      for (int which = 0; which < 2; ++which) {
+        write(index + 8 * which, which,
+              Mass{masses[which].reference, tile.is_faulty ? not_a_number : masses[which].sum});
+      }
+    };
+    if (on_prefixes()) {
+      return for_each_row([&](int place, int which, Mass mass) {
+        store_prefix<Interleave>(tile, tile.row(place), which, accumulator, mass);
+      });
     }
-    if (!listed.exists()) return;
-    float* floats = prefix_row(params_, tile.out_start + listed.query, listed.head);
-    if (lane_index() % 4 == 0 && tile.slice == 0)
-      *reinterpret_cast<Mass*>(floats + prefix_sums(VALUE_DIM)) = mass;
-    constexpr int run = Interleave == 1 ? 2 : 1;
-    NEREID_UNROLL
-    for (int i = 0; i < out_columns / 2; i += run) {
-      const int column = tile.slice * slice_width + output_column<Interleave>(i);
-      if (row_of(i) != which || column >= VALUE_DIM) continue;
-      hw::Vector<float, run> sums = {accumulator[i]};
-      sums.at[run - 1] = accumulator[i + run - 1];
-      *reinterpret_cast<decltype(sums)*>(floats + column) = sums;
-    }
+    // With no branch before it, this hides behind the next tile's exponentials.
+    for_each_row([&](int place, int which, Mass mass) {
+      QueryRow row = tile.row(place);
+      if (is_split_) row.query = row.sequence.queries;
+      store_row<Interleave>(score(), {params_.out, false}, {params_.lse, false}, row, tile.slice,
+                            accumulator, which, mass);
+    });
+    if (!is_split_) return;
+    for_each_row([&](int place, int which, Mass mass) {
+      if (tile.row(place).exists())
+        split_.own_partial(params_, place)
+            .take<Interleave>(place % pack_rows, accumulator, which, mass);
+    });
   }
 
   NEREID_DEVICE void count(const QueryTile& tile) {
@@ -150,20 +160,17 @@ class PagedJob {
 
   // Loads for the Hopper loop. A whole warp calls each, and `stage()` waits for room.
 
-  /// The rows of a prefix's tile lie all over q, so each lane copies some.
-  NEREID_DEVICE void load_queries(const QueryTile& tile, u8* to, hw::Mbarrier& full) const {
-    constexpr int row_bytes = HEAD_DIM * sizeof(DTYPE);
-    NEREID_NO_UNROLL
-    for (int index = lane_index(); index < TILE_HEIGHT; index += warp_size) {
-      const QueryRow id = row(tile, index);
-      const auto* from = id.exists() ? reinterpret_cast<const u8*>(queries().at<DTYPE>(id))
-                                     : static_cast<const u8*>(params_.q.data);
-      NEREID_UNROLL
-      for (int byte = 0; byte < hw::round_up(row_bytes, step_bytes); byte += 16) {
-        hw::copy_async(hw::shared_address(to) + hw::swizzled(tile_offset(TILE_HEIGHT, index, byte)),
-                       from + byte, id.exists() && byte < row_bytes);
-      }
-    }
+  /// The rows of a prefix's tile lie all over q.
+  template <class Stage>
+  NEREID_DEVICE void load_queries(const QueryTile& tile, u8* to, Stage stage) const {
+    if (QUERY_STAGES == 1 && !on_prefixes()) prefetch_queries<warp_size>(*this, tile);
+    hw::Mbarrier& full = stage();
+    constexpr int columns = HEAD_DIM * sizeof(DTYPE) / kv_bytes;
+    gather_tile<TILE_HEIGHT, hw::round_up(columns, step_bytes / kv_bytes)>(
+        to, params_.q, 0, columns, [&](int index) {
+          const QueryRow id = row(tile, index);
+          return SourceRow{reinterpret_cast<const KV_DTYPE*>(queries().at<DTYPE>(id)), id.exists()};
+        });
     hw::commit_copies();
     announce_copies<0>(full);
   }
@@ -200,6 +207,24 @@ class PagedJob {
  private:
   [[nodiscard]] NEREID_DEVICE bool on_prefixes() const {
     return PREFIXES && (!RAGGED || phase_ == Phase::prefixes);
+  }
+
+  template <int Interleave>
+  NEREID_DEVICE void store_prefix(const QueryTile& tile, const QueryRow& listed, int which,
+                                  const float (&accumulator)[out_columns / 2], Mass mass) const {
+    if (!listed.exists()) return;
+    float* floats = prefix_row(params_, tile.out_start + listed.query, listed.head);
+    if (lane_index() % 4 == 0 && tile.slice == 0)
+      *reinterpret_cast<Mass*>(floats + prefix_sums(VALUE_DIM)) = mass;
+    constexpr int run = Interleave == 1 ? 2 : 1;
+    NEREID_UNROLL
+    for (int i = 0; i < out_columns / 2; i += run) {
+      const int column = tile.slice * slice_width + output_column<Interleave>(i);
+      if (row_of(i) != which || column >= VALUE_DIM) continue;
+      hw::Vector<float, run> sums = {accumulator[i]};
+      sums.at[run - 1] = accumulator[i + run - 1];
+      *reinterpret_cast<decltype(sums)*>(floats + column) = sums;
+    }
   }
 
   static NEREID_DEVICE bool is_inside_piece(int row) {
@@ -257,6 +282,8 @@ class PagedJob {
 
   const PagedParams& params_;
   Phase phase_;
+  KeySplit& split_;
+  bool is_split_;
   u32 rows_done_ = 0;
   u32 spare_lap_ = 0;
   hw::Mbarrier* unannounced_ = nullptr;

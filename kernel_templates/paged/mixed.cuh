@@ -17,7 +17,9 @@ struct Control {
   Loop::Control loops[2];  // For each phase.
   hw::Mbarrier phase_end;
   u32 drawn_block;
-  bool has_prefill;
+  KeySplit split;
+  bool batch_has_prefill;
+  bool has_prefill;  // This block.
 };
 static_assert(sizeof(Control) <= paged_control_bytes);
 
@@ -56,6 +58,20 @@ NEREID_DEVICE u32 draw_block(const PagedParams& params, Control& control, u32 fu
   return from_lane(control.drawn_block, 0);
 }
 
+/// Most streaming blocks finish with every tile drawn, and one look costs less than the loop would.
+NEREID_DEVICE void look_for_prefill(const PagedParams& params, const StreamSchedule& schedule,
+                                    Control& control) {
+  const auto tiles_are_left = [&] {
+    const u32* drawn = &params.counters->tickets[static_cast<int>(Phase::prefill)];
+    return schedule.first().is_empty() ||
+           static_cast<float>(hw::read_count(drawn)) < schedule.query_tiles();
+  };
+  control.batch_has_prefill = schedule.query_tiles() != 0;
+  control.has_prefill =
+      control.split.take_part(schedule) ||
+      (control.batch_has_prefill && schedule.roles().key_parts == 1 && tiles_are_left());
+}
+
 /// Every warp goes through the phases, so that all meet at the same barriers. `run` is the warp's
 /// part in the tile loop, and `stream` its part between the two phases of that.
 template <class Run, class Stream>
@@ -63,7 +79,7 @@ NEREID_DEVICE bool take_phases(const PagedParams& params, Shared& shared, Run ru
   bool had_tiles = false;
   u32 lap = 0;
   const auto take_tiles = [&](int phase) {
-    PagedJob job(params, static_cast<Phase>(phase));
+    PagedJob job(params, static_cast<Phase>(phase), shared.control.split);
     run(job, shared.control.loops[phase]);
     end_phase(shared.control, lap);
     if (threadIdx.x == 0) job.publish();
@@ -115,7 +131,7 @@ NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
   }
   Loop::become_consumer();
   hw::wait_for_prior_grid();
-  const bool used_counters = take_phases(
+  const bool had_tiles = take_phases(
       params, shared,
       [&](PagedJob& job, Loop::Control& control) {
         Loop::consume(job, control, shared.tiled, warp);
@@ -124,10 +140,11 @@ NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
         const StreamSchedule schedule(params, [&](u32 full_blocks) {
           return draw_block(params, shared.control, full_blocks);
         });
-        if (threadIdx.x == 0) shared.control.has_prefill = schedule.leaves_tiles();
         Streaming(params, schedule, shared.control.stream, shared.streamed, warp).run();
+        if (RAGGED && threadIdx.x == 0) look_for_prefill(params, schedule, shared.control);
       });
-  if (used_counters && threadIdx.x == 0 &&
+  if (shared.control.split.is_on()) shared.control.split.finish(params);
+  if (threadIdx.x == 0 && (had_tiles || (RAGGED && shared.control.batch_has_prefill)) &&
       hw::count_arrival(&params.counters->blocks) == gridDim.x - 1) {
     *params.counters = {};
   }

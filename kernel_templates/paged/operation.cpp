@@ -20,9 +20,10 @@ void add_tile_loop(Specialisation& spec, const Meta& meta) {
   require(config["TILE_STAGES"] >= 2 && config["TILE_STAGES"] <= 6,
           "TILE_STAGES must be from 2 to 6");
   require(config["TILED_COST"] >= 1, "TILED_COST must be positive");
-  specialise_tile_loop(spec, meta,
-                       {use_wgmma, 16 * config.num_warps, width, config.num_warps,
-                        config["TILE_STAGES"], kernel::paged_control_bytes});
+  specialise_tile_loop(
+      spec, meta,
+      {use_wgmma, 16 * config.num_warps, width, config.num_warps, config["TILE_STAGES"],
+       kernel::paged_control_bytes, config["USE_TMA"] == 0});
   spec.path = "kernel_templates/paged/mixed.cuh";
   spec.blocks_per_multiprocessor = 1;
 }

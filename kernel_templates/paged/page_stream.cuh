@@ -28,6 +28,13 @@ class PageStream {
         span_(schedule.first()),
         tile_(span_.begin + span_.abreast.turn_of(warp)) {
     look_up_pages();
+    if constexpr (USE_TMA) start();
+  }
+
+  /// Loads wait behind cp.async, so then the first span's queries are asked for before this.
+  NEREID_DEVICE void start() {
+    if (is_started_) return;
+    is_started_ = true;
     NEREID_NO_UNROLL
     for (int stage = 0; stage < NUM_STAGES; ++stage) fetch(stage);
   }
@@ -63,6 +70,19 @@ class PageStream {
   }
 
  private:
+  /// Where a tile is in the pool.
+  struct Source {
+    int own_page;
+    int first_key;
+    KeyRange keys;
+    int kv_head;
+    int slice;
+
+    [[nodiscard]] NEREID_DEVICE int page_at(int row) const {
+      return pieces == 1 ? own_page : from_lane(own_page, row / piece);
+    }
+  };
+
   /// Lane i looks after piece i % pieces.
   [[nodiscard]] NEREID_DEVICE u32 first_token(int tile) const {
     return span_.first_key(tile) + lane_index() % pieces * piece;
@@ -109,49 +129,49 @@ class PageStream {
       const bool wild = hw::any(!in_pool && piece_is_seen(tile_));
       wild_stages_ = (wild_stages_ & ~(1U << stage)) | u32{wild} << stage;
       const int page = in_pool ? id : -1;  // Page -1 arrives as zeros.
-      if constexpr (USE_TMA) {
-        copy_by_tma(stage, page);
-      } else {
-        copy_by_lanes(stage, page);
-      }
+      const Source source = {page, span_.first_key(tile_), span_.keys, kv_head_, slice_};
+      if constexpr (USE_TMA) copy_by_tma(stage, source);
       tile_ += span_.abreast.turns();
       first_lane_ += pieces;
       if (tile_ >= span_.end || first_lane_ == warp_size) look_up_pages();
+      // Loads return in order, so a look-up after these would wait for the whole tile.
+      if constexpr (!USE_TMA) copy_by_lanes(stage, source);
     }
     if constexpr (!USE_TMA) hw::commit_copies();
   }
 
-  NEREID_DEVICE void copy_by_tma(int stage, int own_page) {
+  NEREID_DEVICE void copy_by_tma(int stage, const Source& source) {
     if (hw::elect_one()) barriers_[stage].arrive_expecting(sizeof(StreamedTile));
     for (int row = 0; row < BLOCK_WIDTH; row += piece) {
-      const int page = pieces == 1 ? own_page : from_lane(own_page, row / piece);
-      const int token =
-          static_cast<int>(static_cast<u32>(span_.first_key(tile_) + row) % PAGE_SIZE);
+      const int page = source.page_at(row);
+      const int token = static_cast<int>(static_cast<u32>(source.first_key + row) % PAGE_SIZE);
       if (!hw::elect_one()) continue;
       load_slabs<BLOCK_WIDTH, HEAD_DIM>(stages_[stage].keys + row * line_bytes, params_.k_map,
-                                        {page, token, kv_head_, 0}, barriers_[stage],
+                                        {page, token, source.kv_head, 0}, barriers_[stage],
                                         hw::Reuse::none);
-      load_slabs<BLOCK_WIDTH, slice_width>(stages_[stage].values + row * line_bytes, params_.v_map,
-                                           {page, token, kv_head_, slice_ * slice_width},
-                                           barriers_[stage], hw::Reuse::none);
+      load_slabs<BLOCK_WIDTH, slice_width>(
+          stages_[stage].values + row * line_bytes, params_.v_map,
+          {page, token, source.kv_head, source.slice * slice_width}, barriers_[stage],
+          hw::Reuse::none);
     }
   }
 
-  NEREID_DEVICE void copy_by_lanes(int stage, int own_page) {
+  NEREID_DEVICE void copy_by_lanes(int stage, const Source& source) {
     const auto in = [&](const Rows& pool) {
       return [&](int row) {
-        const int page = pieces == 1 ? own_page : from_lane(own_page, row / piece);
-        const int key = span_.first_key(tile_) + row;
+        const int page = source.page_at(row);
+        const int key = source.first_key + row;
         return SourceRow{
-            pool.row<KV_DTYPE>(hw::max(page, 0), static_cast<u32>(key) % PAGE_SIZE, kv_head_),
-            page >= 0 && key >= span_.keys.begin && key < span_.keys.end};
+            pool.row<KV_DTYPE>(hw::max(page, 0), static_cast<u32>(key) % PAGE_SIZE, source.kv_head),
+            page >= 0 && key >= source.keys.begin && key < source.keys.end};
       };
     };
     const Pool& pool = params_.pool;
-    gather_tile<BLOCK_WIDTH, padded_keys>(stages_[stage].keys, pool.k, 0, HEAD_DIM, in(pool.k));
-    gather_tile<BLOCK_WIDTH, out_columns>(stages_[stage].values, pool.v,
-                                          slices == 1 ? 0 : slice_ * slice_width, VALUE_DIM,
-                                          in(pool.v));
+    gather_tile<BLOCK_WIDTH, padded_keys, hw::Reuse::none>(stages_[stage].keys, pool.k, 0, HEAD_DIM,
+                                                           in(pool.k));
+    gather_tile<BLOCK_WIDTH, out_columns, hw::Reuse::none>(
+        stages_[stage].values, pool.v, slices == 1 ? 0 : source.slice * slice_width, VALUE_DIM,
+        in(pool.v));
   }
 
   const PagedParams& params_;
@@ -161,6 +181,7 @@ class PageStream {
   hw::Mbarrier* const barriers_;
 
   // What is fetched next.
+  bool is_started_ = false;
   Span span_;
   int kv_head_ = 0;
   int slice_ = 0;

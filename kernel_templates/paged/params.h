@@ -133,11 +133,11 @@ constexpr int piece_tokens(int page_size, int width) {
   return hw::power_of_two_factor(page_size, width);
 }
 
-/// A row of a prefix holds the sums of whole slices, then the mass.
+/// A row of a prefix holds the sums of whole slices, then the mass. Rows share no 32-byte sector.
 constexpr int prefix_sums(int value_dim) {
   return hw::round_up(value_dim, slice_columns(value_dim));
 }
-constexpr int prefix_row_floats(int value_dim) { return prefix_sums(value_dim) + 4; }
+constexpr int prefix_row_floats(int value_dim) { return prefix_sums(value_dim) + 8; }
 
 /// A span has up to this many rows, over all the KV heads that it takes side by side.
 constexpr int most_span_rows = 64;

@@ -41,6 +41,7 @@ class SpanAttention {
 
   template <class Stream>
   NEREID_DEVICE void attend(Stream& stream, int turn, Partial& partial) {
+    if constexpr (!USE_TMA) stream.start();
     bool wild_page = false;
     for (int tile = span_.begin + turn; tile < span_.end; tile += span_.abreast.turns()) {
       const int first_key = span_.first_key(tile);

@@ -31,6 +31,21 @@ NEREID_DEVICE float* prefix_row(const PagedParams& params, int slot, int head) {
          (i64{slot} * params.kv_heads * GROUP + head) * prefix_row_floats(VALUE_DIM);
 }
 
+/// A block's place in the workspace.
+NEREID_DEVICE Partial* partials_of(const PagedParams& params, u32 block) {
+  return static_cast<Partial*>(params.partials) + 2 * block * most_abreast;
+}
+
+/// Counts a block's part as done. Whoever is last leaves the counter at 0 for the next launch.
+NEREID_DEVICE bool arrives_last(u32& arrivals, u32 others) {
+  const bool is_last = hw::count_arrival(&arrivals) == others;
+  if (is_last) arrivals = 0;
+  return is_last;
+}
+
+/// The runs of four columns that a thread merges, where there are many rows.
+constexpr int wide_quads = hw::power_of_two_factor(slice_width / 4, 4);
+
 class SpanMerge {
  public:
   NEREID_DEVICE SpanMerge(const PagedParams& params, const Span& span)
@@ -88,15 +103,13 @@ class SpanMerge {
   }
 
  private:
-  static constexpr int wide = hw::power_of_two_factor(slice_width / 4, 4);
-
   /// Spreads the rows over the block. A thread takes more columns if that saves it further turns.
   template <class Visit>
   NEREID_DEVICE void spread(Visit visit) const {
     constexpr int most = most_abreast * pack_rows * slice_width;
     const int elements = span_.abreast.packs() * span_.most_rows() * slice_width;
     if (most <= 4 * stream_threads || elements <= 4 * stream_threads) return spread<1>(visit);
-    spread<wide>(visit);
+    spread<wide_quads>(visit);
   }
 
   /// The mixed kernel makes do with the width between those two, which takes a tenth off its
@@ -129,8 +142,7 @@ class SpanMerge {
   /// A block shares two spans at most: one that began in an earlier block, and one that begins
   /// here.
   [[nodiscard]] NEREID_DEVICE Partial* partial_of(u32 block, bool begins_here, int pack) const {
-    return static_cast<Partial*>(params_.partials) +
-           ((2 * block + (begins_here ? 1 : 0)) * most_abreast + pack);
+    return partials_of(params_, block) + ((begins_here ? most_abreast : 0) + pack);
   }
 
   template <int Quads>

@@ -27,8 +27,9 @@ class StreamSchedule {
                        [&](const Span& own) { load.add(params, own); });
       load = load.over_warp();
     }
-    leaves_tiles_ = load.tiled_rows != 0;
+    query_tiles_ = load.query_tiles * static_cast<float>(params.kv_heads);
 
+    layout_.take(params, load);
     u64 place = 0;
     const int index =
         layout_.try_even(params, load) ? divide(load, place) : search(load, place, draw_block);
@@ -54,8 +55,9 @@ class StreamSchedule {
 
   [[nodiscard]] NEREID_DEVICE const Span& first() const { return first_; }
   [[nodiscard]] NEREID_DEVICE u32 block() const { return block_; }
-  /// Whether any sequence is left to the tile loop.
-  [[nodiscard]] NEREID_DEVICE bool leaves_tiles() const { return leaves_tiles_; }
+  [[nodiscard]] NEREID_DEVICE const Roles& roles() const { return layout_.roles(); }
+  /// How many are left to the tile loop.
+  [[nodiscard]] NEREID_DEVICE float query_tiles() const { return query_tiles_; }
 
   /// It is empty at the end of the stretch.
   [[nodiscard]] NEREID_DEVICE Span after(Span span) const {
@@ -124,9 +126,9 @@ class StreamSchedule {
       });
       const u32 through_own = running_sum(own);
       if (is_first) {
-        layout_.divide(params_, load, hw::warp_add(own) * heads);
-        if (load.packs != 0 && layout_.full_blocks() < gridDim.x)
-          block_ = draw_block(layout_.full_blocks());
+        layout_.divide(load, hw::warp_add(own) * heads);
+        if (load.packs != 0 && roles().full_blocks < gridDim.x)
+          block_ = draw_block(roles().full_blocks);
         place = layout_.start_of(block_);
       }
       const u32 owners = hw::ballot(through_own * heads > place);
@@ -140,7 +142,7 @@ class StreamSchedule {
   const PagedParams& params_;
   StreamLayout layout_;
   u32 block_ = blockIdx.x;
-  bool leaves_tiles_ = false;
+  float query_tiles_ = 0;
   Span first_ = {};
 };
 

@@ -72,12 +72,8 @@ class Streaming {
   NEREID_DEVICE void finish_shared() {
     if (threadIdx.x < 2 && control_.shared[threadIdx.x].other_blocks != 0) {
       SharedSpan& shared = control_.shared[threadIdx.x];
-      u32& arrivals = params_.arrivals[shared.first_block];
-      if (hw::count_arrival(&arrivals) == shared.other_blocks) {
-        arrivals = 0;
-      } else {
+      if (!arrives_last(params_.arrivals[shared.first_block], shared.other_blocks))
         shared.other_blocks = 0;
-      }
     }
     sync_streaming_warps();
     NEREID_NO_UNROLL

@@ -21,8 +21,14 @@ inline void prefetch_to_l2(const void* /*address*/) {}
 
 inline void prefetch_to_l1(const void* /*address*/) {}
 
-inline void copy_async(u32 shared, const void* global, bool valid) {
+template <Reuse Policy = Reuse::likely>
+void copy_async(u32 shared, const void* global, bool valid) {
   host::machine->copy_async(shared, valid ? global : nullptr);
+}
+
+template <class T>
+T as_base(T address) {
+  return address;
 }
 
 inline void commit_copies() { host::machine->commit_copies(); }

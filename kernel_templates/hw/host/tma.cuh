@@ -20,8 +20,6 @@ inline void fence_async_proxy() {}
 inline void fence_global_async_proxy() {}
 inline void prefetch_tensor_map(const TensorMap& /*map*/) {}
 
-enum class Reuse : u8 { likely, none };
-
 inline void tma_load(u32 shared, const TensorMap& map, const int (&index)[4], Mbarrier& barrier,
                      Reuse /*reuse*/ = Reuse::likely) {
   host::machine->tma_load(shared, map, index, shared_address(&barrier));

@@ -1,0 +1,98 @@
+// The shared memory of the Hopper tile loop for f32, and the two warpgroups that fill it.
+#pragma once
+
+#include "kernel_templates/attention/ring.cuh"
+#include "kernel_templates/attention/split_tile.cuh"
+#include "kernel_templates/attention/tile_schedule.cuh"
+
+namespace nereid::kernel {
+
+struct SplitTiles {
+  SplitTile<64, padded_keys> queries[ceil_div(TILE_HEIGHT, 64)];
+  SplitTile<TILE_WIDTH, padded_keys> keys[TILE_STAGES];
+  SplitTile<TILE_WIDTH, out_columns> values[TILE_STAGES];
+  float query_sizes[ceil_div(TILE_HEIGHT, 64)][64];
+  float key_sizes[TILE_STAGES][TILE_WIDTH];
+  float value_sizes[TILE_STAGES][TILE_WIDTH];
+};
+static_assert(sizeof(SplitTiles) ==
+              split_tile_bytes(tile_shape, TILE_HEIGHT, TILE_WIDTH, TILE_STAGES));
+
+struct SplitControl {
+  QueryTile announced;
+  Ring<1> announcement;
+  Ring<TILE_STAGES> keys;
+  Ring<TILE_STAGES> values;
+
+  NEREID_DEVICE void init() {
+    announcement.init(1, NUM_WARPS * warp_size + 2 * warpgroup_size);
+    keys.init(warpgroup_size, NUM_WARPS * warp_size);
+    values.init(warpgroup_size, NUM_WARPS * warp_size);
+  }
+
+  /// Every thread of the block takes each tile. It returns false once there is none.
+  template <class Job>
+  NEREID_DEVICE bool take_tile(const Job& job, QueryTile& tile, RingCursor<1>& at) {
+    announcement.wait_until_full(at);
+    tile = announced;
+    announcement.release_by_lanes(at);
+    if (uniform(tile.sequence.queries) == 0) return false;
+    job.restore_constants(tile);
+    return true;
+  }
+};
+
+template <class Job>
+struct SplitFeed {
+  Job& job;
+  SplitControl& control;
+  SplitTiles& tiles;
+
+  /// One of its warps also runs the schedule.
+  NEREID_DEVICE void feed_keys(bool runs_schedule) {
+    TileSchedule<Job> schedule(job);
+    const bool draws = runs_schedule && lane_index() == 0;
+    u32 rank = draws ? job.first_rank() : 0;
+    for (RingCursor<1> announcement;;) {
+      if (runs_schedule) announce(schedule.tile_at(from_lane(rank, 0)), announcement);
+      QueryTile tile;
+      if (!control.take_tile(job, tile, announcement)) return;
+      feed(tile, control.keys, tiles.keys, tiles.key_sizes, job.k(), HEAD_DIM);
+      if (draws) rank = job.rank_after(rank);
+    }
+  }
+
+  NEREID_DEVICE void feed_values() {
+    QueryTile tile;
+    for (RingCursor<1> announcement; control.take_tile(job, tile, announcement);) {
+      prefetch_queries<warpgroup_size>(job, tile);
+      feed(tile, control.values, tiles.values, tiles.value_sizes, job.v(), VALUE_DIM);
+    }
+  }
+
+  template <class Stage>
+  NEREID_DEVICE void feed(const QueryTile& tile, Ring<TILE_STAGES>& ring,
+                          Stage (&stages)[TILE_STAGES], float (&sizes)[TILE_STAGES][TILE_WIDTH],
+                          const Rows& rows, int columns) {
+    const TileRange range = tile.uniform_key_tiles();
+    const auto source = job.key_rows(tile, rows);
+    NEREID_NO_UNROLL
+    for (int index = range.last(); index >= range.first; --index, at.advance()) {
+      hw::Mbarrier& full = ring.wait_until_empty(at);
+      stages[at.stage].fill(sizes[at.stage], columns, rows.element_stride,
+                            [&](int row) { return source.at(index * TILE_WIDTH, row); });
+      full.arrive();
+    }
+  }
+
+  NEREID_DEVICE void announce(const QueryTile& tile, RingCursor<1> announcement) {
+    hw::Mbarrier& full = control.announcement.wait_until_empty(announcement);
+    if (!hw::elect_one()) return;
+    control.announced = tile;
+    full.arrive();
+  }
+
+  RingCursor<TILE_STAGES> at = {};
+};
+
+}  // namespace nereid::kernel

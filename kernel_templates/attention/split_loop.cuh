@@ -1,0 +1,200 @@
+// The Hopper tile loop for f32, in which each product is three of f16 parts. They take so long
+// that a warpgroup's softmax hides behind another's products without taking turns.
+#pragma once
+
+#include "kernel_templates/attention/split_feed.cuh"
+
+namespace nereid::kernel {
+
+template <class Job>
+class SplitConsumer {
+ public:
+  NEREID_DEVICE SplitConsumer(Job& job, SplitControl& control, SplitTiles& tiles, int warp)
+      : job_(job), control_(control), tiles_(tiles), warp_(warp) {}
+
+  NEREID_DEVICE void run() {
+    for (RingCursor<1> announcement; control_.take_tile(job_, tile_, announcement);) {
+      bring_queries();
+      attend();
+    }
+  }
+
+ private:
+  using Scores = float[TILE_WIDTH / 2];
+  using Out = float[out_columns / 2];
+
+  NEREID_DEVICE void bring_queries() {
+    const int group = warp_ / 4;
+    const RowFinder q = job_.queries();
+    hw::barrier_sync(1 + group, warpgroup_size);
+    tiles_.queries[group].fill(tiles_.query_sizes[group], HEAD_DIM, q.rows.element_stride,
+                               [&](int index) {
+                                 const QueryRow row = job_.row(tile_, 64 * group + index);
+                                 return SourceRow{q.at<KV_DTYPE>(row), row.exists()};
+                               });
+    hw::barrier_sync(1 + group, warpgroup_size);
+    NEREID_UNROLL
+    for (int row = 0; row < 2; ++row)
+      query_units_[row] = from_product(tiles_.query_sizes[group][row_index(warp_ % 4, row)]);
+  }
+
+  NEREID_DEVICE void attend() {
+    const Scorer scorer(job_.score(), own_row(0), own_row(1));
+    Softmax softmax;
+    Out out = {};
+    const TileRange range = tile_.uniform_key_tiles();
+    NEREID_NO_UNROLL
+    for (int index = range.last(); index >= range.first; --index) {
+      Scores scores = {};  // Left unset, an accumulator would hold its registers throughout.
+      multiply_keys(scores, index * TILE_WIDTH);
+      scorer.weigh(job_.score(), softmax, scores, index * TILE_WIDTH);
+      softmax.rescale(out);
+      multiply_values(out, scores);
+    }
+    job_.template store<1>(tile_, row_index(warp_, 0), out, {softmax.mass(0), softmax.mass(1)});
+    job_.count(tile_);
+    hw::sync_warp();
+  }
+
+  /// The small terms go first, where the tensor cores' truncation of each sum costs them least.
+  NEREID_DEVICE void multiply_keys(Scores& scores, int first_key) {
+    const auto& queries = tiles_.queries[warp_ / 4];
+    const auto& keys = tiles_.keys[keys_at_.stage];
+    control_.keys.wait_until_full(keys_at_);
+    hw::wgmma_fence();
+    NEREID_UNROLL
+    for (int term = 0; term < 3; ++term) {
+      NEREID_UNROLL
+      for (int byte = 0; byte < 2 * padded_keys; byte += step_bytes) {
+        hw::wgmma<hw::f16, hw::Major::k>(
+            scores, (term == 0 ? queries.low() : queries.high()) + tile_offset(64, 0, byte),
+            (term == 1 ? keys.low() : keys.high()) + tile_offset(TILE_WIDTH, 0, byte),
+            term + byte != 0);
+      }
+    }
+    hw::wgmma_commit();
+
+    Scores sizes;
+    NEREID_UNROLL
+    for (int i = 0; i < TILE_WIDTH / 2; ++i)
+      sizes[i] = size_for(tiles_.key_sizes[keys_at_.stage], i);
+    // A row's elements are held to 2^-39 of its size. That shows in a score only if a far larger
+    // element meets a tiny one, and then the product of the rows' sizes is large.
+    const float top_unit =
+        hw::float_from_bits(top_bits<int>(sizes, 0)) * hw::fmax(query_units_[0], query_units_[1]);
+    const bool is_coarse = hw::any(top_unit * hw::fabs(job_.score().scale) > from_product(0x1p15F));
+
+    hw::wgmma_wait<0>();
+    hw::pin(scores);
+    control_.keys.release_by_lanes(keys_at_);
+    NEREID_UNROLL
+    for (int i = 0; i < TILE_WIDTH / 2; ++i) scores[i] *= sizes[i] * query_units_[row_of(i)];
+    if (is_coarse) multiply_keys_plainly(scores, first_key);
+  }
+
+  NEREID_DEVICE void multiply_keys_plainly(Scores& scores, int first_key) const {
+    const RowFinder q = job_.queries();
+    const auto keys = job_.key_rows(tile_, job_.k());
+    NEREID_NO_UNROLL
+    for (int element = 0; element < TILE_WIDTH / 2; ++element) {
+      const QueryRow row = own_row(row_of(element));
+      const SourceRow key = keys.at(first_key, column_of(element) + lane_index() % 4 * 2);
+      float sum = 0;
+      NEREID_NO_UNROLL
+      for (int i = 0; i < HEAD_DIM && row.exists() && key.valid; ++i) {
+        sum = hw::fma(hw::widen(q.at<DTYPE>(row)[i * q.rows.element_stride]),
+                      hw::widen(key.data[i * job_.k().element_stride]), sum);
+      }
+      NEREID_UNROLL
+      for (int i = 0; i < TILE_WIDTH / 2; ++i) scores[i] = i == element ? sum : scores[i];
+    }
+    hw::sync_warp();
+  }
+
+  /// The weights take on their values' sizes, and then get a scale of their own. Each tile's sum
+  /// starts from zero, since the tensor cores' truncation would add up over thousands of keys.
+  NEREID_DEVICE void multiply_values(Out& out, Scores& weights) {
+    const auto& values = tiles_.values[values_at_.stage];
+    control_.values.wait_until_full(values_at_);
+    NEREID_UNROLL
+    for (int i = 0; i < TILE_WIDTH / 2; ++i)
+      weights[i] *= size_for(tiles_.value_sizes[values_at_.stage], i);
+    const auto size_of_weights = [&](int row) {
+      return size_of_row(quad_max(hw::float_from_bits(top_bits<int>(weights, row))));
+    };
+    const float sizes[2] = {size_of_weights(0), size_of_weights(1)};
+    u32 high[TILE_WIDTH / 4];
+    u32 low[TILE_WIDTH / 4];
+    NEREID_UNROLL
+    for (int i = 0; i < TILE_WIDTH / 4; ++i) {
+      const float factor = to_split(sizes[row_of(2 * i)]);
+      split_pair(high[i], low[i], weights[2 * i] * factor, weights[2 * i + 1] * factor);
+    }
+
+    constexpr int columns = split_sum_columns(tile_shape);
+    NEREID_UNROLL
+    for (int first = 0; first < out_columns; first += columns) {
+      float sums[columns / 2] = {};
+      hw::pin(high);
+      hw::pin(low);
+      hw::wgmma_fence();
+      NEREID_UNROLL
+      for (int term = 0; term < 3; ++term) {
+        NEREID_UNROLL
+        for (int key = 0; key < TILE_WIDTH; key += 16) {
+          hw::wgmma<hw::f16, hw::Major::n>(
+              sums, &(term == 0 ? low : high)[key / 4],
+              (term == 1 ? values.low() : values.high()) + tile_offset(TILE_WIDTH, key, 2 * first),
+              term + key != 0);
+        }
+      }
+      hw::wgmma_commit();
+      hw::wgmma_wait<0>();
+      hw::pin(sums);
+      if (first + columns == out_columns) control_.values.release_by_lanes(values_at_);
+      NEREID_UNROLL
+      for (int i = 0; i < columns / 2; ++i)
+        out[first / 2 + i] = hw::fma(sums[i], from_product(sizes[row_of(i)]), out[first / 2 + i]);
+    }
+  }
+
+  /// Of the key in this element of the scores.
+  static NEREID_DEVICE float size_for(const float (&sizes)[TILE_WIDTH], int element) {
+    const auto* pairs = reinterpret_cast<const hw::Vector<float, 2>*>(sizes);
+    const hw::Vector<float, 2> pair = pairs[element / 4 * 4 + lane_index() % 4];
+    return pair.at[element % 2];
+  }
+
+  [[nodiscard]] NEREID_DEVICE QueryRow own_row(int row) const {
+    return job_.row(tile_, row_index(warp_, row));
+  }
+
+  Job& job_;
+  SplitControl& control_;
+  SplitTiles& tiles_;
+  const int warp_;
+
+  QueryTile tile_;
+  float query_units_[2];
+  RingCursor<TILE_STAGES> keys_at_;
+  RingCursor<TILE_STAGES> values_at_;
+};
+
+template <class Job>
+struct SplitLoop : Warpgroups<2> {
+  using Control = SplitControl;
+  using Tiles = SplitTiles;
+
+  static NEREID_DEVICE void consume(Job& job, Control& control, Tiles& tiles, int warp) {
+    SplitConsumer<Job>(job, control, tiles, warp).run();
+  }
+
+  static NEREID_DEVICE void feed(Job& job, Control& control, Tiles& tiles, int warp) {
+    SplitFeed<Job> feed = {job, control, tiles};
+    hw::wait_for_prior_grid();
+    if (warp >= NUM_WARPS + 4) return feed.feed_values();
+    feed.feed_keys(warp == NUM_WARPS);
+  }
+};
+
+}  // namespace nereid::kernel

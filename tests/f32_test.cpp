@@ -1,0 +1,96 @@
+// The tensor cores have no float32, so each loop builds it from narrower types.
+#include <functional>
+
+#include "kernel_templates/flash/reference.hpp"
+#include "tests/attention_support.hpp"
+
+namespace nereid::test {
+namespace {
+
+constexpr int queries = 40;
+constexpr int keys = 150;
+constexpr int head_dim = 64;
+
+/// Gives what each element is multiplied by.
+using Sizes = std::function<double(int token, int column)>;
+
+Sizes all(double size) {
+  return [=](int /*token*/, int /*column*/) { return size; };
+}
+
+Tensor sized(Workspace& workspace, int tokens, const Sizes& sizes) {
+  const Workspace::Shape shape = {1, tokens, 1, head_dim};
+  std::vector<double> values = workspace.download(workspace.normal(Dtype::f32, shape)).values();
+  for (int i = 0; i < tokens * head_dim; ++i) values[i] *= sizes(i / head_dim, i % head_dim);
+  return workspace.filled(Dtype::f32, shape, values);
+}
+
+FlashArgs call_with(Workspace& workspace, const Sizes& q, const Sizes& k, const Sizes& v) {
+  return {.q = sized(workspace, queries, q),
+          .k = sized(workspace, keys, k),
+          .v = sized(workspace, keys, v),
+          .out = workspace.poisoned(Dtype::f32, {1, queries, 1, head_dim})};
+}
+
+void check_on_every_path(Workspace& workspace, FlashArgs args) {
+  const AttentionReference reference = reference_for(workspace, args);
+  for (const Path path : flash_paths()) {
+    INFO(name_of(path));
+    args.config = config_of(path);
+    workspace.poison(args.out);
+    flash_attention(runtime(), args);
+    check_accuracy(compare(workspace, args, reference));
+  }
+}
+
+TEST_CASE("f32 keeps its accuracy where attention is sharp") {
+  for (const int width : {8, 128}) {
+    for (const double deviation : {1.5, 2.0, 3.0, 5.0, 10.0}) {
+      INFO("head dim ", width, ", deviation ", deviation);
+      Workspace workspace(runtime());
+      check_on_every_path(workspace,
+                          {.q = workspace.normal(Dtype::f32, {1, 128, 1, width}, deviation),
+                           .k = workspace.normal(Dtype::f32, {1, 512, 1, width}, deviation),
+                           .v = workspace.normal(Dtype::f32, {1, 512, 1, width}),
+                           .out = workspace.poisoned(Dtype::f32, {1, 128, 1, width})});
+    }
+  }
+}
+
+TEST_CASE("f32 keeps its accuracy far outside f16's range") {
+  Workspace workspace(runtime());
+  for (const double size : {1e-25, 1e-6, 1e6, 1e25}) {
+    INFO(size);
+    check_on_every_path(workspace, call_with(workspace, all(size), all(1 / size), all(size)));
+  }
+}
+
+TEST_CASE("f32 keeps its accuracy where a huge column of q meets a tiny one of k") {
+  Workspace workspace(runtime());
+  for (const double size : {1e2, 1e4, 1e6, 1e9, 1e20}) {
+    INFO(size);
+    const Sizes q = [=](int /*token*/, int column) { return column == 5 ? size : 1; };
+    const Sizes k = [=](int /*token*/, int column) { return column == 5 ? 1 / size : 1; };
+    check_on_every_path(workspace, call_with(workspace, q, k, all(1)));
+    check_on_every_path(workspace, call_with(workspace, k, q, all(1)));
+  }
+}
+
+TEST_CASE("in f32, huge hidden keys and values cost their neighbours nothing") {
+  Workspace workspace(runtime());
+  const Sizes every_third = [](int token, int /*column*/) { return token % 3 == 0 ? 1e30 : 1; };
+  FlashArgs args = call_with(workspace, all(1), every_third, every_third);
+  args.scoring.mask = workspace.filled(Dtype::boolean, {1, 1, 1, keys}, std::array{0.0, 1.0, 1.0});
+  check_on_every_path(workspace, args);
+}
+
+TEST_CASE("in f32, a tiny weight of a huge value counts in full") {
+  Workspace workspace(runtime());
+  const Sizes every_third = [](int token, int /*column*/) { return token % 3 == 0 ? 1e9 : 1; };
+  FlashArgs args = call_with(workspace, all(1), all(1), every_third);
+  args.scoring.bias = workspace.filled(Dtype::f32, {1, 1, 1, keys}, std::array{-20.0, 0.0, 0.0});
+  check_on_every_path(workspace, args);
+}
+
+}  // namespace
+}  // namespace nereid::test

@@ -71,9 +71,8 @@ class SplitTile {
 
   NEREID_DEVICE void split(float (&sizes)[Height]) {
     // Several rows at once hide each other's exchanges.
-    constexpr int together = hw::power_of_two_factor(Height / 16, lines <= 2   ? 4
-                                                                  : lines <= 4 ? 2
-                                                                               : 1);
+    constexpr int together =
+        hw::power_of_two_factor(Height / 16, lines <= 2 ? 4 : 8 / hw::round_up(lines, 4));
     NEREID_UNROLL
     for (int first = 0; first < Height; first += 16 * together) {
       Share shares[together];

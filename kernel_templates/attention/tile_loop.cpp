@@ -40,8 +40,8 @@ void specialise_hopper(Specialisation& spec, const Meta& meta, const TileLoopCon
   const kernel::TileShape shape = tile_shape_of(meta.key);
   require_supported(meta.key.number("STRIDED") == 0,
                     "except in f32, USE_WGMMA needs rows that are contiguous and 16-byte aligned");
-  const bool feeders_work = shape.element_bytes == 1 || config.gathers;
-  const int feeder_registers = config.height >= 192 ? 32 : feeders_work ? 56 : 40;
+  const int wanted = shape.element_bytes == 1 || config.gathers ? 56 : 40;
+  const int feeder_registers = config.height >= 192 ? 32 : wanted;
   divide_warpgroups(spec, meta, config, 128, feeder_registers,
                     shape.out_columns() / 2 + config.width / 2 + config.width / 4);
   const auto shared_bytes = [&](int query_stages) -> std::size_t {

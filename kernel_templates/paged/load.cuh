@@ -46,9 +46,10 @@ struct Load {
     if (!RAGGED || params.batch.is_streamed(span.sequence.queries)) return;
     const KeyRange middle = visible_keys(params.score, span.sequence, span.sequence.queries / 2);
     constexpr int heads = heads_per_pack(GROUP);
+    constexpr int packs_per_kv_head = GROUP / heads * slices;
     const u32 tiles_per_pack =
         ceil_div<u32>(span.sequence.queries, hw::max(16 * NUM_WARPS / heads, 1));
-    const float own_tiles = static_cast<float>(tiles_per_pack) * (GROUP / heads * slices);
+    const float own_tiles = static_cast<float>(tiles_per_pack) * packs_per_kv_head;
     query_tiles += own_tiles;
     constexpr float overhead = 256;  // To start and end a tile takes as long as this many keys.
     tiled_keys +=

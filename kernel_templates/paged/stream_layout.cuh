@@ -57,7 +57,8 @@ class StreamLayout {
     const bool share_lines =
         HEAD_DIM * kv_bytes % line_bytes != 0 && params.pool.k.head_stride == HEAD_DIM;
     const int rows = span.most_rows();
-    const int cuts_log2 = rows == 1 ? 3 : rows == 2 || share_lines ? 2 : rows <= 4 ? 1 : 0;
+    const int rows_log2 = int{rows > 1} + int{rows > 2} + int{rows > 4};  // Up to 3.
+    const int cuts_log2 = hw::max(3 - rows_log2, share_lines ? 2 : 0);
     const int exponent =
         hw::min(static_cast<int>(hw::bits_of(room) >> 23) - 127 + cuts_log2, rows > 4 ? 2 : 3);
     const u32 packs = span.packs_per_kv_head();

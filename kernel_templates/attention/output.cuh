@@ -55,8 +55,8 @@ NEREID_DEVICE void store_row(const ScoreParams& params, RowFinder out, RowFinder
       NEREID_UNROLL
       for (int word = 0; word < hw::min(4, (slice_width - first) / 8); ++word) {
         const float* pair = &accumulator[first / 2 + 4 * word + 2 * row];
-        words.at[word] =
-            end.is_zero ? 0 : hw::pack<OUT_DTYPE>(pair[0] * end.factor, pair[1] * end.factor);
+        const u32 packed = hw::pack<OUT_DTYPE>(pair[0] * end.factor, pair[1] * end.factor);
+        words.at[word] = end.is_zero ? 0 : packed;
       }
       quad_transpose(words);
       const int column = first + lane_index() % 4 * 8;

@@ -128,19 +128,13 @@ struct HopperFeed {
   }
 
   NEREID_DEVICE void bring_queries(const QueryTile& tile, RingCursor<QUERY_STAGES>& at) {
-    const auto stage = [&]() -> auto& {
-      hw::Mbarrier& full = control.query_ring.wait_until_empty(at);
-      if (hw::elect_one()) {
-        control.tiles[at.stage] = tile;
-        if (!tile.exists()) full.arrive();
-      }
-      return full;
-    };
-    if (tile.exists()) {
-      job.load_queries(tile, tiles.queries[at.stage], stage);
-    } else {
-      stage();
+    if (tile.exists()) job.expect_queries(tile);
+    hw::Mbarrier& full = control.query_ring.wait_until_empty(at);
+    if (hw::elect_one()) {
+      control.tiles[at.stage] = tile;
+      if (!tile.exists()) full.arrive();
     }
+    if (tile.exists()) job.load_queries(tile, tiles.queries[at.stage], full);
     at.advance();
   }
 

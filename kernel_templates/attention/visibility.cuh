@@ -57,7 +57,7 @@ struct TileRange {
   int count;
 
   static NEREID_DEVICE TileRange covering(KeyRange keys, u32 width) {
-    if (keys.end <= keys.begin) keys = {0, 1};
+    if (keys.end <= keys.begin) return {0, 1};
     const int first = static_cast<int>(static_cast<u32>(keys.begin) / width);
     return {first, static_cast<int>(static_cast<u32>(keys.end - 1) / width) + 1 - first};
   }

@@ -111,11 +111,12 @@ class FlashJob {
 
   // Loads for the Hopper loop. A whole warp calls each, and `stage()` waits for room.
 
-  template <class Stage>
-  NEREID_DEVICE void load_queries(const QueryTile& tile, u8* to, Stage stage) const {
+  static NEREID_DEVICE void expect_queries(const QueryTile& /*tile*/) {}
+
+  NEREID_DEVICE void load_queries(const QueryTile& tile, u8* to, hw::Mbarrier& full) const {
     load<TILE_HEIGHT, HEAD_DIM, tile_rows>(
         to, params_.q_map,
-        {batch_of(tile), tile.sequence.start + tile.first_query, tile.first_head, 0}, stage(),
+        {batch_of(tile), tile.sequence.start + tile.first_query, tile.first_head, 0}, full,
         hw::Reuse::none);
   }
 

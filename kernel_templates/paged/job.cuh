@@ -160,11 +160,12 @@ class PagedJob {
 
   // Loads for the Hopper loop. A whole warp calls each, and `stage()` waits for room.
 
-  /// The rows of a prefix's tile lie all over q.
-  template <class Stage>
-  NEREID_DEVICE void load_queries(const QueryTile& tile, u8* to, Stage stage) const {
+  NEREID_DEVICE void expect_queries(const QueryTile& tile) const {
     if (QUERY_STAGES == 1 && !on_prefixes()) prefetch_queries<warp_size>(*this, tile);
-    hw::Mbarrier& full = stage();
+  }
+
+  /// The rows of a prefix's tile lie all over q.
+  NEREID_DEVICE void load_queries(const QueryTile& tile, u8* to, hw::Mbarrier& full) const {
     constexpr int columns = HEAD_DIM * sizeof(DTYPE) / kv_bytes;
     gather_tile<TILE_HEIGHT, hw::round_up(columns, step_bytes / kv_bytes)>(
         to, params_.q, 0, columns, [&](int index) {

@@ -1,4 +1,5 @@
 // The tensor cores have no float32, so each loop builds it from narrower types.
+#include <cmath>
 #include <functional>
 
 #include "kernel_templates/flash/reference.hpp"
@@ -73,6 +74,23 @@ TEST_CASE("f32 keeps its accuracy where a huge column of q meets a tiny one of k
     const Sizes k = [=](int /*token*/, int column) { return column == 5 ? 1 / size : 1; };
     check_on_every_path(workspace, call_with(workspace, q, k, all(1)));
     check_on_every_path(workspace, call_with(workspace, k, q, all(1)));
+  }
+}
+
+TEST_CASE("f32 keeps its accuracy where all small elements of a key round the same way") {
+  Workspace workspace(runtime());
+  std::vector<double> query(head_dim, 1.99);
+  query[0] = 0;
+  for (int exponent = 14; exponent <= 22; ++exponent) {
+    INFO(exponent);
+    // Beside the first element, the others are just too small for two f16 parts.
+    std::vector<double> two_keys(head_dim, std::ldexp(0.49, exponent - 38));
+    two_keys.resize(2UL * head_dim, -two_keys[0]);
+    two_keys[0] = two_keys[head_dim] = std::ldexp(1, exponent);
+    FlashArgs args = call_with(workspace, all(1), all(1), all(1));
+    args.q = workspace.filled(Dtype::f32, {1, queries, 1, head_dim}, query);
+    args.k = workspace.filled(Dtype::f32, {1, keys, 1, head_dim}, two_keys);
+    check_on_every_path(workspace, args);
   }
 }
 

@@ -78,11 +78,13 @@ class SplitConsumer {
     NEREID_UNROLL
     for (int i = 0; i < TILE_WIDTH / 2; ++i)
       sizes[i] = size_for(tiles_.key_sizes[keys_at_.stage], i);
-    // A row's elements are held to 2^-39 of its size. That shows in a score only if a far larger
-    // element meets a tiny one, and then the product of the rows' sizes is large.
+    // A row's elements are held to 2^-39 of its size, and all their errors may add up. That shows
+    // in a score only if the product of the rows' sizes is large.
+    constexpr float most_size = 0x1p20F / HEAD_DIM;
     const float top_unit =
         hw::float_from_bits(top_bits<int>(sizes, 0)) * hw::fmax(query_units_[0], query_units_[1]);
-    const bool is_coarse = hw::any(top_unit * hw::fabs(job_.score().scale) > from_product(0x1p15F));
+    const bool is_coarse =
+        hw::any(top_unit * hw::fabs(job_.score().scale) > from_product(most_size));
 
     hw::wgmma_wait<0>();
     hw::pin(scores);

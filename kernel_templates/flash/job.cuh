@@ -89,7 +89,7 @@ class FlashJob {
 
   static NEREID_DEVICE void count(const QueryTile& /*tile*/) {}
 
-  // Loads for the portable loop.
+  // Loads for the portable loop and the split one.
 
   [[nodiscard]] NEREID_DEVICE const Rows& k() const { return params_.k; }
   [[nodiscard]] NEREID_DEVICE const Rows& v() const { return params_.v; }

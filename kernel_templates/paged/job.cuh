@@ -135,7 +135,7 @@ class PagedJob {
       hw::add_to_count(&params_.counters->prefix_rows, rows_done_);
   }
 
-  // Loads for the portable loop.
+  // Loads for the portable loop and the split one.
 
   [[nodiscard]] NEREID_DEVICE const Rows& k() const { return params_.pool.k; }
   [[nodiscard]] NEREID_DEVICE const Rows& v() const { return params_.pool.v; }

@@ -138,8 +138,8 @@ class Call {
     params.kv_heads = shape_.kv_heads;
     class_.write_params(params.score, args_.scales, batch_.sequences, is_ragged() ? any_size : 1,
                         any_size);
-    // The tile loop does not split a sequence's keys. In a batch too small to fill the GPU that
-    // way, it is quicker to stream them again for every 16 rows.
+    // A batch with too few tiles to fill the GPU streams longer sequences, though that reads their
+    // keys again for every 16 rows.
     const std::int64_t heads =
         std::max(std::int64_t{batch_.sequences} * shape_.kv_heads, std::int64_t{1});
     const auto spare_rows = static_cast<int>(2 * multiprocessors / 3 / heads) * 16;

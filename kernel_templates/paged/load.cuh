@@ -23,7 +23,7 @@ NEREID_DEVICE u32 quotient(u64 dividend, u32 divisor) {
                           hw::reciprocal(static_cast<float>(divisor)));
 }
 
-/// Of whole numbers, with a divisor under 1,000. It is never too small.
+/// For whole numbers and a divisor under 1,000, it is never too small.
 NEREID_DEVICE float quotient_up(float dividend, float divisor) {
   return hw::floor(hw::fma(dividend * (1 + 0x1p-20F), hw::reciprocal(divisor), 0.999F));
 }

@@ -15,6 +15,7 @@ struct Roles {
 
   NEREID_DEVICE void share_with_tile_loop(const Load& load, float heads) {
     const float streamed = static_cast<float>(load.tiles) * heads;
+    // In streamed tiles, as are all the times here. Each pack also pays for the ends of its spans.
     const float line = hw::fma(static_cast<float>(load.packs) * heads, 0.75F * span_cost, streamed);
     const float cost = load.tiled_keys * heads * (TILED_COST / 100.0F * NUM_WARPS / BLOCK_WIDTH);
     const float tiles = load.query_tiles * heads;
@@ -57,11 +58,13 @@ struct Roles {
                         (lane_index() == 0 ? 0 : hw::fma(parts, part_cost, 2 * merge_cost));
     const float streamed = line * hw::reciprocal(grid() - parts * tiles);
     const float time = parts * tiles <= most_tiling ? hw::fmax(tiled, streamed) : 1e30F;
+    // The lane rides in the low bits of its time.
     const int best =
         hw::warp_min(static_cast<int>(hw::bits_of(time)) / warp_size * warp_size + lane_index());
+    if (best % warp_size == 0) return false;
     key_parts = best % warp_size + 1;
     full_blocks = gridDim.x - key_parts * static_cast<u32>(tiles);
-    return key_parts > 1;
+    return true;
   }
 };
 

@@ -31,20 +31,19 @@ std::vector<Workload> workloads_of(const std::string& op) {
   if (op == "flash") return {usual, masked, fp8, wide, f32};
   if (op != "paged") return {usual};
   std::vector<Workload> paged = {f32};
-  for (const Dtype cache : {usual.dtype, Dtype::e4m3}) {
-    Workload workload = usual;
-    workload.kv_dtype = cache;
+  Workload small_pages = usual;
+  small_pages.page_size = 1;
+  Workload wider = usual;
+  wider.head_dim = wider.value_dim = 128;
+  fp8.dtype = usual.dtype;
+  for (Workload workload : {usual, fp8, small_pages, wider}) {
     paged.push_back(workload);
-    for (const int batch : {2, 5, 9}) {  // Each has clusters of another size.
+    for (const int batch : {2, 5, 9, 40, 129}) {  // Each has other clusters, or none.
       workload.sequences.assign(batch, {1, 33});
       workload.sequences.front().keys = 700;
       paged.push_back(workload);
     }
   }
-  Workload decode = usual;
-  decode.head_dim = decode.value_dim = 128;
-  decode.sequences.assign(129, {1, 33});
-  paged.push_back(decode);
   return paged;
 }
 

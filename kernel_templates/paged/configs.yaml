@@ -1,6 +1,15 @@
 # heads: sequences times KV heads. keys: the block table's capacity for one sequence.
 defaults:
   # TMA takes a copy for each page, which for the smallest is slower than cp.async.
+  - when: {MIXED: 0, RAGGED: 0}
+    up_to: {PAGE_SIZE: 3, heads: 16, keys: 2048, GROUP: 16, HEAD_DIM: 256}
+    config: {USE_TMA: 0, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 2, num_ctas: 4}
+  - when: {MIXED: 0, RAGGED: 0}
+    up_to: {PAGE_SIZE: 3, heads: 64, keys: 1024, GROUP: 16, HEAD_DIM: 256}
+    config: {USE_TMA: 0, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2, num_ctas: 2}
+  - when: {MIXED: 0, RAGGED: 0}
+    up_to: {PAGE_SIZE: 3, heads: 256, keys: 1024, GROUP: 16, HEAD_DIM: 64}
+    config: {USE_TMA: 0, BLOCK_WIDTH: 32, num_warps: 2, num_stages: 2, num_ctas: 2}
   - when: {MIXED: 0}
     up_to: {PAGE_SIZE: 3}
     config: {USE_TMA: 0, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2}
@@ -31,6 +40,13 @@ defaults:
     config: {USE_TMA: 1, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 2}
   - when: {MIXED: 0, KV_DTYPE: i8}
     config: {USE_TMA: 1, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 2}
+  # Smaller blocks share a multiprocessor, so that more clusters still run at once.
+  - when: {MIXED: 0, RAGGED: 0}
+    up_to: {heads: 256, keys: 1024, GROUP: 16, HEAD_DIM: 64}
+    config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 2, num_ctas: 2}
+  - when: {MIXED: 0, RAGGED: 0}
+    up_to: {heads: 256, keys: 1024, GROUP: 16, HEAD_DIM: 128}
+    config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 2, num_stages: 2, num_ctas: 2}
   # Short stretches of few rows end soonest with few warps to merge.
   - when: {MIXED: 0, RAGGED: 0, HEAD_DIM: 128}
     up_to: {heads: 8, keys: 32768, GROUP: 4}

@@ -89,20 +89,26 @@ TEST_CASE("every way of dealing a batch to the blocks is right") {
   RuntimeOptions few = options();
   few.max_multiprocessors = 6;
   Runtime narrow(few);
-  const auto check = [&](const std::string& sequences, int q_heads = 32) {
-    INFO(sequences);
+  const Config no_cluster{.num_warps = 8, .num_ctas = 1};
+  const auto check = [&](const std::string& sequences, int q_heads = 32, int kv_heads = 8) {
+    INFO(sequences, " with ", kv_heads, " KV heads");
     const Workload workload{.op = "paged",
                             .q_heads = q_heads,
-                            .kv_heads = 8,
+                            .kv_heads = kv_heads,
                             .head_dim = 64,
                             .sequences = parse_sequences(sequences)};
-    check_accuracy(catalog_entry("paged").trial(narrow, workload, nullptr)->check(nullptr));
+    check_accuracy(catalog_entry("paged").trial(narrow, workload, nullptr)->check(&no_cluster));
   };
   // Even: whole spans, with 8, 4, 2 and 1 packs abreast, and with padding.
   for (const char* sequences : {"6x1:50", "3x1:50", "3x1:90 6x1:85", "2x1:70"}) check(sequences);
   // Uneven: short spans abreast that two blocks share, beside long ones that several do.
   for (const char* sequences : {"1x1:900 9x1:40 2x1:300", "7x1:130 1x1:1 33x1:20 1x1:700"})
     check(sequences);
+  // Heads that go abreast in runs of several widths, where a stretch may start in any.
+  for (const int kv_heads : {3, 5, 7, 10}) {
+    for (const char* sequences : {"5x1:170", "1x1:500 9x1:40 2x1:130", "2x5:200 3x1:90"})
+      check(sequences, 4 * kv_heads, kv_heads);
+  }
   // Two packs of one KV head abreast, the second part empty.
   check("3x5:100");
   // The blocks of the tile loop take short stretches too.

@@ -36,14 +36,20 @@ std::vector<Workload> workloads_of(const std::string& op) {
   Workload wider = usual;
   wider.head_dim = wider.value_dim = 128;
   fp8.dtype = usual.dtype;
-  for (Workload workload : {usual, fp8, small_pages, wider}) {
+  const auto add_decode = [&](Workload workload, int batch) {
+    workload.sequences.assign(batch, {1, 33});
+    workload.sequences.front().keys = 700;
     paged.push_back(workload);
-    for (const int batch : {2, 5, 9, 40, 129}) {  // Each has other clusters, or none.
-      workload.sequences.assign(batch, {1, 33});
-      workload.sequences.front().keys = 700;
-      paged.push_back(workload);
-    }
+  };
+  for (const Workload& workload : {usual, fp8, small_pages, wider}) {
+    paged.push_back(workload);
+    // Each has other clusters, or none.
+    for (const int batch : {2, 5, 9, 20, 40, 129}) add_decode(workload, batch);
   }
+  wider.page_size = 4;
+  add_decode(wider, 40);
+  wide.features.packed = false;
+  add_decode(wide, 9);
   return paged;
 }
 

@@ -38,6 +38,16 @@ defaults:
   - when: {CAUSAL: 1}
     up_to: {rows: 65536, keys: 256, HEAD_DIM: 64}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}
+  - when: {CAUSAL: 1, PACKED: 0, HEAD_DIM: 256}
+    up_to: {keys: 256}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}
+  # Without a group, a tile's diagonal is as long as the tile is high.
+  - when: {CAUSAL: 1, PACKED: 0, GROUP: 1}
+    up_to: {keys: 512}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
+  - when: {CAUSAL: 1, PACKED: 0}
+    up_to: {keys: 512, HEAD_DIM: 128}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}
   - up_to: {rows: 65536}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   # Short sequences would leave much of a taller tile empty.
@@ -56,11 +66,15 @@ defaults:
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 64, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
   - when: {MASK: 1}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 64, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
-  # A third warpgroup keeps the tensor cores busier. The widest tile that does not spill is best.
+  # A third warpgroup keeps the tensor cores busier. The widest tile that does not spill is best,
+  # unless much of the call lies on the diagonal.
+  - when: {CAUSAL: 1}
+    up_to: {keys: 2048, VALUE_DIM: 64}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 96, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
   - up_to: {VALUE_DIM: 64}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 128, num_warps: 12, num_stages: 2, SPLITS_KEYS: 0}
   - up_to: {VALUE_DIM: 80}
-    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 96, num_warps: 12, num_stages: 2, SPLITS_KEYS: 0}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 96, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
   # Widening takes a stage of its own.
   - when: {DTYPE: e4m3}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 80, num_warps: 12, num_stages: 4, SPLITS_KEYS: 0}

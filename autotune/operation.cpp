@@ -228,8 +228,9 @@ std::vector<Config> Operation::first_use_candidates(const Key& key, const Chip& 
 
 bool Operation::treats_alike(const Key& one, const Key& other, const Chip& chip) const {
   const auto first_rule = [&](const Key& key) {
-    return std::ranges::find_if(space_.defaults,
-                                [&](const Rule& rule) { return rule.holds_for(key); });
+    return std::ranges::find_if(space_.defaults, [&](const Rule& rule) {
+      return rule.holds_for(key) && succeeds([&] { return spec(key, rule.config, chip); });
+    });
   };
   const auto kept = [&](const Key& key) { return with_fitting({}, default_configs(), key, chip); };
   return first_rule(one) == first_rule(other) &&

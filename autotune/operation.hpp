@@ -54,8 +54,8 @@ class Operation {
   [[nodiscard]] std::vector<Config> candidates(const Key& key, const Chip& chip) const;
   /// The same, but of the configs that can be trusted not to fault or hang inside a host.
   [[nodiscard]] std::vector<Config> first_use_candidates(const Key& key, const Chip& chip) const;
-  /// Whether two keys have the same first rule, and a list of configs is pruned alike for them, so
-  /// that what is fast for one suits the other.
+  /// Whether two keys get their defaults from one rule, and a list of configs is pruned alike for
+  /// them, so that what is fast for one suits the other.
   [[nodiscard]] bool treats_alike(const Key& one, const Key& other, const Chip& chip) const;
 
  private:

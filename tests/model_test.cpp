@@ -149,11 +149,12 @@ TEST_CASE_FIXTURE(Model, "model: each family's way of saying it is understood") 
 TEST_CASE_FIXTURE(Model, "model: each decode that an engine can make has a workload like it") {
   const CatalogEntry& paged = catalog_entry("paged");
   const Chip hopper = Chip::named("sm_90a");
-  for (const int gpus : {1, 8}) {
+  for (const auto& [gpus, head_dim] : {std::pair(1, 128), {8, 128}, {1, 64}, {8, 64}, {1, 256}}) {
+    const std::string path =
+        write("config.json", fmt::format(R"({{{}, "head_dim": {}}})", llama, head_dim));
     std::vector<Key> reachable;
     std::vector<Key> tuned;
-    for (const Workload& call :
-         cli::workloads_of_model(write("config.json", fmt::format("{{{}}}", llama)), gpus)) {
+    for (const Workload& call : cli::workloads_of_model(path, gpus)) {
       if (!call.name.starts_with("decode")) continue;
       reachable = paged.keys(call, {});
       Key& key = tuned.emplace_back(reachable.front());
@@ -168,6 +169,20 @@ TEST_CASE_FIXTURE(Model, "model: each decode that an engine can make has a workl
       CHECK_MESSAGE(std::ranges::any_of(tuned, serves), to_string(key));
     }
   }
+}
+
+TEST_CASE("model: a default that does not fit makes no two calls alike") {
+  const CatalogEntry& paged = catalog_entry("paged");
+  const auto alike = [&](int head_dim) {
+    Key few = paged.keys({.op = "paged", .head_dim = head_dim, .sequences = {{1, 1}}}, {}).front();
+    few.set_size(1, 2048);
+    Key many = few;
+    few.set_size(0, 32);
+    many.set_size(0, 64);
+    return paged.operation->treats_alike(few, many, Chip::named("sm_90a"));
+  };
+  CHECK(alike(128));
+  CHECK_FALSE(alike(256));  // Only the few get a cluster.
 }
 
 TEST_CASE_FIXTURE(Model, "model: an encoder has no mask, no cache and no length beyond its own") {

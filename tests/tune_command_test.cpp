@@ -64,7 +64,7 @@ TEST_CASE_FIXTURE(Tune, "tune: a model's record serves an engine's other lengths
   const std::string model = write(
       "config.json", R"({"num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 64})");
   const Words arguments = {"--model",     model, "--tp",   "2",
-                           "--page-size", "32",  "--only", "decode 32x1:2048"};
+                           "--page-size", "32",  "--only", "decode 64x1:4096"};
   const json tuned = tune(arguments);
   CHECK(column(tuned, "status") == Words{"tuned"});
   CHECK(column(tune(arguments), "status") == Words{"recorded"});

@@ -23,6 +23,7 @@ class Calls {
     for (const auto& [batch, keys] : {Batch{1, 1024},
                                       {with_heads(16), 2048},
                                       {with_heads(64), 1024},
+                                      {with_heads(128), 2048},
                                       {with_heads(256), 1024},
                                       {1, 8192},
                                       {1, 32768},

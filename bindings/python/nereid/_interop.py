@@ -20,10 +20,13 @@ _modules = sys.modules
 
 def operations() -> Any:
     """The library's calls: direct, or as custom operators while torch traces."""
-    if "torch.compiler" in _modules and _modules["torch.compiler"].is_compiling():
-        from nereid import _torch_ops
+    if "torch.compiler" in _modules:
+        if _modules["torch.compiler"].is_compiling():
+            from nereid import _torch_ops
 
-        return _torch_ops
+            return _torch_ops
+        if _modules["torch._C"]._is_tracing():  # It would keep the result as a constant.
+            raise Unsupported("torch.jit.trace cannot record Nereid's calls; use torch.compile")
     return _core
 
 

@@ -142,3 +142,9 @@ attend = lambda: nereid.scaled_dot_product_attention(
 assert (torch.compile(attend, fullgraph=True, backend="eager")() == 1).all()
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_jit_trace_is_refused():
+    with pytest.raises(nereid.Unsupported, match="torch.jit.trace"):
+        torch.jit.trace(lambda q, k, v: q + flash_attn_func(q, k, v), tuple(heads(1, 3, 3)))

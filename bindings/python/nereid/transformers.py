@@ -92,6 +92,7 @@ def _checked_layers(model: Any) -> list[Any]:
         and all(type(layer).forward.__module__.startswith("transformers.") for layer in layers),
         "its attention layers are not those of transformers",
     )
+    require(not model.config.output_attentions, "its config asks for the attention weights")
     widest = _WIDEST_HEADS.get(model.dtype)
     require(widest is not None, f"it is {model.dtype}, not float16, bfloat16 or float32")
     for layer in layers:

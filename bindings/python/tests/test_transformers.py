@@ -180,6 +180,7 @@ def with_other_attention():
         ("type 'cohere'", lambda: small_model("cohere")),
         ("float64", lambda: small_model().double()),
         ("head dim is 20", lambda: small_model(head_dim=20)),
+        ("attention weights", lambda: small_model(output_attentions=True)),
         ("replaced the forward", with_hooks),
         ("not those of transformers", with_other_attention),
     ],

@@ -25,7 +25,8 @@ def scaled_dot_product_attention(
         raise no_dropout(dropout_p)
     if torch.is_autocast_enabled() if query.is_cuda else torch.is_autocast_enabled("cpu"):
         dtype = torch.get_autocast_dtype(query.device.type)
-        query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
+        if torch.float64 not in (query.dtype, key.dtype, value.dtype):  # Autocast leaves it alone.
+            query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
 
     if attn_mask is None:
         try:
@@ -120,6 +121,8 @@ def _broadcast_and_attend(
             "to share them in groups, pass enable_gqa=True"
         )
     batch = torch.broadcast_shapes(*[each.shape[:-3] for each in tensors])
+    if heads == 0:  # With three axes, that is an empty batch.
+        return query.new_empty((*batch, 0, query.shape[-2], value.shape[-1])[-rank:])
 
     def flatten(tensor: torch.Tensor, wanted_heads: int) -> torch.Tensor:
         if tensor.shape[-3] not in (1, wanted_heads):

@@ -67,6 +67,11 @@ def test_leading_axes_broadcast(q, k, v):
     assert_like_torch(normal(*q, 5, DIM), normal(*k, 9, DIM), normal(*v, 9, DIM))
 
 
+def test_an_empty_batch_of_three_axes():
+    q, k, v = normal(0, 5, DIM), normal(0, 9, DIM), normal(0, 9, 8)
+    assert nereid.scaled_dot_product_attention(q, k, v).shape == (0, 5, 8)
+
+
 def test_a_mask_with_five_axes():
     q, k, v = (each.unflatten(0, (2, 3)) for each in by_head(6, 5, 9))
     assert_like_torch(q, k, v, normal(2, 1, 1, 5, 9) > -1, enable_gqa=True)
@@ -100,6 +105,8 @@ def test_refusals():
     with pytest.raises(nereid.Unsupported, match="dropout"):
         nereid.scaled_dot_product_attention(q, q, q, dropout_p=0.5)
     with pytest.raises(nereid.Unsupported, match="float64"):
+        nereid.scaled_dot_product_attention(*[q.double()] * 3)
+    with pytest.raises(nereid.Unsupported, match="float64"), torch.autocast(DEVICE):
         nereid.scaled_dot_product_attention(*[q.double()] * 3)
 
 

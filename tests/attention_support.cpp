@@ -104,9 +104,11 @@ Answer solve(Path path, const Problem& problem) {
     runtime().synchronize();
     plan.check();
   }
-  CHECK(workspace.download(out.select(2, 0)).values() ==
-        workspace.download(out.select(2, head_dim - 1)).values());
-  return {workspace.download(out.select(2, 0)).values(), workspace.download(lse).values()};
+  const auto column = [&](int index) { return workspace.download(out.select(2, index)).values(); };
+  CHECK(std::ranges::equal(column(0), column(head_dim - 1), [](double first, double last) {
+    return first == last || (std::isnan(first) && std::isnan(last));
+  }));
+  return {column(0), workspace.download(lse).values()};
 }
 
 void check_everywhere(const Problem& problem, const std::vector<double>& wanted) {

@@ -1,4 +1,5 @@
 // The tensor cores have no float32, so each loop builds it from narrower types.
+#include <bit>
 #include <cmath>
 #include <functional>
 
@@ -41,6 +42,21 @@ void check_on_every_path(Workspace& workspace, FlashArgs args) {
     workspace.poison(args.out);
     flash_attention(runtime(), args);
     check_accuracy(compare(workspace, args, reference));
+  }
+}
+
+TEST_CASE("f32 shows a NaN whose bits are all ones, as the GPU's own are") {
+  for (const double nan : {std::bit_cast<double>(~0ULL >> 1), std::bit_cast<double>(~0ULL)}) {
+    const auto last_is_nan = [=](int key) { return key == 2 ? nan : 1; };
+    for (const Path path : paths()) {
+      INFO(name_of(path));
+      CHECK(std::isnan(solve(path, {.dtype = Dtype::f32, .keys = 3, .q = nan}).out[0]));
+      // Scores this large take the more precise product.
+      const Answer seen_by_last =
+          solve(path, {.dtype = Dtype::f32, .queries = 3, .keys = 3, .q = 100, .k = last_is_nan});
+      CHECK(seen_by_last.out[1] == doctest::Approx(1.5));
+      CHECK(std::isnan(seen_by_last.out[2]));
+    }
   }
 }
 

@@ -12,7 +12,7 @@ namespace nereid::kernel {
 
 constexpr u32 tf32_bits = 0xffffe000;
 
-/// The nearest TF32 value.
+/// The nearest TF32 value to a finite one.
 NEREID_DEVICE u32 round_to_tf32(u32 bits) { return (bits + 0x1000) & tf32_bits; }
 
 NEREID_DEVICE float difference(u32 bits, u32 part) {
@@ -67,7 +67,8 @@ NEREID_DEVICE void precise_mma(float* d, const u32* a, const u32* b) {
   u32 b_parts[2][4];
   const auto split = [](u32 bits, u32& low, u32& high) {
     high = round_to_tf32(bits);
-    low = round_to_tf32(hw::bits_of(difference(bits, high)));
+    // The tensor cores drop one bit of it at most. Rounding would turn some NaNs into zero.
+    low = hw::bits_of(difference(bits, high));
   };
   NEREID_UNROLL
   for (int i = 0; i < 8; ++i) split(a[i], a_parts[0][i], a_parts[1][i]);

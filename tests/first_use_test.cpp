@@ -25,10 +25,11 @@ std::vector<Workload> workloads_of(const std::string& op) {
   fp8.dtype = fp8.kv_dtype = Dtype::e4m3;
   Workload wide = usual;
   wide.head_dim = wide.value_dim = 256;
-  wide.features.packed = true;
+  Workload wide_packed = wide;
+  wide_packed.features.packed = true;
   Workload f32 = usual;
   f32.dtype = f32.kv_dtype = Dtype::f32;
-  if (op == "flash") return {usual, masked, fp8, wide, f32};
+  if (op == "flash") return {usual, masked, fp8, wide, wide_packed, f32};
   if (op != "paged") return {usual};
   std::vector<Workload> paged = {f32};
   Workload small_pages = usual;
@@ -48,7 +49,6 @@ std::vector<Workload> workloads_of(const std::string& op) {
   }
   wider.page_size = 4;
   add_decode(wider, 40);
-  wide.features.packed = false;
   add_decode(wide, 9);
   return paged;
 }

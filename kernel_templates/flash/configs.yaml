@@ -35,9 +35,6 @@ defaults:
     up_to: {rows: 32768}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
   # Most of a wide tile would lie past a short diagonal.
-  - when: {CAUSAL: 1}
-    up_to: {rows: 65536, keys: 256, HEAD_DIM: 64}
-    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}
   - when: {CAUSAL: 1, PACKED: 0, HEAD_DIM: 256}
     up_to: {keys: 256}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}
@@ -66,11 +63,7 @@ defaults:
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 64, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
   - when: {MASK: 1}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 64, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
-  # A third warpgroup keeps the tensor cores busier. The widest tile that does not spill is best,
-  # unless much of the call lies on the diagonal.
-  - when: {CAUSAL: 1}
-    up_to: {keys: 2048, VALUE_DIM: 64}
-    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 96, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
+  # A third warpgroup keeps the tensor cores busier. The widest tile that does not spill is best.
   - up_to: {VALUE_DIM: 64}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 128, num_warps: 12, num_stages: 2, SPLITS_KEYS: 0}
   - up_to: {VALUE_DIM: 80}

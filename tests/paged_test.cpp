@@ -104,7 +104,7 @@ TEST_CASE("every way of dealing a batch to the blocks is right") {
   // Uneven: short spans abreast that two blocks share, beside long ones that several do.
   for (const char* sequences : {"1x1:900 9x1:40 2x1:300", "7x1:130 1x1:1 33x1:20 1x1:700"})
     check(sequences);
-  // Heads that go abreast in runs of several widths, where a stretch may start in any.
+  // These counts of heads let only one or two go abreast.
   for (const int kv_heads : {3, 5, 7, 10}) {
     for (const char* sequences : {"5x1:170", "1x1:500 9x1:40 2x1:130", "2x5:200 3x1:90"})
       check(sequences, 4 * kv_heads, kv_heads);

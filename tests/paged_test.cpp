@@ -101,10 +101,12 @@ TEST_CASE("every way of dealing a batch to the blocks is right") {
   };
   // Even: whole spans, with 8, 4, 2 and 1 packs abreast, and with padding.
   for (const char* sequences : {"6x1:50", "3x1:50", "3x1:90 6x1:85", "2x1:70"}) check(sequences);
+  // Long enough for the warps to go in step, in one turn and in two.
+  for (const char* sequences : {"6x1:1030", "2x1:1100 1x1:1080"}) check(sequences);
   // Uneven: short spans abreast that two blocks share, beside long ones that several do.
   for (const char* sequences : {"1x1:900 9x1:40 2x1:300", "7x1:130 1x1:1 33x1:20 1x1:700"})
     check(sequences);
-  // These counts of heads let only one or two go abreast.
+  // These counts of heads go abreast in runs of several widths.
   for (const int kv_heads : {3, 5, 7, 10}) {
     for (const char* sequences : {"5x1:170", "1x1:500 9x1:40 2x1:130", "2x5:200 3x1:90"})
       check(sequences, 4 * kv_heads, kv_heads);

@@ -74,12 +74,6 @@ defaults:
     up_to: {heads: 8, keys: 32768, GROUP: 4}
     config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 2}
   - when: {MIXED: 0}
-    up_to: {heads: 256}
-    config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2}
-  # With many, each warp has a pack to itself, and gains from a wider tile.
-  - when: {MIXED: 0, RAGGED: 0, HEAD_DIM: 128}
-    config: {USE_TMA: 1, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 1}
-  - when: {MIXED: 0}
     config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2}
   - when: {MIXED: 0}
     config: {USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 2}

@@ -39,8 +39,9 @@ class SpanAttention {
         attention_(params.score, {params.q, false}, &parked,
                    [&](int /*block*/, int half) { return span.row(row_in(half)); }) {}
 
+  /// If `in_step`, the warps abreast ask for their parts of each page together.
   template <class Stream>
-  NEREID_DEVICE void attend(Stream& stream, int turn, Partial& partial) {
+  NEREID_DEVICE void attend(Stream& stream, int turn, Partial& partial, bool in_step = false) {
     if constexpr (!USE_TMA) stream.start();
     bool wild_page = false;
     for (int tile = span_.begin + turn; tile < span_.end; tile += span_.abreast.turns()) {
@@ -49,10 +50,12 @@ class SpanAttention {
       wild_page |= stream.has_wild_page();
       if constexpr (holds_tiles) {
         const HeldTile held(arrived);
+        if (in_step) wait_for_neighbours(turn);
         stream.release();
         attention_.attend(held, first_key);
       } else {
         attention_.attend(arrived, first_key);
+        if (in_step) wait_for_neighbours(turn);
         stream.release();
       }
     }
@@ -72,6 +75,11 @@ class SpanAttention {
   /// Where there are registers to spare, they serve as one more stage.
   static constexpr bool holds_tiles =
       !MIXED && !is_f32 && BLOCK_WIDTH == 16 && sizeof(StreamedTile) <= 8 << 10 && NUM_WARPS <= 8;
+
+  NEREID_DEVICE void wait_for_neighbours(int turn) const {
+    constexpr int first_barrier = 7;  // Those below it are the tile loop's.
+    hw::barrier_sync(first_barrier + turn, span_.abreast.packs() * warp_size);
+  }
 
   static NEREID_DEVICE int row_in(int half) { return 8 * half + lane_index() / 4; }
 

@@ -59,16 +59,26 @@ class StreamLayout {
     const int rows = span.most_rows();
     const int rows_log2 = int{rows > 1} + int{rows > 2} + int{rows > 4};  // Up to 3.
     const int cuts_log2 = hw::max(3 - rows_log2, share_lines ? 2 : 0);
-    const int exponent =
-        hw::min(static_cast<int>(hw::bits_of(room) >> 23) - 127 + cuts_log2, rows > 4 ? 2 : 3);
+    const int exponent = hw::min(floor_log2(room) + cuts_log2, rows > 4 ? 2 : 3);
     const u32 packs = span.packs_per_kv_head();
-    return {
-        hw::min(hw::max(exponent, lowest_bit(packs | most_abreast)), widest(params, packs).log2)};
+    // A sequence's last packs may go in narrower runs: seven as four, two and one.
+    const u32 run = hw::min((params.kv_heads * packs ^ span.pack) | 1, u32{most_abreast});
+    return {hw::min(hw::max(exponent, lowest_bit(packs | most_abreast)),
+                    floor_log2(static_cast<float>(run)))};
   }
 
-  /// The places that each pack of the span's sequence takes.
-  [[nodiscard]] NEREID_DEVICE int pack_length(const Span& span) const {
-    return is_even() ? padded_tiles_ : span.tiles() + (gap_ >> span.abreast.log2);
+  /// Over a long span, warps drift apart and no longer read neighbouring memory together. Holding
+  /// them in step pays where the blocks are alike, or where a head has only a line of each page.
+  [[nodiscard]] NEREID_DEVICE bool goes_in_step(const Span& span) const {
+    constexpr bool thin_pages = PAGE_SIZE <= line_bytes / (HEAD_DIM * kv_bytes);
+    return (thin_pages || is_even()) && span.abreast.log2 != 0 && span.end - span.begin >= 64;
+  }
+
+  /// The places that each pack of the span's sequence takes, whichever run it is in.
+  [[nodiscard]] NEREID_DEVICE int pack_length(const PagedParams& params, const Span& span) const {
+    if (is_even()) return padded_tiles_;
+    const int log2 = hw::min(span.abreast.log2, widest(params, span.packs_per_kv_head()).log2);
+    return span.tiles() + (gap_ >> log2);
   }
   [[nodiscard]] NEREID_DEVICE const Roles& roles() const { return roles_; }
   [[nodiscard]] NEREID_DEVICE int padded_tiles() const { return padded_tiles_; }
@@ -86,6 +96,11 @@ class StreamLayout {
   }
 
  private:
+  static NEREID_DEVICE int floor_log2(float value) {
+    return static_cast<int>(hw::bits_of(value) >> 23) - 127;
+  }
+
+  /// That divides a sequence's packs evenly.
   static NEREID_DEVICE Abreast widest(const PagedParams& params, u32 packs_per_kv_head) {
     return {lowest_bit(params.kv_heads * packs_per_kv_head | most_abreast)};
   }

@@ -38,15 +38,16 @@ class StreamSchedule {
     span.abreast = layout_.abreast_for(params, span);
 
     // A tile belongs to the block that has its first place.
+    const u32 length = layout_.pack_length(params, span);
+    span.pack = static_cast<int>(quotient(place, length));
+    span.abreast = layout_.abreast_for(params, span);  // A last run may be narrower.
+    span.pack &= -span.abreast.packs();
     const int log2 = span.abreast.log2;
-    const u32 length = layout_.pack_length(span) << log2;
-    const u32 before = quotient(place, length);
-    const auto within = static_cast<int>(place - u64{length} * before);
-    span.pack = static_cast<int>(before << log2);
+    const auto within = static_cast<int>(place - u64{length} * span.pack);
     span.begin = (within + span.abreast.packs() - 1) >> log2;
     const int left = static_cast<int>(end_of_stretch() - layout_.start_of(block_)) + within;
     if (span.begin >= (INVARIANT ? 1 : span.tiles())) [[unlikely]] {
-      span.left_after = left - static_cast<int>(length);
+      span.left_after = left - static_cast<int>(length << log2);
       first_ = after(span);
     } else {
       first_ = cut(span, left);
@@ -56,6 +57,7 @@ class StreamSchedule {
   [[nodiscard]] NEREID_DEVICE const Span& first() const { return first_; }
   [[nodiscard]] NEREID_DEVICE u32 block() const { return block_; }
   [[nodiscard]] NEREID_DEVICE const Roles& roles() const { return layout_.roles(); }
+  [[nodiscard]] NEREID_DEVICE const StreamLayout& layout() const { return layout_; }
   /// How many are left to the tile loop.
   [[nodiscard]] NEREID_DEVICE float query_tiles() const { return query_tiles_; }
 
@@ -67,15 +69,16 @@ class StreamSchedule {
     while (static_cast<u32>(span.pack) >= span.streamed_packs(params_.batch) * params_.kv_heads) {
       if (span.sequence.index + 1 == params_.batch.sequences) return {};
       span = Span::of(params_, span.sequence.index + 1);
-      span.abreast = layout_.abreast_for(params_, span);
     }
+    span.abreast = layout_.abreast_for(params_, span);
     span.begin = 0;
     return cut(span, left);
   }
 
   /// The block that has one of the tiles of this span's packs.
   [[nodiscard]] NEREID_DEVICE u32 block_of(const Span& span, int tile) const {
-    const i64 back = span.left_after + (i64{layout_.pack_length(span) - tile} << span.abreast.log2);
+    const i64 back =
+        span.left_after + (i64{layout_.pack_length(params_, span) - tile} << span.abreast.log2);
     return layout_.block_at(end_of_stretch() - back);
   }
 
@@ -87,7 +90,7 @@ class StreamSchedule {
     const int log2 = span.abreast.log2;
     span.end =
         INVARIANT ? span.tiles() : hw::min(span.tiles(), (left + span.abreast.packs() - 1) >> log2);
-    span.left_after = left - (layout_.pack_length(span) << log2);
+    span.left_after = left - (layout_.pack_length(params_, span) << log2);
     return span;
   }
 
@@ -122,7 +125,7 @@ class StreamSchedule {
       u32 own = 0;  // For one KV head.
       for_each_of_lane(index, per_lane, [&](Span span) {
         span.abreast = layout_.abreast_for(params_, span);
-        own += span.streamed_packs(params_.batch) * layout_.pack_length(span);
+        own += span.streamed_packs(params_.batch) * layout_.pack_length(params_, span);
       });
       const u32 through_own = running_sum(own);
       if (is_first) {

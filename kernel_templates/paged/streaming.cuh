@@ -43,7 +43,8 @@ class Streaming {
       SpanAttention attention(params_, own, tiles_.queries[warp_]);
       shares |= !span.is_whole();
       if (!span.is_whole() && threadIdx.x == 0) note_shared(span);
-      attention.attend(stream, span.abreast.turn_of(warp_), tiles_.partials[warp_]);
+      attention.attend(stream, span.abreast.turn_of(warp_), tiles_.partials[warp_],
+                       schedule_.layout().goes_in_step(span));
       if (PREFIXES && is_first && warp_ == 0) wait_for_prefixes();
       sync_streaming_warps();
       SpanMerge(params_, span).join_warps(tiles_.partials, schedule_.block());

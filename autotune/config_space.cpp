@@ -40,14 +40,21 @@ Config config_of(const YAML::Node& node) {
   return completed(config);
 }
 
+double product_in(const Key& key, std::string_view names) {
+  double product = 1;
+  for (const auto& name : std::views::split(names, std::string_view(" * ")))
+    product *= static_cast<double>(key.number(std::string_view(name.begin(), name.end())));
+  return product;
+}
+
 void read(const YAML::Node& file, ConfigSpace& space) {
   using List = std::vector<YAML::Node>;
   check_names(file, {"defaults", "search", "verified"});
   for (const YAML::Node& node : read_or_empty<List>(file["defaults"])) {
-    check_names(node, {"when", "up_to", "config"});
+    check_names(node, {"when", "up_to", "strict", "config"});
     space.defaults.push_back({read_or_empty<decltype(ConfigSpace::Rule::when)>(node["when"]),
                               read_or_empty<decltype(ConfigSpace::Rule::up_to)>(node["up_to"]),
-                              config_of(node["config"])});
+                              config_of(node["config"]), read_or_empty<bool>(node["strict"])});
   }
   if (file["verified"]) {
     std::ranges::transform(read_or_empty<List>(file["verified"]),
@@ -97,7 +104,9 @@ bool ConfigSpace::Rule::holds_for(const Key& key) const {
   const auto equal = [&](const auto& rule) {
     return jit::to_string(key.at(rule.first)) == rule.second;
   };
-  const auto within = [&](const auto& rule) { return key.number(rule.first) <= rule.second; };
+  const auto within = [&](const auto& rule) {
+    return product_in(key, rule.first) <= static_cast<double>(rule.second);
+  };
   return std::ranges::all_of(when, equal) && std::ranges::all_of(up_to, within);
 }
 

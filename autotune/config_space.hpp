@@ -14,8 +14,9 @@ namespace nereid::autotune {
 struct ConfigSpace {
   struct Rule {
     std::map<std::string, std::string> when;
-    std::map<std::string, std::int64_t> up_to;
+    std::map<std::string, std::int64_t> up_to;  // A name may be a product, as in `a * b`.
     Config config;
+    bool strict = false;  // A first use does not try it beyond its limits.
 
     [[nodiscard]] bool holds_for(const Key& key) const;
   };

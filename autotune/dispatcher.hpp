@@ -59,6 +59,9 @@ class Dispatcher {
   [[nodiscard]] const Records& records() const { return records_; }
   /// How many multiprocessors a persistent kernel may fill.
   [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
+  [[nodiscard]] bool has_whole_gpu() const {
+    return multiprocessors_ == device_->info().multiprocessors;
+  }
 
  private:
   struct Entry {

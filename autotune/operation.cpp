@@ -218,8 +218,7 @@ std::vector<Config> Operation::first_use_candidates(const Key& key, const Chip& 
   if (!space_.verified) return candidates(key, chip);
   std::vector<Config> configs = *space_.verified;
   for (Rule rule : space_.defaults) {
-    // A trial's work is even, so it cannot show that a cluster is too small for other calls.
-    if (rule.config.num_ctas > 1 && !rule.up_to.empty()) continue;
+    if (rule.strict) continue;
     rule.up_to.clear();
     if (rule.holds_for(key)) configs.push_back(rule.config);
   }

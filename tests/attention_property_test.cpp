@@ -263,8 +263,7 @@ void check_paged_classes(int first, int end, bool ragged) {
       INFO(fmt::format("class {} on {}: {} page size {} causal {}", number, name_of(path),
                        calls.describe(), page_size, causal));
       for_each_call([&](Runtime& each) {
-        const Config config = config_on(each, path);
-        calls.check_paged(each, &config, page_size, ragged, causal);
+        calls.check_paged(each, config_of(path), page_size, ragged, causal);
       });
     }
   });

@@ -37,15 +37,16 @@ std::vector<Workload> workloads_of(const std::string& op) {
   Workload wider = usual;
   wider.head_dim = wider.value_dim = 128;
   fp8.dtype = usual.dtype;
-  const auto add_decode = [&](Workload workload, int batch) {
+  const auto add_decode = [&](Workload workload, int batch, int keys = 700) {
     workload.sequences.assign(batch, {1, 33});
-    workload.sequences.front().keys = 700;
+    workload.sequences.front().keys = keys;
     paged.push_back(workload);
   };
   for (const Workload& workload : {usual, fp8, small_pages, wider}) {
     paged.push_back(workload);
     // Each has other clusters, or none.
-    for (const int batch : {2, 5, 9, 20, 40, 129}) add_decode(workload, batch);
+    for (const int batch : {2, 9, 40, 129}) add_decode(workload, batch);
+    add_decode(workload, 2, 3000);
   }
   wider.page_size = 4;
   add_decode(wider, 40);
@@ -108,15 +109,33 @@ TEST_CASE("first use: a paged trial has its call's key, though the table is wide
         to_string(key));
 }
 
+TEST_CASE("a rule can limit a product of sizes and constants" * doctest::test_suite("host")) {
+  const JitKernel kernel({.name = "product",
+                          .source = "// It is never compiled.",
+                          .configs_yaml = R"(
+defaults:
+  - {up_to: {rows * WIDTH: 256}, config: {num_warps: 1}}
+  - config: {num_warps: 2}
+)",
+                          .trial = add_trial});
+  const auto warps = [&](int width, std::int64_t rows) {
+    const Key key({{"WIDTH", width}}, {{"rows", rows}});
+    return kernel.operation().default_config(key, Chip::named("sm_90a")).num_warps;
+  };
+  CHECK(warps(4, 64) == 1);
+  CHECK(warps(5, 64) == 2);
+  CHECK(warps(1 << 30, std::int64_t{1} << 40) == 2);
+}
+
 TEST_CASE("first use: it tries only the defaults and the verified configs that fit" *
           doctest::test_suite("host")) {
   const JitKernel narrow({.name = "narrow",
-                          .source = "// It has NUM_CTAS, and is never compiled.",
+                          .source = "// It is never compiled.",
                           .configs_yaml = R"(
 defaults:
   - {when: {KIND: 2}, config: {num_warps: 1}}
   - {up_to: {rows: 4}, config: {num_warps: 2}}
-  - {up_to: {rows: 8}, config: {num_warps: 2, num_ctas: 2}}
+  - {up_to: {rows: 8}, strict: true, config: {num_warps: 7}}
   - config: {num_warps: 3}
 verified: [{num_warps: 4}, {num_warps: 9}]
 search: {num_warps: [5, 6]}

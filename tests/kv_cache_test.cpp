@@ -93,7 +93,7 @@ TEST_CASE("a step over a cache takes paged attention's tuned config, but not its
   KvCacheArgs args = step(workspace, 48);
   args.cached_by_all = 1;
   const Tensor pool = workspace.normal(Dtype::f32, {6, 1, 16, dim});
-  const Key key = key_of(PagedShape{Dtype::f32, 1, 1, dim},
+  const Key key = key_of(PagedPlan(interpreter(), {Dtype::f32, 1, 1, dim}),
                          {.q = args.q.select(1, 0),
                           .cache = {pool, pool},
                           .block_table = workspace.poisoned(Dtype::i32, {2, 3}),

@@ -171,18 +171,18 @@ TEST_CASE_FIXTURE(Model, "model: each decode that an engine can make has a workl
   }
 }
 
-TEST_CASE("model: a default that does not fit makes no two calls alike") {
+TEST_CASE("model: a default that does not fit has no say in which calls are alike") {
   const CatalogEntry& paged = catalog_entry("paged");
   const auto alike = [&](int head_dim) {
-    Key few = paged.keys({.op = "paged", .head_dim = head_dim, .sequences = {{1, 1}}}, {}).front();
-    few.set_size(1, 2048);
-    Key many = few;
-    few.set_size(0, 32);
-    many.set_size(0, 64);
-    return paged.operation->treats_alike(few, many, Chip::named("sm_90a"));
+    Key key = paged.keys({.op = "paged", .head_dim = head_dim, .sequences = {{1, 1}}}, {}).front();
+    key.set_size(0, 16);
+    Key longer = key;
+    key.set_size(1, 8192);
+    longer.set_size(1, 16384);
+    return paged.operation->treats_alike(key, longer, Chip::named("sm_90a"));
   };
-  CHECK(alike(128));
-  CHECK_FALSE(alike(256));  // Only the few get a cluster.
+  CHECK_FALSE(alike(128));
+  CHECK(alike(256));  // The cluster for the shorter does not fit.
 }
 
 TEST_CASE_FIXTURE(Model, "model: an encoder has no mask, no cache and no length beyond its own") {

@@ -69,12 +69,6 @@ void PagedCall::set(const Tensor& integers, const std::vector<double>& values) {
   workspace.copy(integers, workspace.filled(integers.dtype(), {std::ssize(values)}, values));
 }
 
-Config config_on(const Runtime& runtime, Path path) {
-  Config config = *config_of(path);
-  if (&runtime == &narrow_runtime()) config.num_ctas = 1;
-  return config;
-}
-
 Runtime& narrow_runtime() {
   static Runtime narrow([] {
     RuntimeOptions few = options();

@@ -36,7 +36,5 @@ class PagedCall {
 
 /// With few multiprocessors, small inputs already give each block several spans and tiles.
 [[nodiscard]] Runtime& narrow_runtime();
-/// On the narrow runtime it rules out clusters, which small inputs would otherwise always take.
-[[nodiscard]] Config config_on(const Runtime& runtime, Path path);
 
 }  // namespace nereid::test

@@ -18,8 +18,7 @@ void on_every_path(const std::vector<PagedRequest>& requests,
     for (Runtime* each : {&runtime(), &narrow_runtime()}) {
       INFO(name_of(path));
       PagedCall call(*each, requests);
-      const Config config = config_on(*each, path);
-      call.args.config = &config;
+      call.args.config = config_of(path);
       test(call);
     }
   }
@@ -89,7 +88,6 @@ TEST_CASE("every way of dealing a batch to the blocks is right") {
   RuntimeOptions few = options();
   few.max_multiprocessors = 6;
   Runtime narrow(few);
-  const Config no_cluster{.num_warps = 8, .num_ctas = 1};
   const auto check = [&](const std::string& sequences, int q_heads = 32, int kv_heads = 8) {
     INFO(sequences, " with ", kv_heads, " KV heads");
     const Workload workload{.op = "paged",
@@ -97,7 +95,7 @@ TEST_CASE("every way of dealing a batch to the blocks is right") {
                             .kv_heads = kv_heads,
                             .head_dim = 64,
                             .sequences = parse_sequences(sequences)};
-    check_accuracy(catalog_entry("paged").trial(narrow, workload, nullptr)->check(&no_cluster));
+    check_accuracy(catalog_entry("paged").trial(narrow, workload, nullptr)->check(nullptr));
   };
   // Even: whole spans, with 8, 4, 2 and 1 packs abreast, and with padding.
   for (const char* sequences : {"6x1:50", "3x1:50", "3x1:90 6x1:85", "2x1:70"}) check(sequences);
@@ -115,6 +113,23 @@ TEST_CASE("every way of dealing a batch to the blocks is right") {
   check("3x5:100");
   // The blocks of the tile loop take short stretches too.
   check("1x64:1900 10x1:1100", 8);
+}
+
+TEST_CASE("clusters of every size are right" * needs_hopper()) {
+  // Each 64 keys of the table call for one more block. The short sequence leaves most with none.
+  for (int blocks = 1; blocks <= 8; ++blocks) {
+    INFO(blocks, " blocks");
+    PagedCall call(runtime(), {{1, 64 * blocks - 37}, {1, 5}});
+    call.args.query_offsets = {};
+    REQUIRE(choice_for(call.plan, call.args).config["CLUSTERED"] == 1);
+    call.run_and_check();
+  }
+}
+
+TEST_CASE("a runtime that keeps to a few multiprocessors launches no block for each head") {
+  PagedCall call(narrow_runtime(), std::vector<PagedRequest>(8, {1, 20}));
+  call.args.query_offsets = {};
+  CHECK(choice_for(call.plan, call.args).config["CLUSTERED"] == 0);
 }
 
 TEST_CASE("blocks share the keys of a few long query tiles") {
@@ -220,7 +235,7 @@ TEST_CASE("a CSR table is keyed on the longest sequence that it can hold") {
   PagedCall call(runtime(), std::vector<PagedRequest>(8, {1, 20}));
   call.args.block_table = call.workspace.filled(Dtype::i32, {512}, {});
   call.args.page_offsets = call.workspace.filled(Dtype::i32, {9}, {});
-  CHECK(key_of(PagedCall::shape, call.args).number("keys") == 512 * 16);
+  CHECK(key_of(call.plan, call.args).number("keys") == 512 * 16);
 }
 
 TEST_CASE("a tree mask hides the other branches") {

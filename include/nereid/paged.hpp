@@ -52,6 +52,7 @@ class NEREID_API PagedPlan {
   struct NEREID_HIDDEN State;
   /// For the library's own operations.
   [[nodiscard]] State& state() { return *state_; }
+  [[nodiscard]] const State& state() const { return *state_; }
 
  private:
   std::unique_ptr<State> state_;

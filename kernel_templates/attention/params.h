@@ -4,6 +4,8 @@
 
 namespace nereid::kernel {
 
+constexpr int most_cluster_blocks = 8;
+
 /// Floats [batch, heads], or null. An axis that broadcasts has stride 0.
 struct PerHead {
   const float* data;

@@ -45,11 +45,16 @@ defaults:
   - when: {CAUSAL: 1, PACKED: 0}
     up_to: {keys: 512, HEAD_DIM: 128}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}
-  - up_to: {rows: 65536}
+  - up_to: {rows: 32768}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   # Short sequences would leave much of a taller tile empty.
   - when: {PACKED: 0}
     up_to: {queries: 256}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
+  # Narrow heads gain from a third warpgroup sooner.
+  - when: {CAUSAL: 1, PACKED: 0, HEAD_DIM: 64, VALUE_DIM: 64, MASK: 0, BIAS: 0}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 96, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
+  - up_to: {rows: 65536}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   - when: {PACKED: 0}
     up_to: {queries: 1024, GROUP: 3}

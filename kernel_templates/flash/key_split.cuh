@@ -45,8 +45,8 @@ class KeySplit {
       const float scale = remaining_scale(params_.score, row.sequence, row.head) * log2_e;
       store_columns(params_.score, {params_.out, !PACKED}, {params_.lse, !PACKED}, row,
                     tile_.slice * slice_width + column,
-                    merge<most_key_splits - 1>(part(0), tile_.parts - 1, scale,
-                                               [&](int i) { return part(i + 1); }));
+                    merge<most_cluster_blocks - 1>(part(0), tile_.parts - 1, scale,
+                                                   [&](int i) { return part(i + 1); }));
     }
     hw::sync_cluster();  // The others may still be reading this block's part.
   }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "kernel_templates/attention/cluster_size.hpp"
 #include "kernel_templates/attention/loop_sizes.h"
 #include "kernel_templates/attention/shape_class.hpp"
 #include "kernel_templates/flash/operation.hpp"
@@ -106,12 +107,8 @@ class Call {
   /// How many blocks should share each tile's keys.
   [[nodiscard]] int key_splits(std::int64_t tiles, int multiprocessors) const {
     constexpr int keys_worth_a_block = 192;
-    // A cluster lies within one group of multiprocessors. Most have 16 or 18, but one may have few.
-    const std::int64_t room = std::min(multiprocessors, 16) /
-                              hw::ceil_div<std::int64_t>(tiles, std::max(multiprocessors / 18, 1));
     const std::int64_t keys = k_.size(1) / (packed_ ? sequences_ : 1);
-    return static_cast<int>(std::clamp<std::int64_t>(
-        std::min(room, (keys - 64) / keys_worth_a_block), 1, kernel::most_key_splits));
+    return cluster_blocks(tiles, (keys - 64) / keys_worth_a_block, multiprocessors);
   }
 
  private:

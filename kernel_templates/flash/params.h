@@ -4,8 +4,6 @@
 
 namespace nereid::kernel {
 
-constexpr int most_key_splits = 8;
-
 /// A packed batch counts as one sequence of all its tokens.
 struct FlashParams {
   hw::TensorMap q_map;  // If USE_WGMMA, except in f32.

@@ -211,7 +211,7 @@ void kv_cache_attention(Runtime& runtime, const KvCacheArgs& args,
   const int blocks = dispatcher.multiprocessors();
   const PagedArgs paged = as_paged(args);
   kernel::CacheStepParams params;
-  Key key = describe_paged(params, shape, paged, cache, sequences, blocks);
+  Key key = describe_paged(params, shape, paged, cache, sequences, dispatcher);
   const Config* config = dispatcher.recorded_config(paged_kernel().operation(), key, stream);
 
   // More jobs than blocks are quicker in a launch of their own, and the kernel with the tile loop
@@ -244,8 +244,8 @@ void kv_cache_attention(Runtime& runtime, const KvCacheArgs& args,
                  stream);
   }
   if (params.batch.queries == 0) return;
-  const Grid grid = fit_to_kernel(params, selection, shape, paged);
-  selection.launch(grid, {by_value(params)}, stream);
+  const auto [grid, cluster] = fit_to_kernel(params, selection, shape, paged);
+  selection.launch(grid, {by_value(params)}, stream, cluster);
 }
 
 }  // namespace nereid

@@ -24,9 +24,7 @@ struct OneSpan {
 NEREID_KERNEL(nereid_paged, stream_threads, 1, Prologue::Params) {
   auto& shared = hw::shared_memory<Shared>();
   const int warp = warp_index();
-  const int turn = static_cast<int>(blockIdx.x % NUM_CTAS) * NUM_WARPS + warp;
-  const u32 packs = params.kv_heads * decode_packs(GROUP, VALUE_DIM);
-  const u32 sequence = blockIdx.x / NUM_CTAS / packs;
+  const int turn = static_cast<int>(blockIdx.x) * NUM_WARPS + warp;
   shared.barriers.init(params, warp);
   prefetch_batch(params);
   hw::sync_cluster();  // A block's inbox exists only once it has started.
@@ -35,8 +33,8 @@ NEREID_KERNEL(nereid_paged, stream_threads, 1, Prologue::Params) {
   hw::release_next_grid();
 
   Prologue prologue(params);
-  Span span = Span::of(params, static_cast<int>(sequence));
-  span.pack = static_cast<int>(blockIdx.x / NUM_CTAS % packs);
+  Span span = Span::of(params, static_cast<int>(blockIdx.z));
+  span.pack = static_cast<int>(blockIdx.y);
   span.end = span.tiles();
   const OneSpan schedule = {span};
   prologue.finish(shared.tiles.partials);

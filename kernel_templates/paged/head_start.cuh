@@ -9,7 +9,7 @@ namespace nereid::kernel {
 /// Prefetches read no value, so they may come before the wait, which then hides their latency.
 NEREID_DEVICE void prefetch_batch(const PagedParams& params) {
   const auto prefetch = [](const void* start, i64 bytes) {
-    const u32 byte = (blockIdx.x + gridDim.x * threadIdx.x) * 32;
+    const u32 byte = (block_number() + block_count() * threadIdx.x) * 32;
     if (byte < bytes) hw::prefetch_to_l2(static_cast<const u8*>(start) + byte);
   };
   const PagedBatch& batch = params.batch;

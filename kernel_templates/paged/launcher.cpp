@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernel_templates/attention/cluster_size.hpp"
 #include "kernel_templates/attention/score_function.hpp"
 #include "kernel_templates/paged/operation.hpp"
 #include "kernel_templates/paged/plan.hpp"
@@ -98,6 +99,23 @@ kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args,
   return batch;
 }
 
+/// In keys. One sequence may have all of a CSR table.
+std::int64_t capacity_of(const kernel::PagedBatch& batch, int page_size) {
+  return std::min(std::int64_t{batch.table_pages} * page_size, max_count);
+}
+
+/// How many blocks of a cluster share the keys of a pack.
+int blocks_for_each(std::int64_t packs, std::int64_t keys, const Selection& selection) {
+  const int warps = selection.config().num_warps;
+  std::int64_t wanted = (keys - 1) / (std::int64_t{selection["BLOCK_WIDTH"]} * warps) + 1;
+  // Two clusters in one group share its bandwidth. So the small group should have room for one,
+  // if each block takes a whole multiprocessor.
+  const int multiprocessors = selection.multiprocessors();
+  if (warps > 4 && packs == full_groups(multiprocessors) + 1)
+    wanted = std::min<std::int64_t>(wanted, small_group);
+  return cluster_blocks(packs, wanted, multiprocessors);
+}
+
 /// A call whose arguments have passed their checks.
 class Call {
  public:
@@ -112,7 +130,8 @@ class Call {
 
   [[nodiscard]] bool is_empty() const { return batch_.sequences == 0 || batch_.queries == 0; }
 
-  [[nodiscard]] Key key() const {
+  /// Only the kernel for any length can keep to a part of the GPU.
+  [[nodiscard]] Key key(const autotune::Dispatcher& dispatcher) const {
     const auto varies_by_sequence = [](const Tensor& scales) {
       return scales.rank() == 2 && scales.size(0) > 1;
     };
@@ -121,10 +140,9 @@ class Call {
                           !varies_by_sequence(args_.scales.k);
     const Mode mode = {is_ragged(), static_cast<bool>(args_.tree_mask), prefixes,
                        args_.batch_invariant, has_few_queries()};
-    const std::int64_t pages = batch_.table_pages;  // One sequence may have all of a CSR table.
     return make_key(class_, args_.block_table ? shape_.page_size : PagedShape().page_size, mode,
                     std::int64_t{batch_.sequences} * shape_.kv_heads,
-                    std::min(pages * shape_.page_size, max_count));
+                    dispatcher.has_whole_gpu() ? capacity_of(batch_, shape_.page_size) : max_count);
   }
 
   /// It leaves the TMA maps and the working memory unset.
@@ -249,7 +267,9 @@ std::vector<Mode> modes_of(const PagedShape& shape) {
 
 }  // namespace
 
-Key key_of(const PagedShape& shape, const PagedArgs& args) { return Call(shape, args).key(); }
+Key key_of(const PagedPlan& plan, const PagedArgs& args) {
+  return Call(plan.state().shape, args).key(plan.state().dispatcher);
+}
 
 std::vector<Key> paged_keys(const PagedShape& shape, const Limits& limits) {
   const AttentionClass usual = class_of(shape);
@@ -268,14 +288,15 @@ std::vector<Key> paged_keys(const PagedShape& shape, const Limits& limits) {
 }
 
 Key describe_paged(kernel::PagedParams& params, const PagedShape& shape, const PagedArgs& args,
-                   const kernel::CacheBatch& cache, std::int64_t sequences, int multiprocessors) {
+                   const kernel::CacheBatch& cache, std::int64_t sequences,
+                   const autotune::Dispatcher& dispatcher) {
   const Call call(shape, args, cache, sequences);
-  call.write_params(params, multiprocessors);
-  return call.key();
+  call.write_params(params, dispatcher.multiprocessors());
+  return call.key(dispatcher);
 }
 
-Grid fit_to_kernel(kernel::PagedParams& params, const Selection& selection, const PagedShape& shape,
-                   const PagedArgs& args) {
+PagedGrid fit_to_kernel(kernel::PagedParams& params, const Selection& selection,
+                        const PagedShape& shape, const PagedArgs& args) {
   if (selection["USE_TMA"] != 0) {
     const int piece = kernel::piece_tokens(args.block_table ? shape.page_size : kernel::whole_row,
                                            selection["BLOCK_WIDTH"]);
@@ -283,9 +304,13 @@ Grid fit_to_kernel(kernel::PagedParams& params, const Selection& selection, cons
     write_map(params.k_map, selection, args.cache.k.transpose(1, 2), box);
     write_map(params.v_map, selection, args.cache.v.transpose(1, 2), box);
   }
-  if (selection.config().num_ctas <= 1) return {selection.multiprocessors()};
-  return {std::int64_t{params.batch.sequences} * shape.kv_heads *
-          kernel::decode_packs(shape.q_heads / shape.kv_heads, value_dim_of(shape))};
+  if (selection["CLUSTERED"] == 0) return {{selection.multiprocessors()}, 1};
+  const int sequences = params.batch.sequences;
+  const int packs =
+      shape.kv_heads * kernel::decode_packs(shape.q_heads / shape.kv_heads, value_dim_of(shape));
+  return {{1, packs, sequences},
+          blocks_for_each(std::int64_t{packs} * sequences,
+                          capacity_of(params.batch, shape.page_size), selection)};
 }
 
 void paged_attention(PagedPlan& plan, const PagedArgs& args, Stream stream) {
@@ -303,9 +328,10 @@ void paged_attention(PagedPlan& plan, const PagedArgs& args, Stream stream) {
   require(!args.shared_prefixes || state.has_searched,
           "shared_prefixes needs a call of find_shared_prefixes first");
   if (call.is_empty()) return;
-  const Selection& selection = state.select(paged_kernel(), call.key(), args.config, stream);
-  const Grid grid = fit_to_kernel(params, selection, shape, args);
-  selection.launch(grid, {by_value(params)}, stream);
+  const Selection& selection =
+      state.select(paged_kernel(), call.key(state.dispatcher), args.config, stream);
+  const auto [grid, blocks] = fit_to_kernel(params, selection, shape, args);
+  selection.launch(grid, {by_value(params)}, stream, blocks);
 }
 
 void find_shared_prefixes(PagedPlan& plan, const PagedArgs& args, Stream stream) {
@@ -329,7 +355,7 @@ void find_shared_prefixes(PagedPlan& plan, const PagedArgs& args, Stream stream)
 
 Choice choice_for(PagedPlan& plan, const PagedArgs& args, Stream stream) {
   const PagedPlan::State& state = plan.state();
-  return state.select(paged_kernel(), key_of(state.shape, args), args.config, stream).choice();
+  return state.select(paged_kernel(), key_of(plan, args), args.config, stream).choice();
 }
 
 }  // namespace nereid

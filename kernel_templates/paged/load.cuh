@@ -15,12 +15,16 @@ constexpr float merge_cost = span_cost + 1;
 
 NEREID_DEVICE float grid() { return static_cast<float>(gridDim.x); }
 
-/// A float division is a third as long as an integer one.
+/// A float division is a third as long as an integer one. It holds for a dividend under 2^19.
+NEREID_DEVICE u32 small_quotient(u32 dividend, u32 divisor) {
+  return static_cast<u32>((static_cast<float>(dividend) + 0.5F) *
+                          hw::reciprocal(static_cast<float>(divisor)));
+}
+
 NEREID_DEVICE u32 quotient(u64 dividend, u32 divisor) {
   if (dividend >= 1 << 19) [[unlikely]]
     return static_cast<u32>(dividend / divisor);
-  return static_cast<u32>((static_cast<float>(static_cast<u32>(dividend)) + 0.5F) *
-                          hw::reciprocal(static_cast<float>(divisor)));
+  return small_quotient(static_cast<u32>(dividend), divisor);
 }
 
 /// For whole numbers and a divisor under 1,000, it is never too small.

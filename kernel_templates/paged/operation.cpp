@@ -28,6 +28,16 @@ void add_tile_loop(Specialisation& spec, const Meta& meta) {
   spec.blocks_per_multiprocessor = 1;
 }
 
+void use_clusters(Specialisation& spec, const Meta& meta, int height) {
+  require(meta.config["CLUSTERED"] == 1, "CLUSTERED must be 0 or 1");
+  require(meta.key.number("MIXED") == 0 && meta.key.number("RAGGED") == 0,
+          "only plain decoding uses clusters, so CLUSTERED must be 0");
+  require_supported(meta.chip.has_clusters(), "CLUSTERED needs sm_90 or later");
+  spec.path = "kernel_templates/paged/clustered.cuh";
+  spec.shared_bytes += hw::round_up(kernel::inbox_bytes(meta.key.constant("VALUE_DIM"), height),
+                                    kernel::paged_control_bytes);
+}
+
 void specialise(Specialisation& spec, const Meta& meta) {
   const Key& key = meta.key;
   const Config& config = meta.config;
@@ -54,14 +64,7 @@ void specialise(Specialisation& spec, const Meta& meta) {
                                                               config.num_warps, config.num_stages);
   spec.shared_bytes = std::max(spec.shared_bytes, streaming);
 
-  spec.constants["NUM_CTAS"] = std::max(config.num_ctas, 1);
-  if (config.num_ctas <= 1) return;
-  require(key.number("MIXED") == 0 && key.number("RAGGED") == 0,
-          "only plain decoding uses clusters, so num_ctas must be 1");
-  spec.path = "kernel_templates/paged/clustered.cuh";
-  spec.shared_bytes +=
-      hw::round_up(kernel::inbox_bytes(key.constant("VALUE_DIM"), height, config.num_ctas),
-                   kernel::paged_control_bytes);
+  if (config["CLUSTERED"] != 0) use_clusters(spec, meta, height);
 }
 
 }  // namespace

@@ -11,14 +11,20 @@ namespace nereid {
 /// row of a sequence, and the key has the usual page size.
 [[nodiscard]] Key describe_paged(kernel::PagedParams& params, const PagedShape& shape,
                                  const PagedArgs& args, const kernel::CacheBatch& cache,
-                                 std::int64_t sequences, int multiprocessors);
+                                 std::int64_t sequences, const autotune::Dispatcher& dispatcher);
+
+struct PagedGrid {
+  Grid grid;
+  int cluster_blocks;
+};
+
 /// Makes the tensor maps, if the kernel takes any, and gives its grid.
-[[nodiscard]] Grid fit_to_kernel(kernel::PagedParams& params, const Selection& selection,
-                                 const PagedShape& shape, const PagedArgs& args);
+[[nodiscard]] PagedGrid fit_to_kernel(kernel::PagedParams& params, const Selection& selection,
+                                      const PagedShape& shape, const PagedArgs& args);
 
 [[nodiscard]] KernelDefinition paged_definition();
 [[nodiscard]] const JitKernel& paged_kernel();
-[[nodiscard]] Key key_of(const PagedShape& shape, const PagedArgs& args);
+[[nodiscard]] Key key_of(const PagedPlan& plan, const PagedArgs& args);
 [[nodiscard]] std::vector<Key> paged_keys(const PagedShape& shape, const Limits& limits);
 [[nodiscard]] std::unique_ptr<Trial> paged_trial(Runtime& runtime, const Key& key, Stream stream);
 [[nodiscard]] CatalogEntry paged_entry();

@@ -147,8 +147,8 @@ constexpr int stream_tile_bytes(TileShape shape, int height, int width, int warp
                   partial_tile_bytes(shape, height) + shape.parked_query_bytes(1));
 }
 
-constexpr int inbox_bytes(int value_dim, int height, int blocks) {
-  return hw::round_up(height * slice_columns(value_dim) / 4, blocks) * 32;
+constexpr int inbox_bytes(int value_dim, int height) {
+  return (height * slice_columns(value_dim) / 4 + most_cluster_blocks) * 32;
 }
 
 constexpr int prefix_shared_bytes = 33 * 1024;

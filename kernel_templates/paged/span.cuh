@@ -1,6 +1,6 @@
 // A run of tiles of one sequence's keys, and the rows of queries that go over it.
 //
-// Constants: BLOCK_WIDTH (keys per streamed tile), NUM_CTAS, PREFIXES and INVARIANT (no pack is
+// Constants: BLOCK_WIDTH (keys per streamed tile), CLUSTERED, PREFIXES and INVARIANT (no pack is
 // split between blocks).
 #pragma once
 
@@ -15,13 +15,21 @@ constexpr int pack_rows = stream_height(GROUP, RAGGED);
 constexpr int most_abreast =
     INVARIANT ? 1 : hw::min(NUM_WARPS, pack_rows <= most_span_rows / 8 ? 8 : most_span_rows / 16);
 
+/// The grid of clusters has one on each row.
+NEREID_DEVICE int cluster_blocks() { return CLUSTERED ? static_cast<int>(gridDim.x) : 1; }
+
+NEREID_DEVICE u32 block_count() { return gridDim.x * (CLUSTERED ? gridDim.y * gridDim.z : 1); }
+NEREID_DEVICE u32 block_number() {
+  return blockIdx.x + (CLUSTERED ? gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z) : 0);
+}
+
 /// How many packs the warps of a block take side by side. That saves merges, and since neighbouring
 /// packs read neighbouring memory, it is also read sooner. The warps of a pack take tiles in turns.
 struct Abreast {
   int log2;
 
   [[nodiscard]] NEREID_DEVICE int packs() const { return 1 << log2; }
-  [[nodiscard]] NEREID_DEVICE int turns() const { return NUM_CTAS * NUM_WARPS >> log2; }
+  [[nodiscard]] NEREID_DEVICE int turns() const { return cluster_blocks() * NUM_WARPS >> log2; }
   [[nodiscard]] NEREID_DEVICE int pack_of(int warp) const { return warp & (packs() - 1); }
   [[nodiscard]] NEREID_DEVICE int turn_of(int warp) const { return warp >> log2; }
   [[nodiscard]] NEREID_DEVICE int warp(int pack, int turn) const { return pack + (turn << log2); }

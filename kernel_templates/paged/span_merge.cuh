@@ -9,7 +9,7 @@
 
 #include "kernel_templates/attention/merge.cuh"
 #include "kernel_templates/hw/memory.cuh"
-#include "kernel_templates/paged/span.cuh"
+#include "kernel_templates/paged/load.cuh"
 
 namespace nereid::kernel {
 
@@ -18,12 +18,13 @@ constexpr int stream_threads = NUM_WARPS * warp_size;
 using Partial = PartialTile<pack_rows>;
 static_assert(sizeof(Partial) == partial_tile_bytes(tile_shape, pack_rows));
 
-/// What the blocks of a cluster send to the one that finishes these runs of four columns.
+/// What the blocks of a cluster send to the one that finishes these runs of four columns: first all
+/// of one block's, then the next block's.
 struct ClusterInbox {
-  static constexpr int runs = ceil_div(pack_rows * slice_width / 4, NUM_CTAS);
-  PartialColumns<1> from[NUM_CTAS][runs];
+  static constexpr int all_runs = pack_rows * slice_width / 4;
+  PartialColumns<1> parts[all_runs + most_cluster_blocks];
 };
-static_assert(sizeof(ClusterInbox) == inbox_bytes(VALUE_DIM, pack_rows, NUM_CTAS));
+static_assert(sizeof(ClusterInbox) == inbox_bytes(VALUE_DIM, pack_rows));
 
 /// What a query has from one part of a shared prefix.
 NEREID_DEVICE float* prefix_row(const PagedParams& params, int slot, int head) {
@@ -81,24 +82,28 @@ class SpanMerge {
   /// For a cluster that has the whole span. Each block finishes some of the columns.
   NEREID_DEVICE void join_cluster(const Partial (&partials)[NUM_WARPS], ClusterInbox& inbox) const {
     constexpr u32 per_row = slice_width / 4;
-    const u32 rank = blockIdx.x % NUM_CTAS;
+    const int blocks = cluster_blocks();
+    const u32 rank = blockIdx.x;
+    const u32 each = small_quotient(ClusterInbox::all_runs + blocks - 1, blocks);
     NEREID_NO_UNROLL
-    for (u32 run = threadIdx.x; run < pack_rows * per_row; run += stream_threads) {
+    for (u32 run = threadIdx.x; run < ClusterInbox::all_runs; run += stream_threads) {
       const auto part = [&](int warp) {
         return partials[warp].template get<1>(run / per_row, run % per_row * 4);
       };
-      hw::in_block(inbox, run / ClusterInbox::runs).from[rank][run % ClusterInbox::runs] =
+      const u32 owner = small_quotient(run, each);
+      hw::in_block(inbox, owner).parts[run + (rank - owner) * each] =
           merge<hw::max(NUM_WARPS - 1, 1)>(part(0), NUM_WARPS - 1, scale(span_),
                                            [&](int i) { return part(i + 1); });
     }
     hw::sync_cluster();
     NEREID_NO_UNROLL
-    for (u32 own = threadIdx.x; own < ClusterInbox::runs; own += stream_threads) {
-      const u32 run = rank * ClusterInbox::runs + own;
+    for (u32 own = threadIdx.x; own < each; own += stream_threads) {
+      const u32 run = rank * each + own;
       if (!span_.row(run / per_row).exists()) break;
       store(span_, run / per_row, run % per_row * 4,
-            merge<hw::max(NUM_CTAS - 1, 1)>(inbox.from[0][own], NUM_CTAS - 1, scale(span_),
-                                            [&](int i) { return inbox.from[i + 1][own]; }));
+            merge<most_cluster_blocks - 1>(inbox.parts[own], blocks - 1, scale(span_), [&](int i) {
+              return inbox.parts[own + (i + 1) * each];
+            }));
     }
   }
 

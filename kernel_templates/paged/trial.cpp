@@ -80,7 +80,7 @@ class PagedTrial final : public PlannedTrial {
   [[nodiscard]] bool has_plan() const override { return shape_.shared_prefixes; }
   void plan(Stream stream) override { find_shared_prefixes(plan_, args(nullptr, 0), stream); }
 
-  [[nodiscard]] Key key() const override { return key_of(shape_, args(nullptr, 0)); }
+  [[nodiscard]] Key key() const override { return key_of(plan_, args(nullptr, 0)); }
   [[nodiscard]] std::size_t copies() const override { return all_.q.size(0); }
 
   void launch(const Config* config, std::size_t copy, Stream stream) override {

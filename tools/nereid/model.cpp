@@ -21,16 +21,14 @@ class Calls {
     using Batch = std::pair<int, std::int64_t>;
     const auto with_heads = [&](int heads) { return std::max(heads / shape.kv_heads, 1); };
     for (const auto& [batch, keys] : {Batch{1, 1024},
-                                      {with_heads(16), 2048},
                                       {with_heads(64), 1024},
-                                      {with_heads(128), 2048},
-                                      {with_heads(256), 1024},
+                                      {with_heads(256), 512},
                                       {1, 8192},
+                                      {with_heads(16), 4096},
+                                      {with_heads(64), 2048},
                                       {1, 32768},
-                                      {4, 4096},
-                                      {32, 2048},
-                                      {with_heads(512), 512},
-                                      {64, 4096}}) {
+                                      {with_heads(256), 2048},
+                                      {with_heads(512), 4096}}) {
       add(shape, kind, fmt::format("{}x1:{}", batch, capped(keys)));
     }
   }

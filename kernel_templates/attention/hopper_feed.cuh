@@ -17,7 +17,11 @@ constexpr int query_row_bytes = HEAD_DIM * sizeof(DTYPE);
 /// of the feeding warps widen them. Under 16-bit queries, one of the two takes the keys instead.
 constexpr bool widens_values = kv_bytes == 1;
 constexpr bool widens_keys = kv_bytes != sizeof(DTYPE);
-constexpr int warps_per_widening = widens_keys ? 1 : 2;
+/// Unless a pair takes one instruction, those two cannot keep up with several consumers. The warps
+/// that load then take half of each tile.
+constexpr bool loaders_widen =
+    widens_keys && consumers > 1 && (has_integer_cache || !hw::is_same<Weight, hw::f16>);
+constexpr int warps_per_widening = widens_keys && !loaders_widen ? 1 : 2;
 
 /// One stage of keys or values.
 template <int Columns, bool Widens>
@@ -94,7 +98,7 @@ struct HopperFeed {
       }
       if (!tile.exists()) return;
       hw::wait_for_prior_grid();
-      for_each_key_tile(tile, at, [&](int first_key) {
+      load_tiles(tile, control.keys, tiles.keys, at, [&](int first_key) {
         job.load_keys(tile, first_key, tiles.keys[at.stage].loaded,
                       [&]() -> auto& { return control.keys.loaded.wait_until_empty(at); });
       });
@@ -120,7 +124,7 @@ struct HopperFeed {
   NEREID_DEVICE void feed_values() {
     RingCursor<TILE_STAGES> at;
     follow_schedule([&](const QueryTile& tile) {
-      for_each_key_tile(tile, at, [&](int first_key) {
+      load_tiles(tile, control.values, tiles.values, at, [&](int first_key) {
         job.load_values(tile, first_key, tiles.values[at.stage].loaded, control.spare,
                         [&]() -> auto& { return control.values.loaded.wait_until_empty(at); });
       });
@@ -145,13 +149,36 @@ struct HopperFeed {
     hw::Mbarrier& full = ring.widened.wait_until_empty(at);
     NEREID_NO_UNROLL
     for (int turn = 0; turn < 2 / warps_per_widening; ++turn) {
-      widen_tile<TILE_WIDTH, Columns>(tile.loaded, tile.operands(),
-                                      (first_half + turn) * warp_size + lane_index());
+      widen_tile<TILE_WIDTH, Columns, loaders_widen>(
+          tile.loaded, tile.operands(), (first_half + turn) * warp_size + lane_index());
     }
     hw::fence_async_proxy();
     hw::sync_warp();
     if (hw::elect_one()) full.arrive();
     ring.loaded.release_by_lanes(at);
+  }
+
+  /// A warp that also widens does so one tile behind its loads, which hides their latency.
+  template <bool Widens, class Tile, class Load>
+  static NEREID_DEVICE void load_tiles(const QueryTile& tile, FedRing<Widens>& ring, Tile* stages,
+                                       RingCursor<TILE_STAGES>& at, Load load) {
+    if constexpr (!loaders_widen) {
+      for_each_key_tile(tile, at, load);
+    } else if (tile.exists()) {
+      const TileRange range = tile.key_tiles();
+      RingCursor<TILE_STAGES> behind = at;
+      NEREID_NO_UNROLL
+      for (int index = range.last(); index >= range.first - 1; --index) {
+        if (index >= range.first) {
+          load(index * TILE_WIDTH);
+          hw::sync_warp();
+          at.advance();
+        }
+        if (index == range.last()) continue;
+        widen(ring, stages[behind.stage], behind, 1);
+        behind.advance();
+      }
+    }
   }
 
   /// Calls `work` with each tile that is announced, the empty one at the end too.

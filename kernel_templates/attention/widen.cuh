@@ -27,8 +27,9 @@ NEREID_DEVICE void widen_quad(u32* pairs, u32 bytes) {
     pairs[i] = has_integer_cache ? widen_pair(bytes >> 16 * i) : halves_to_weights(pairs[i]);
 }
 
-/// Each of 64 threads turns 16 bytes into 32, in every eighth row.
-template <int Rows, int Columns>
+/// Each of 64 threads turns 16 bytes into 32, in every eighth row. `Compact` code is slower, but
+/// fits the instruction cache where many warps each run a copy.
+template <int Rows, int Columns, bool Compact>
 NEREID_DEVICE void widen_tile(const u8* from, u8* to, int thread) {
   using Chunk = hw::Vector<u32, 4>;
   // Of eight lanes, four take the row beside, which puts their stores on the other banks.
@@ -44,16 +45,21 @@ NEREID_DEVICE void widen_tile(const u8* from, u8* to, int thread) {
     // Loads run two steps ahead, since they queue behind the tensor cores' reads.
     constexpr int steps = Rows / 8;
     constexpr int step_chunks = 8 * line_bytes / sizeof(Chunk);
-    Chunk bytes[steps];
-    NEREID_UNROLL
-    for (int step = -2; step < steps; ++step) {
-      if (step + 2 < steps) bytes[step + 2] = source[(step + 2) * step_chunks];
+    constexpr int unrolled = Compact && steps % 4 == 0 ? 4 : steps;
+    Chunk bytes[4] = {source[0], source[step_chunks]};
+    NEREID_NO_UNROLL
+    for (int done = 0; done < steps; done += unrolled) {
       NEREID_UNROLL
-      for (int half = 0; half < 2 && step >= 0; ++half) {
-        Chunk pairs;
-        widen_quad(&pairs.at[0], bytes[step].at[2 * half]);
-        widen_quad(&pairs.at[2], bytes[step].at[2 * half + 1]);
-        targets[half][step * step_chunks] = pairs;
+      for (int i = 0; i < unrolled; ++i) {
+        const int step = done + i;
+        if (step + 2 < steps) bytes[(i + 2) % 4] = source[(step + 2) * step_chunks];
+        NEREID_UNROLL
+        for (int half = 0; half < 2; ++half) {
+          Chunk pairs;
+          widen_quad(&pairs.at[0], bytes[i % 4].at[2 * half]);
+          widen_quad(&pairs.at[2], bytes[i % 4].at[2 * half + 1]);
+          targets[half][step * step_chunks] = pairs;
+        }
       }
     }
   }

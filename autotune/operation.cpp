@@ -218,8 +218,7 @@ std::vector<Config> Operation::first_use_candidates(const Key& key, const Chip& 
   if (!space_.verified) return candidates(key, chip);
   std::vector<Config> configs = *space_.verified;
   for (Rule rule : space_.defaults) {
-    if (rule.strict) continue;
-    rule.up_to.clear();
+    if (!rule.strict) rule.up_to.clear();
     if (rule.holds_for(key)) configs.push_back(rule.config);
   }
   return with_fitting({default_config(key, chip)}, configs, key, chip);

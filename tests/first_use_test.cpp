@@ -44,7 +44,7 @@ std::vector<Workload> workloads_of(const std::string& op) {
   };
   for (const Workload& workload : {usual, fp8, small_pages, wider}) {
     paged.push_back(workload);
-    // Each has other clusters, or none.
+    // Clusters of several sizes, or none.
     for (const int batch : {2, 9, 40, 129}) add_decode(workload, batch);
     add_decode(workload, 2, 3000);
   }
@@ -137,14 +137,16 @@ defaults:
   - {up_to: {rows: 4}, config: {num_warps: 2}}
   - {up_to: {rows: 8}, strict: true, config: {num_warps: 7}}
   - config: {num_warps: 3}
+  - {up_to: {rows: 64}, strict: true, config: {num_warps: 8}}
 verified: [{num_warps: 4}, {num_warps: 9}]
 search: {num_warps: [5, 6]}
 )",
                           .prune = [](const Meta& meta) { return meta.config.num_warps > 8; },
                           .trial = add_trial});
   const Key key({{"KIND", 1}}, {{"rows", 64}});
-  CHECK(narrow.operation().first_use_candidates(key, Chip::named("sm_90a")) ==
-        std::vector<Config>{{.num_warps = 3}, {.num_warps = 4}, {.num_warps = 2}});
+  CHECK(
+      narrow.operation().first_use_candidates(key, Chip::named("sm_90a")) ==
+      std::vector<Config>{{.num_warps = 3}, {.num_warps = 4}, {.num_warps = 2}, {.num_warps = 8}});
 }
 
 }  // namespace

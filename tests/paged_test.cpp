@@ -88,12 +88,14 @@ TEST_CASE("every way of dealing a batch to the blocks is right") {
   RuntimeOptions few = options();
   few.max_multiprocessors = 6;
   Runtime narrow(few);
-  const auto check = [&](const std::string& sequences, int q_heads = 32, int kv_heads = 8) {
+  const auto check = [&](const std::string& sequences, int q_heads = 32, int kv_heads = 8,
+                         int page_size = 16) {
     INFO(sequences, " with ", kv_heads, " KV heads");
     const Workload workload{.op = "paged",
                             .q_heads = q_heads,
                             .kv_heads = kv_heads,
                             .head_dim = 64,
+                            .page_size = page_size,
                             .sequences = parse_sequences(sequences)};
     check_accuracy(catalog_entry("paged").trial(narrow, workload, nullptr)->check(nullptr));
   };
@@ -109,6 +111,8 @@ TEST_CASE("every way of dealing a batch to the blocks is right") {
     for (const char* sequences : {"5x1:170", "1x1:500 9x1:40 2x1:130", "2x5:200 3x1:90"})
       check(sequences, 4 * kv_heads, kv_heads);
   }
+  // In pages of one line, uneven spans go in step too.
+  check("2x1:4500 3x1:900", 5, 5, 1);
   // Two packs of one KV head abreast, the second part empty.
   check("3x5:100");
   // The blocks of the tile loop take short stretches too.
@@ -123,6 +127,21 @@ TEST_CASE("clusters of every size are right" * needs_hopper()) {
     call.args.query_offsets = {};
     REQUIRE(choice_for(call.plan, call.args).config["CLUSTERED"] == 1);
     call.run_and_check();
+  }
+}
+
+TEST_CASE("of any width of head, a few sequences get clusters and very many do not" *
+          doctest::test_suite("host")) {
+  const CatalogEntry& paged = catalog_entry("paged");
+  for (const int head_dim : {64, 128, 192, 256}) {
+    Key key = paged.keys({.op = "paged", .head_dim = head_dim, .sequences = {{1, 1}}}, {}).front();
+    const auto clustered = [&](int heads, int keys) {
+      key.set_size(0, heads);
+      key.set_size(1, keys);
+      return paged.operation->default_config(key, Chip::named("sm_90a"))["CLUSTERED"];
+    };
+    CHECK(clustered(2, 2048) == 1);
+    CHECK(clustered(1 << 16, 1) == 0);
   }
 }
 

@@ -1,8 +1,8 @@
 # heads: sequences times KV heads. keys: the block table's capacity for one sequence.
 defaults:
-  # Small batches end soonest in clusters. No warp has more than some 500 keys, which bounds the
-  # cost of one long sequence among short ones. TMA takes a copy for each page, which for the
-  # smallest is slower than cp.async.
+  # Small batches end soonest in clusters. The product bounds a warp's share, and so the cost of one
+  # long sequence among short ones. The third rule is for where eight warps do not fit. TMA takes a
+  # copy for each page, which for the smallest is slower than cp.async.
   - when: {MIXED: 0, RAGGED: 0}
     up_to: {PAGE_SIZE: 7, GROUP: 16, HEAD_DIM: 256, heads: 512, keys: 1024, heads * keys * HEAD_DIM: 33554432}
     strict: true
@@ -11,8 +11,8 @@ defaults:
     up_to: {PAGE_SIZE: 7, GROUP: 16, HEAD_DIM: 256, heads: 256, keys: 8192, heads * keys * HEAD_DIM: 33554432}
     strict: true
     config: {CLUSTERED: 1, USE_TMA: 0, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2}
-  - when: {MIXED: 0, RAGGED: 0, HEAD_DIM: 256}
-    up_to: {PAGE_SIZE: 7, GROUP: 16, keys: 4096, heads * keys * HEAD_DIM: 33554432}
+  - when: {MIXED: 0, RAGGED: 0}
+    up_to: {PAGE_SIZE: 7, GROUP: 16, HEAD_DIM: 256, heads: 64, keys: 4096, heads * keys * HEAD_DIM: 33554432}
     strict: true
     config: {CLUSTERED: 1, USE_TMA: 0, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 2}
   - when: {MIXED: 0}
@@ -41,8 +41,8 @@ defaults:
     up_to: {GROUP: 16, HEAD_DIM: 256, heads: 256, keys: 8192, heads * keys * HEAD_DIM: 33554432}
     strict: true
     config: {CLUSTERED: 1, USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2}
-  - when: {MIXED: 0, RAGGED: 0, HEAD_DIM: 256}
-    up_to: {GROUP: 16, keys: 4096, heads * keys * HEAD_DIM: 33554432}
+  - when: {MIXED: 0, RAGGED: 0}
+    up_to: {GROUP: 16, HEAD_DIM: 256, heads: 64, keys: 4096, heads * keys * HEAD_DIM: 33554432}
     strict: true
     config: {CLUSTERED: 1, USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 2}
   # TMA cuts such rows in the middle of a 64-byte unit of memory, and is then a sixth slower.

@@ -64,7 +64,7 @@ TEST_CASE_FIXTURE(Tune, "tune: a model's record serves an engine's other lengths
   const std::string model = write(
       "config.json", R"({"num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 64})");
   const Words arguments = {"--model",     model, "--tp",   "2",
-                           "--page-size", "32",  "--only", "decode 64x1:4096"};
+                           "--page-size", "32",  "--only", "decode 512x1:4096"};
   const json tuned = tune(arguments);
   CHECK(column(tuned, "status") == Words{"tuned"});
   CHECK(column(tune(arguments), "status") == Words{"recorded"});
@@ -78,7 +78,7 @@ TEST_CASE_FIXTURE(Tune, "tune: a model's record serves an engine's other lengths
   const Choice choice = choice_for(plan, PagedArgs{.q = zeros(Dtype::bf16, {200, 4, 64}),
                                                    .cache = {zeros(Dtype::bf16, {1, 1, 32, 64}),
                                                              zeros(Dtype::bf16, {1, 1, 32, 64})},
-                                                   .block_table = zeros(Dtype::i32, {200, 50}),
+                                                   .block_table = zeros(Dtype::i32, {200, 500}),
                                                    .lengths = zeros(Dtype::i32, {200}),
                                                    .out = zeros(Dtype::bf16, {200, 4, 64})});
   CHECK(choice.source == ConfigSource::tuning_record);

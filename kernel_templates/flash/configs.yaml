@@ -59,6 +59,9 @@ defaults:
   - when: {PACKED: 0}
     up_to: {queries: 1024, GROUP: 3}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
+  - when: {PACKED: 1, GROUP: 1}
+    up_to: {rows: 131072}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   # Reading a bias or a mask takes registers.
   - when: {BIAS: f16}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 64, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
@@ -69,7 +72,8 @@ defaults:
   - when: {MASK: 1}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 64, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
   # A third warpgroup keeps the tensor cores busier. The widest tile that does not spill is best.
-  - up_to: {VALUE_DIM: 64}
+  - when: {CAUSAL: 0}
+    up_to: {VALUE_DIM: 64}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 128, num_warps: 12, num_stages: 2, SPLITS_KEYS: 0}
   - up_to: {VALUE_DIM: 80}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 96, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}

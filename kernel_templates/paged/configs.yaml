@@ -1,8 +1,12 @@
 # heads: sequences times KV heads. keys: the block table's capacity for one sequence.
 defaults:
   # Small batches end soonest in clusters. The product bounds a warp's share, and so the cost of one
-  # long sequence among short ones. The third rule is for where eight warps do not fit. TMA takes a
+  # long sequence among short ones. Four warps stand in where eight do not fit. TMA takes a
   # copy for each page, which for the smallest is slower than cp.async.
+  - when: {MIXED: 0, RAGGED: 0}
+    up_to: {PAGE_SIZE: 7, GROUP: 16, HEAD_DIM: 64, heads: 256, keys: 1024}
+    strict: true
+    config: {CLUSTERED: 1, USE_TMA: 0, BLOCK_WIDTH: 32, num_warps: 4, num_stages: 2}
   - when: {MIXED: 0, RAGGED: 0}
     up_to: {PAGE_SIZE: 7, GROUP: 16, HEAD_DIM: 256, heads: 512, keys: 1024, heads * keys * HEAD_DIM: 33554432}
     strict: true

@@ -1,4 +1,4 @@
-// Brings one warp's tiles of keys and values from the pool, NUM_STAGES ahead of their use.
+// Brings one warp's tiles of keys and values from the pool, up to NUM_STAGES ahead of their use.
 //
 // Constants: USE_TMA.
 #pragma once
@@ -17,14 +17,16 @@ using StreamedTile = KeyValueTile<BLOCK_WIDTH>;
 template <class Schedule>
 class PageStream {
  public:
-  /// `warp` counts through the cluster.
+  /// `warp` counts through the cluster. Only TMA can leave stages unused.
   NEREID_DEVICE PageStream(const PagedParams& params, const Schedule& schedule, int warp,
-                           StreamedTile* stages, hw::Mbarrier* barriers)
+                           StreamedTile* stages, hw::Mbarrier* barriers,
+                           int stages_in_use = NUM_STAGES)
       : params_(params),
         schedule_(schedule),
         warp_(warp),
         stages_(stages),
         barriers_(barriers),
+        stages_in_use_(stages_in_use),
         span_(schedule.first()),
         tile_(span_.begin + span_.abreast.turn_of(warp)) {
     look_up_pages();
@@ -36,7 +38,7 @@ class PageStream {
     if (is_started_) return;
     is_started_ = true;
     NEREID_NO_UNROLL
-    for (int stage = 0; stage < NUM_STAGES; ++stage) fetch(stage);
+    for (int stage = 0; stage < stages_in_use_; ++stage) fetch(stage);
   }
 
   /// Gives the next tile, which starts at `first_key`. Values outside `keys` are zeros.
@@ -63,7 +65,7 @@ class PageStream {
   NEREID_DEVICE void release() {
     if constexpr (!USE_TMA) hw::sync_warp();  // A lane's copy replaces what the others read.
     fetch(stage_);
-    if (++stage_ == NUM_STAGES) {
+    if (++stage_ == stages_in_use_) {
       stage_ = 0;
       lap_ ^= 1;
     }
@@ -179,6 +181,7 @@ class PageStream {
   const int warp_;
   StreamedTile* const stages_;
   hw::Mbarrier* const barriers_;
+  const int stages_in_use_;
 
   // What is fetched next.
   bool is_started_ = false;

@@ -32,6 +32,15 @@ struct StreamTiles {
 
 class SpanAttention {
  public:
+  /// Tiles in flight beyond those that keep the memory busy only queue, and hold up the end of the
+  /// launch by a microsecond. It takes a long stretch to win that back.
+  static NEREID_DEVICE int stages_to_use(float tiles_of_block) {
+    constexpr bool can_spare_one =
+        USE_TMA && holds_tiles && NUM_WARPS * (NUM_STAGES - 1) * sizeof(StreamedTile) >= 64 << 10;
+    constexpr float long_stretch = (6 << 20) / float{sizeof(StreamedTile)};
+    return NUM_STAGES - int{can_spare_one && tiles_of_block < long_stretch};
+  }
+
   /// Asks for the queries of the span's first pack.
   NEREID_DEVICE SpanAttention(const PagedParams& params, const Span& span, ParkedQueries<1>& parked)
       : params_(params),

@@ -81,6 +81,7 @@ class StreamLayout {
     return span.tiles() + (gap_ >> log2);
   }
   [[nodiscard]] NEREID_DEVICE const Roles& roles() const { return roles_; }
+  [[nodiscard]] NEREID_DEVICE float mean_stretch() const { return mean_stretch_; }
   [[nodiscard]] NEREID_DEVICE int padded_tiles() const { return padded_tiles_; }
 
   [[nodiscard]] NEREID_DEVICE u64 start_of(u32 block) const {

@@ -36,7 +36,8 @@ class Streaming {
     Span span = schedule_.first();
     if (span.is_empty()) return;
     PageStream stream(params_, schedule_, warp_, tiles_.stages[warp_],
-                      control_.barriers.of_warp[warp_]);
+                      control_.barriers.of_warp[warp_],
+                      SpanAttention::stages_to_use(schedule_.layout().mean_stretch()));
     bool shares = false;
     for (bool is_first = true; !span.is_empty(); is_first = false) {
       const Span own = span.beside(span.abreast.pack_of(warp_));

@@ -29,7 +29,9 @@ std::vector<Workload> workloads_of(const std::string& op) {
   wide_packed.features.packed = true;
   Workload f32 = usual;
   f32.dtype = f32.kv_dtype = Dtype::f32;
-  if (op == "flash") return {usual, masked, fp8, wide, wide_packed, f32};
+  Workload full = usual;
+  full.causal = false;
+  if (op == "flash") return {usual, full, masked, fp8, wide, wide_packed, f32};
   if (op != "paged") return {usual};
   std::vector<Workload> paged = {f32};
   Workload small_pages = usual;

@@ -108,7 +108,7 @@ class SpanMerge {
   }
 
  private:
-  /// Spreads the rows over the block. A thread takes more columns if that saves it further turns.
+  /// Spreads each pack over its own warps. A thread takes more columns if that saves it further turns.
   template <class Visit>
   NEREID_DEVICE void spread(Visit visit) const {
     constexpr int most = most_abreast * pack_rows * slice_width;
@@ -128,13 +128,13 @@ class SpanMerge {
   template <int Quads, class Visit>
   NEREID_DEVICE void spread(Visit visit) const {
     constexpr u32 per_row = slice_width / 4 / Quads;
-    const u32 shares = span_.abreast.packs() * span_.most_rows() * per_row;
+    const auto warp = static_cast<int>(threadIdx.x / warp_size);
+    const int pack = span_.abreast.pack_of(warp);
+    const Span own = span_.beside(pack);
     NEREID_NO_UNROLL
-    for (u32 share = threadIdx.x; share < shares; share += stream_threads) {
-      const auto line = static_cast<int>(share / per_row);
-      const int pack = span_.abreast.pack_of(line);
-      const int row = span_.abreast.turn_of(line);
-      const Span own = span_.beside(pack);
+    for (u32 share = span_.abreast.turn_of(warp) * warp_size + lane_index();
+         share < span_.most_rows() * per_row; share += span_.abreast.turns() * warp_size) {
+      const auto row = static_cast<int>(share / per_row);
       if (own.row(row).exists())
         visit.template operator()<Quads>(own, pack, row, static_cast<int>(share % per_row * 4));
     }

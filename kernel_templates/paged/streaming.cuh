@@ -46,10 +46,13 @@ class Streaming {
       if (!span.is_whole() && threadIdx.x == 0) note_shared(span);
       attention.attend(stream, span.abreast.turn_of(warp_), tiles_.partials[warp_],
                        schedule_.layout().goes_in_step(span));
-      if (PREFIXES && is_first && warp_ == 0) wait_for_prefixes();
-      sync_streaming_warps();
+      // A warp with a whole pack to itself waits for no other, so memory is never left idle.
+      const bool is_alone = span.abreast.turns() == 1 && span.is_whole();
+      const auto sync = [&] { is_alone ? hw::sync_warp() : sync_streaming_warps(); };
+      if (PREFIXES && is_first && (is_alone || warp_ == 0)) wait_for_prefixes();
+      sync();
       SpanMerge(params_, span).join_warps(tiles_.partials, schedule_.block());
-      sync_streaming_warps();
+      sync();
       span = schedule_.after(span);
     }
     if (shares) finish_shared();

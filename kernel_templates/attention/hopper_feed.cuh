@@ -62,6 +62,9 @@ struct HopperControl {
   Ring<QUERY_STAGES> query_ring;
   FedRing<widens_keys> keys;
   FedRing<widens_values> values;
+  /// At the start all blocks fill their rings at once, which takes L2 some microseconds. So the
+  /// loads that the first product does not need wait for this.
+  hw::Mbarrier first_queries;
   hw::Mbarrier spare;  // For a job that must see its values before it announces them.
 
   NEREID_DEVICE void init() {
@@ -69,6 +72,7 @@ struct HopperControl {
     query_ring.init(1, NUM_WARPS * warp_size);
     keys.init();
     values.init();
+    first_queries.init(1);
     spare.init(1);
     hw::fence_async_proxy();
   }
@@ -101,6 +105,7 @@ struct HopperFeed {
       load_tiles(tile, control.keys, tiles.keys, at, [&](int first_key) {
         job.load_keys(tile, first_key, tiles.keys[at.stage].loaded,
                       [&]() -> auto& { return control.keys.loaded.wait_until_empty(at); });
+        control.first_queries.wait(0);
       });
       if (lane_index() == 0) rank = job.rank_after(rank);
     }
@@ -122,6 +127,10 @@ struct HopperFeed {
   }
 
   NEREID_DEVICE void feed_values() {
+    control.announcements.wait_until_full({});
+    if (!control.announced[0].exists()) return;
+    job.expect_first_tile(control.announced[0]);
+    control.first_queries.wait(0);
     RingCursor<TILE_STAGES> at;
     follow_schedule([&](const QueryTile& tile) {
       load_tiles(tile, control.values, tiles.values, at, [&](int first_key) {

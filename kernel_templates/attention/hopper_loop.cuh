@@ -19,6 +19,7 @@ class HopperConsumer {
   /// first runs while the tensor cores do the second.
   NEREID_DEVICE void run() {
     if (!take_queries()) return;
+    if (threadIdx.x == 0) control_.first_queries.arrive();
     if (warp_ / 4 == consumers - 1) pass_turn();
     start_scores();
     finish_scores<0>(key_tiles_.last());

@@ -116,6 +116,14 @@ NEREID_DEVICE void load_slabs(const u8* to, const hw::TensorMap& map, const int 
   }
 }
 
+/// Asks L2 for the boxes that `load_slabs` would copy.
+template <int Columns>
+NEREID_DEVICE void prefetch_slabs(const hw::TensorMap& map, const int (&index)[4]) {
+  NEREID_UNROLL
+  for (int column = 0; column < Columns; column += line_bytes / kv_bytes)
+    hw::tma_prefetch(map, {index[0], index[1], index[2], index[3] + column});
+}
+
 /// A warp zeroes the rows of a tile of values that lie outside a range. A weight of 0 is not enough
 /// for them, since stale memory may hold NaN.
 template <int Width>

@@ -111,6 +111,17 @@ class FlashJob {
 
   // Loads for the Hopper loop. A whole warp calls each, and `stage()` waits for room.
 
+  /// Where the tile is known before the prior grid has ended, L2 can fetch it meanwhile.
+  NEREID_DEVICE void expect_first_tile(const QueryTile& tile) const {
+    if (PACKED || user::has_range || !hw::elect_one()) return;
+    const int batch = tile.sequence.index;
+    const int key = tile.key_tiles().last() * TILE_WIDTH;
+    prefetch_slabs<HEAD_DIM>(params_.q_map, {batch, tile.first_query, tile.first_head, 0});
+    prefetch_slabs<HEAD_DIM>(params_.k_map, {batch, key, tile.kv_head(), 0});
+    prefetch_slabs<slice_width>(params_.v_map,
+                                {batch, key, tile.kv_head(), tile.slice * slice_width});
+  }
+
   static NEREID_DEVICE void expect_queries(const QueryTile& /*tile*/) {}
 
   NEREID_DEVICE void load_queries(const QueryTile& tile, u8* to, hw::Mbarrier& full) const {

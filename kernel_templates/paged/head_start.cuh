@@ -63,13 +63,6 @@ class EarlyPiece {
   static constexpr int keys =
       USE_TMA ? piece : hw::min((8 << 10) / ((HEAD_DIM + slice_width) * kv_bytes), warp_size);
 
-  template <int Columns>
-  static NEREID_DEVICE void prefetch_slabs(const hw::TensorMap& map, const int (&index)[4]) {
-    NEREID_UNROLL
-    for (int column = 0; column < Columns; column += line_bytes / kv_bytes)
-      hw::tma_prefetch(map, {index[0], index[1], index[2], column});
-  }
-
   const PagedParams& params_;
   int kv_head_;
   int sequence_;

@@ -160,6 +160,8 @@ class PagedJob {
 
   // Loads for the Hopper loop. A whole warp calls each, and `stage()` waits for room.
 
+  static NEREID_DEVICE void expect_first_tile(const QueryTile& /*tile*/) {}
+
   NEREID_DEVICE void expect_queries(const QueryTile& tile) const {
     if (QUERY_STAGES == 1 && !on_prefixes()) prefetch_queries<warp_size>(*this, tile);
   }

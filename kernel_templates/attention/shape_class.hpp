@@ -1,7 +1,6 @@
 // The host side of what flash and paged attention share.
 #pragma once
 
-#include <new>
 #include <optional>
 
 #include "kernel_templates/arguments.hpp"
@@ -86,13 +85,6 @@ template <int Rank>
   return (tensor.stride(Rank - 1) == 1 && row_alignment(tensor, Rank) == 16 &&
           bits < tma_stride_limit && tensor.size(Rank - 1) * size_of(tensor.dtype()) % 16 == 0) ||
          tensor.elements() == 0;
-}
-
-/// It makes the map in place, which saves copying it.
-inline void write_map(hw::TensorMap& map, const Selection& selection, const Tensor& tensor,
-                      const Box& box) {
-  static_assert(sizeof map == sizeof(TensorDescriptor));
-  ::new (&map) TensorDescriptor(selection.describe(tensor, box));
 }
 
 /// Turns the fields of an attention key into the constants that the templates expect.

@@ -65,9 +65,19 @@ struct SplitFeed {
   NEREID_DEVICE void feed_values() {
     QueryTile tile;
     for (RingCursor<1> announcement; control.take_tile(job, tile, announcement);) {
-      prefetch_queries<warpgroup_size>(job, tile);
+      prefetch_queries(tile);
       feed(tile, control.values, tiles.values, tiles.value_sizes, job.v(), VALUE_DIM);
     }
+  }
+
+  /// They can be fetched only once the tile before is finished.
+  NEREID_DEVICE void prefetch_queries(const QueryTile& tile) const {
+    NEREID_NO_UNROLL
+    for (u32 index = threadIdx.x % warpgroup_size; index < TILE_HEIGHT; index += warpgroup_size) {
+      const QueryRow row = job.row(tile, static_cast<int>(index));
+      if (!STRIDED && row.exists()) prefetch_row<HEAD_DIM>(job.queries().template at<DTYPE>(row));
+    }
+    hw::sync_warp();
   }
 
   template <class Stage>

@@ -106,38 +106,44 @@ NEREID_DEVICE void copy_keys_and_values(KeyValueTile<Width>& tile, int thread, c
 }
 
 /// Starts the TMA copies of one box from each slab, into a tile of `Height` rows.
-template <int Height, int Columns>
+template <int Height, int Columns, class T = KV_DTYPE>
 NEREID_DEVICE void load_slabs(const u8* to, const hw::TensorMap& map, const int (&index)[4],
                               hw::Mbarrier& full, hw::Reuse reuse) {
   NEREID_UNROLL
-  for (int byte = 0; byte < Columns * kv_bytes; byte += line_bytes) {
-    hw::tma_load(hw::shared_address(to) + tile_offset(Height, 0, byte), map,
-                 {index[0], index[1], index[2], index[3] + byte / kv_bytes}, full, reuse);
+  for (int column = 0; column < Columns; column += line_bytes / sizeof(T)) {
+    hw::tma_load(hw::shared_address(to) + tile_offset(Height, 0, column * int{sizeof(T)}), map,
+                 {index[0], index[1], index[2], index[3] + column}, full, reuse);
   }
 }
 
 /// Asks L2 for the boxes that `load_slabs` would copy.
-template <int Columns>
+template <int Columns, class T = KV_DTYPE>
 NEREID_DEVICE void prefetch_slabs(const hw::TensorMap& map, const int (&index)[4]) {
   NEREID_UNROLL
-  for (int column = 0; column < Columns; column += line_bytes / kv_bytes)
+  for (int column = 0; column < Columns; column += line_bytes / sizeof(T))
     hw::tma_prefetch(map, {index[0], index[1], index[2], index[3] + column});
 }
 
-/// A warp zeroes the rows of a tile of values that lie outside a range. A weight of 0 is not enough
-/// for them, since stale memory may hold NaN.
-template <int Width>
-NEREID_DEVICE void clear_values_outside(u8* values, int begin, int end) {
-  auto* chunks = reinterpret_cast<hw::Vector<u32, 4>*>(values);
+/// A warp zeroes the rows of a tile that lie outside a range.
+template <int Height, int RowBytes>
+NEREID_DEVICE void clear_rows_outside(u8* tile, int begin, int end) {
+  auto* chunks = reinterpret_cast<hw::Vector<u32, 4>*>(tile);
   NEREID_NO_UNROLL
-  for (int row = lane_index() / 8; row < Width; row += warp_size / 8) {
+  for (int row = (begin > 0 ? 0 : hw::max(end, 0)) + lane_index() / 8; row < Height;
+       row += warp_size / 8) {
     if (row >= begin && row < end) continue;
     NEREID_UNROLL
-    for (int line = 0; line < tile_shape.value_bytes(1) / line_bytes; ++line)
-      chunks[(line * Width + row) * 8 + lane_index() % 8] = {};
+    for (int line = 0; line < ceil_div(RowBytes, line_bytes); ++line)
+      chunks[(line * Height + row) * 8 + lane_index() % 8] = {};
   }
   hw::fence_async_proxy();
   hw::sync_warp();
+}
+
+/// A weight of 0 is not enough for such values, since stale memory may hold NaN.
+template <int Width>
+NEREID_DEVICE void clear_values_outside(u8* values, int begin, int end) {
+  clear_rows_outside<Width, tile_shape.value_bytes(1)>(values, begin, end);
 }
 
 }  // namespace nereid::kernel

@@ -68,17 +68,6 @@ struct QueryTile {
   }
 };
 
-/// For queries that can be fetched only once the tile before is finished.
-template <int Threads, class Job>
-NEREID_DEVICE void prefetch_queries(const Job& job, const QueryTile& tile) {
-  NEREID_NO_UNROLL
-  for (u32 index = threadIdx.x % Threads; index < TILE_HEIGHT; index += Threads) {
-    const QueryRow row = job.row(tile, static_cast<int>(index));
-    if (!STRIDED && row.exists()) prefetch_row<HEAD_DIM>(job.queries().template at<DTYPE>(row));
-  }
-  hw::sync_warp();
-}
-
 template <class Job>
 class TileSchedule {
  public:

@@ -19,16 +19,6 @@ struct Shared {
 };
 static_assert(sizeof(Loop::Control) <= loop_control_bytes);
 
-/// TMA leaves out a tile's padding, where stray values would keep raising the softmax's alarm.
-template <class Tiles>
-NEREID_DEVICE void clear_queries(Tiles& tiles) {
-  if constexpr (uses_tma && tile_rows < TILE_HEIGHT) {
-    auto* chunks = reinterpret_cast<hw::Vector<u32, 4>*>(tiles.queries);
-    for (u32 i = threadIdx.x; i < sizeof(tiles.queries) / 16; i += Loop::threads) chunks[i] = {};
-    hw::fence_async_proxy();
-  }
-}
-
 NEREID_KERNEL(nereid_flash, Loop::threads, RESIDENT_BLOCKS, FlashParams) {
   auto& shared = hw::shared_memory<Shared>();
   if constexpr (USE_WGMMA) {
@@ -38,7 +28,6 @@ NEREID_KERNEL(nereid_flash, Loop::threads, RESIDENT_BLOCKS, FlashParams) {
       hw::prefetch_tensor_map(params.k_map);
       hw::prefetch_tensor_map(params.v_map);
     }
-    clear_queries(shared.tiles);
     hw::sync_block();
   }
   hw::release_next_grid();

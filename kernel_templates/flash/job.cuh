@@ -3,7 +3,7 @@
 // Constants: PACKED.
 #pragma once
 
-#include "kernel_templates/attention/tile_copy.cuh"
+#include "kernel_templates/attention/query_copy.cuh"
 #include "kernel_templates/flash/key_split.cuh"
 
 namespace nereid::kernel {
@@ -113,10 +113,11 @@ class FlashJob {
 
   /// Where the tile is known before the prior grid has ended, L2 can fetch it meanwhile.
   NEREID_DEVICE void expect_first_tile(const QueryTile& tile) const {
-    if (PACKED || user::has_range || !hw::elect_one()) return;
+    if (PACKED || user::has_range) return;
+    prefetch_query_box(params_.q_map, queries_of(tile), tile.first_head);
+    if (!hw::elect_one()) return;
     const int batch = tile.sequence.index;
     const int key = tile.key_tiles().last() * TILE_WIDTH;
-    prefetch_slabs<HEAD_DIM>(params_.q_map, {batch, tile.first_query, tile.first_head, 0});
     prefetch_slabs<HEAD_DIM>(params_.k_map, {batch, key, tile.kv_head(), 0});
     prefetch_slabs<slice_width>(params_.v_map,
                                 {batch, key, tile.kv_head(), tile.slice * slice_width});
@@ -125,10 +126,7 @@ class FlashJob {
   static NEREID_DEVICE void expect_queries(const QueryTile& /*tile*/) {}
 
   NEREID_DEVICE void load_queries(const QueryTile& tile, u8* to, hw::Mbarrier& full) const {
-    load<TILE_HEIGHT, HEAD_DIM, tile_rows>(
-        to, params_.q_map,
-        {batch_of(tile), tile.sequence.start + tile.first_query, tile.first_head, 0}, full,
-        hw::Reuse::none);
+    load_query_box(to, params_.q_map, queries_of(tile), tile.first_head, full);
   }
 
   template <class Stage>
@@ -147,25 +145,21 @@ class FlashJob {
     return PACKED ? 0 : tile.sequence.index;
   }
 
-  template <int Height, int Columns, int Filled = Height>
-  static NEREID_DEVICE void load(const u8* to, const hw::TensorMap& map, const int (&index)[4],
-                                 hw::Mbarrier& full, hw::Reuse reuse) {
-    if (!hw::elect_one()) return;
-    full.arrive_expecting(tile_bytes(Filled, Columns * kv_bytes));
-    load_slabs<Height, Columns>(to, map, index, full, reuse);
+  [[nodiscard]] NEREID_DEVICE BoxStart queries_of(const QueryTile& tile) const {
+    return PACKED ? BoxStart::of_packed_queries(tile, params_.queries)
+                  : BoxStart{tile.sequence.index, tile.first_query};
   }
 
-  /// What follows a packed sequence may be NaN, so it must arrive as zeros. The launcher's map has
-  /// two token axes with one stride. The outer one slides the end of the inner one, where TMA stops
-  /// reading, onto the end of the sequence.
   template <int Columns>
   NEREID_DEVICE void load_tokens(const QueryTile& tile, int first_key, const u8* to,
                                  const hw::TensorMap& map, int column, hw::Mbarrier& full) const {
     const int keys = hw::max(tile.sequence.keys, 0);
-    const int outer = PACKED ? tile.key_start + keys : tile.sequence.index;
-    const int inner = (PACKED ? params_.keys - keys : 0) + first_key;
-    load<TILE_WIDTH, Columns>(to, map, {outer, inner, tile.kv_head(), column}, full,
-                              hw::Reuse::likely);
+    const BoxStart start = PACKED ? BoxStart::packed(params_.keys, tile.key_start, keys, first_key)
+                                  : BoxStart{tile.sequence.index, first_key};
+    if (!hw::elect_one()) return;
+    full.arrive_expecting(tile_bytes(TILE_WIDTH, Columns * kv_bytes));
+    load_slabs<TILE_WIDTH, Columns>(to, map, {start.outer, start.token, tile.kv_head(), column},
+                                    full, hw::Reuse::likely);
   }
 
   const FlashParams& params_;

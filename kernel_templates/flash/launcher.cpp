@@ -4,6 +4,7 @@
 #include "kernel_templates/attention/cluster_size.hpp"
 #include "kernel_templates/attention/loop_sizes.h"
 #include "kernel_templates/attention/shape_class.hpp"
+#include "kernel_templates/attention/tensor_maps.hpp"
 #include "kernel_templates/flash/operation.hpp"
 #include "kernel_templates/flash/params.h"
 
@@ -82,10 +83,10 @@ class Call {
   void describe_for_tma(kernel::FlashParams& params, const Selection& selection,
                         int tile_tokens) const {
     const int columns = kernel::line_bytes / size_of(q_.dtype());
-    write_map(params.q_map, selection, q_, {1, tile_tokens, pack_heads_, columns});
+    write_token_map(params.q_map, selection, q_, {1, tile_tokens, pack_heads_, columns});
     const Box box = {1, selection["BLOCK_WIDTH"], 1, columns};
-    write_key_map(params.k_map, selection, k_, box);
-    write_key_map(params.v_map, selection, v_, box);
+    write_token_map(params.k_map, selection, k_, box);
+    write_token_map(params.v_map, selection, v_, box);
   }
 
   [[nodiscard]] int tile_tokens(const Selection& selection) const {
@@ -112,22 +113,12 @@ class Call {
   }
 
  private:
-  void write_key_map(hw::TensorMap& map, const Selection& selection, const Tensor& rows,
-                     const Box& box) const {
+  void write_token_map(hw::TensorMap& map, const Selection& selection, const Tensor& rows,
+                       const Box& box) const {
     // TMA cannot describe an empty tensor. With no keys all is masked, so any memory will do.
     if (rows.size(1) == 0) return write_map(map, selection, q_, box);
-    if (packed_) return write_map(map, selection, with_two_token_axes(rows), box);
+    if (packed_) return write_packed_map(map, selection, rows, box);
     write_map(map, selection, rows, box);
-  }
-
-  /// See `load_tokens` in job.cuh.
-  [[nodiscard]] static Tensor with_two_token_axes(const Tensor& rows) {
-    const std::int64_t tokens = rows.size(1);
-    const std::int64_t stride = tokens == 1 ? 0 : rows.stride(1);
-    return {static_cast<const std::byte*>(rows.data()) - tokens * stride * size_of(rows.dtype()),
-            rows.dtype(),
-            {tokens + 1, tokens, rows.size(2), rows.size(3)},
-            {stride, stride, rows.stride(2), 1}};
   }
 
   [[nodiscard]] AttentionClass checked_shape() const {

@@ -1,6 +1,7 @@
 // Tells the tile loops where the queries, pages and outputs of a paged batch are.
 #pragma once
 
+#include "kernel_templates/attention/query_copy.cuh"
 #include "kernel_templates/paged/key_split.cuh"
 
 namespace nereid::kernel {
@@ -163,11 +164,14 @@ class PagedJob {
   static NEREID_DEVICE void expect_first_tile(const QueryTile& /*tile*/) {}
 
   NEREID_DEVICE void expect_queries(const QueryTile& tile) const {
-    if (QUERY_STAGES == 1 && !on_prefixes()) prefetch_queries<warp_size>(*this, tile);
+    if (QUERY_STAGES == 1 && !on_prefixes())
+      prefetch_query_box(params_.q_map, queries_of(tile), tile.first_head);
   }
 
-  /// The rows of a prefix's tile lie all over q.
   NEREID_DEVICE void load_queries(const QueryTile& tile, u8* to, hw::Mbarrier& full) const {
+    if (!on_prefixes())
+      return load_query_box(to, params_.q_map, queries_of(tile), tile.first_head, full);
+    // The rows of a prefix's tile lie all over q.
     constexpr int columns = HEAD_DIM * sizeof(DTYPE) / kv_bytes;
     gather_tile<TILE_HEIGHT, hw::round_up(columns, step_bytes / kv_bytes)>(
         to, params_.q, 0, columns, [&](int index) {
@@ -210,6 +214,10 @@ class PagedJob {
  private:
   [[nodiscard]] NEREID_DEVICE bool on_prefixes() const {
     return PREFIXES && (!RAGGED || phase_ == Phase::prefixes);
+  }
+
+  [[nodiscard]] NEREID_DEVICE BoxStart queries_of(const QueryTile& tile) const {
+    return BoxStart::of_packed_queries(tile, params_.batch.queries);
   }
 
   template <int Interleave>

@@ -1,7 +1,9 @@
 #include <algorithm>
 
 #include "kernel_templates/attention/cluster_size.hpp"
+#include "kernel_templates/attention/loop_sizes.h"
 #include "kernel_templates/attention/score_function.hpp"
+#include "kernel_templates/attention/tensor_maps.hpp"
 #include "kernel_templates/paged/operation.hpp"
 #include "kernel_templates/paged/plan.hpp"
 #include "kernel_templates/paged/prefix_search.hpp"
@@ -116,6 +118,26 @@ int blocks_for_each(std::int64_t packs, std::int64_t keys, const Selection& sele
   return cluster_blocks(packs, wanted, multiprocessors);
 }
 
+bool is_ragged(const kernel::PagedBatch& batch) {
+  return batch.query_offsets != nullptr || batch.cache.queries_each != 1;
+}
+
+bool may_need_tile_loop(const kernel::PagedBatch& batch) {
+  return is_ragged(batch) && !batch.is_streamed(batch.queries);
+}
+
+/// A step over a cache has its turned queries only in `params`.
+void write_query_map(kernel::PagedParams& params, const Selection& selection,
+                     const PagedShape& shape) {
+  const Tensor q(params.q.data, shape.dtype,
+                 {1, params.batch.queries, shape.q_heads, shape.head_dim},
+                 {0, params.q.token_stride, params.q.head_stride, 1});
+  const int heads = kernel::heads_per_pack(shape.q_heads / shape.kv_heads);
+  const int tokens = 16 * selection.config().num_warps / heads;
+  write_packed_map(params.q_map, selection, q,
+                   {1, tokens, heads, kernel::line_bytes / size_of(shape.dtype)});
+}
+
 /// A call whose arguments have passed their checks.
 class Call {
  public:
@@ -138,7 +160,7 @@ class Call {
     const bool prefixes = args_.shared_prefixes && sees_whole_prefixes(args_.scoring) &&
                           !varies_by_sequence(args_.scales.q) &&
                           !varies_by_sequence(args_.scales.k);
-    const Mode mode = {is_ragged(), static_cast<bool>(args_.tree_mask), prefixes,
+    const Mode mode = {is_ragged(batch_), static_cast<bool>(args_.tree_mask), prefixes,
                        args_.batch_invariant, has_few_queries()};
     return make_key(class_, args_.block_table ? shape_.page_size : PagedShape().page_size, mode,
                     std::int64_t{batch_.sequences} * shape_.kv_heads,
@@ -154,8 +176,8 @@ class Call {
     params.lse = lse_rows(args_.lse);
     params.batch = batch_;
     params.kv_heads = shape_.kv_heads;
-    class_.write_params(params.score, args_.scales, batch_.sequences, is_ragged() ? any_size : 1,
-                        any_size);
+    class_.write_params(params.score, args_.scales, batch_.sequences,
+                        is_ragged(batch_) ? any_size : 1, any_size);
     // A batch with too few tiles to fill the GPU streams longer sequences, though that reads their
     // keys again for every 16 rows.
     const std::int64_t heads =
@@ -169,10 +191,6 @@ class Call {
   }
 
  private:
-  [[nodiscard]] bool is_ragged() const {
-    return args_.query_offsets || batch_.cache.queries_each != 1;
-  }
-
   /// Such a batch needs no tile loop. If the caller's word is false, a long sequence is streamed
   /// too, so the count of tiles must fit even then.
   [[nodiscard]] bool has_few_queries() const {
@@ -190,8 +208,9 @@ class Call {
   [[nodiscard]] AttentionClass checked_class() const {
     const auto& [q, cache, out] = std::tie(args_.q, args_.cache, args_.out);
     Argument("q", q)
-        .has_shape("[queries, q_heads, head_dim] as in the plan",
-                   {is_ragged() ? any_size : batch_.sequences, shape_.q_heads, shape_.head_dim})
+        .has_shape(
+            "[queries, q_heads, head_dim] as in the plan",
+            {is_ragged(batch_) ? any_size : batch_.sequences, shape_.q_heads, shape_.head_dim})
         .has_dtype({shape_.dtype});
     check_cache(shape_, cache);
     Argument("out", out)
@@ -304,7 +323,12 @@ PagedGrid fit_to_kernel(kernel::PagedParams& params, const Selection& selection,
     write_map(params.k_map, selection, args.cache.k.transpose(1, 2), box);
     write_map(params.v_map, selection, args.cache.v.transpose(1, 2), box);
   }
-  if (selection["CLUSTERED"] == 0) return {{selection.multiprocessors()}, 1};
+  if (selection["CLUSTERED"] == 0) {
+    if (may_need_tile_loop(params.batch) && selection["USE_WGMMA"] != 0 &&
+        shape.dtype != Dtype::f32)
+      write_query_map(params, selection, shape);
+    return {{selection.multiprocessors()}, 1};
+  }
   const int sequences = params.batch.sequences;
   const int packs =
       shape.kv_heads * kernel::decode_packs(shape.q_heads / shape.kv_heads, value_dim_of(shape));

@@ -111,6 +111,7 @@ NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
     prefetch_batch(params);
   }
   if (threadIdx.x == Loop::threads - 1) {
+    if constexpr (RAGGED && USE_WGMMA && !is_f32) hw::prefetch_tensor_map(params.q_map);
     if constexpr (has_feeders) shared.control.phase_end.init(Loop::threads);
     if constexpr (PREFIXES) shared.control.loops[0].init();
     if constexpr (RAGGED) shared.control.loops[1].init();

@@ -99,6 +99,7 @@ struct PagedCounters {
 struct PagedParams {
   hw::TensorMap k_map;  // [pages, PAGE_SIZE, kv_heads, HEAD_DIM], if USE_TMA.
   hw::TensorMap v_map;
+  hw::TensorMap q_map;  // For the Hopper tile loop.
   Pool pool;
   Rows q;    // [1, queries, kv_heads * GROUP, HEAD_DIM]
   Rows out;  // [1, queries, kv_heads * GROUP, VALUE_DIM]

@@ -71,11 +71,11 @@ class PagedJob {
 
   /// Even the first rank is drawn, so that no tile belongs to a block that has yet to start.
   [[nodiscard]] NEREID_DEVICE u32 first_rank() const {
-    if (is_split_) return split_.rank();
+    if (is_dealt()) return split_.rank();
     return hw::take_ticket(&params_.counters->tickets[static_cast<int>(phase_)]);
   }
   [[nodiscard]] NEREID_DEVICE u32 rank_after(u32 /*rank*/) const {
-    return is_split_ ? ~0U : first_rank();
+    return is_dealt() ? ~0U : first_rank();
   }
   static NEREID_DEVICE void finish(u32 /*rank*/, u32 /*tiles*/) {}
 
@@ -215,6 +215,8 @@ class PagedJob {
   [[nodiscard]] NEREID_DEVICE bool on_prefixes() const {
     return PREFIXES && (!RAGGED || phase_ == Phase::prefixes);
   }
+
+  [[nodiscard]] NEREID_DEVICE bool is_dealt() const { return !on_prefixes() && split_.is_dealt(); }
 
   [[nodiscard]] NEREID_DEVICE BoxStart queries_of(const QueryTile& tile) const {
     return BoxStart::of_packed_queries(tile, params_.batch.queries);

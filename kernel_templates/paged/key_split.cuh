@@ -14,7 +14,7 @@ class KeySplit {
   /// One thread calls it. It returns whether the block has a part.
   NEREID_DEVICE bool take_part(const StreamSchedule& schedule) {
     const bool has_part =
-        schedule.roles().key_parts > 1 && schedule.block() >= schedule.roles().full_blocks;
+        schedule.roles().key_parts != 0 && schedule.block() >= schedule.roles().full_blocks;
     parts_ = has_part ? schedule.roles().key_parts : 0;
     if (!has_part) return false;
     const u32 place = schedule.block() - schedule.roles().full_blocks;
@@ -24,10 +24,11 @@ class KeySplit {
     return true;
   }
 
+  /// Whether the block has only the tile of `rank`, or a part of it.
+  [[nodiscard]] NEREID_DEVICE bool is_dealt() const { return parts_ != 0; }
   [[nodiscard]] NEREID_DEVICE bool is_on() const {
-    return RAGGED && !INVARIANT && uniform(parts_) != 0;
+    return RAGGED && !INVARIANT && uniform(parts_) > 1;
   }
-  /// Of the block's only tile.
   [[nodiscard]] NEREID_DEVICE u32 rank() const { return rank_; }
 
   /// The warps that run the loop's schedule call it.

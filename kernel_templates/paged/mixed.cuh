@@ -18,8 +18,8 @@ struct Control {
   hw::Mbarrier phase_end;
   u32 drawn_block;
   KeySplit split;
-  bool batch_has_prefill;
-  bool has_prefill;  // This block.
+  bool uses_counters;  // All blocks agree on it, so that the last can clear them.
+  bool has_prefill;
 };
 static_assert(sizeof(Control) <= paged_control_bytes);
 
@@ -53,6 +53,7 @@ NEREID_DEVICE u32 draw_block(const PagedParams& params, Control& control, u32 fu
     const bool tiles = hw::multiprocessor_id() >= full_blocks;
     const u32 ticket = hw::take_ticket(&params.counters->ends_of_line[tiles ? 1 : 0]);
     control.drawn_block = tiles ? gridDim.x - 1 - ticket : ticket;
+    control.uses_counters = true;
   }
   sync_streaming_warps();
   return from_lane(control.drawn_block, 0);
@@ -66,24 +67,21 @@ NEREID_DEVICE void look_for_prefill(const PagedParams& params, const StreamSched
     return schedule.first().is_empty() ||
            static_cast<float>(hw::read_count(drawn)) < schedule.query_tiles();
   };
-  control.batch_has_prefill = schedule.query_tiles() != 0;
-  control.has_prefill =
-      control.split.take_part(schedule) ||
-      (control.batch_has_prefill && schedule.roles().key_parts == 1 && tiles_are_left());
+  const bool draws_tiles = schedule.query_tiles() != 0 && schedule.roles().key_parts == 0;
+  control.uses_counters |= draws_tiles;
+  control.has_prefill = control.split.take_part(schedule) || (draws_tiles && tiles_are_left());
 }
 
 /// Every warp goes through the phases, so that all meet at the same barriers. `run` is the warp's
 /// part in the tile loop, and `stream` its part between the two phases of that.
 template <class Run, class Stream>
-NEREID_DEVICE bool take_phases(const PagedParams& params, Shared& shared, Run run, Stream stream) {
-  bool had_tiles = false;
+NEREID_DEVICE void take_phases(const PagedParams& params, Shared& shared, Run run, Stream stream) {
   u32 lap = 0;
   const auto take_tiles = [&](int phase) {
     PagedJob job(params, static_cast<Phase>(phase), shared.control.split);
     run(job, shared.control.loops[phase]);
     end_phase(shared.control, lap);
     if (threadIdx.x == 0) job.publish();
-    had_tiles = true;
   };
   const auto stream_and_see_prefill = [&] {
     stream();
@@ -100,7 +98,6 @@ NEREID_DEVICE bool take_phases(const PagedParams& params, Shared& shared, Run ru
   } else {
     if (stream_and_see_prefill()) take_tiles(1);
   }
-  return had_tiles;
 }
 
 NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
@@ -112,6 +109,7 @@ NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
   }
   if (threadIdx.x == Loop::threads - 1) {
     if constexpr (RAGGED && USE_WGMMA && !is_f32) hw::prefetch_tensor_map(params.q_map);
+    shared.control.uses_counters = false;
     if constexpr (has_feeders) shared.control.phase_end.init(Loop::threads);
     if constexpr (PREFIXES) shared.control.loops[0].init();
     if constexpr (RAGGED) shared.control.loops[1].init();
@@ -132,7 +130,7 @@ NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
   }
   Loop::become_consumer();
   hw::wait_for_prior_grid();
-  const bool had_tiles = take_phases(
+  take_phases(
       params, shared,
       [&](PagedJob& job, Loop::Control& control) {
         Loop::consume(job, control, shared.tiled, warp);
@@ -145,7 +143,7 @@ NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
         if (RAGGED && threadIdx.x == 0) look_for_prefill(params, schedule, shared.control);
       });
   if (shared.control.split.is_on()) shared.control.split.finish(params);
-  if (threadIdx.x == 0 && (had_tiles || (RAGGED && shared.control.batch_has_prefill)) &&
+  if (threadIdx.x == 0 && (has_prefixes(params) || (RAGGED && shared.control.uses_counters)) &&
       hw::count_arrival(&params.counters->blocks) == gridDim.x - 1) {
     *params.counters = {};
   }

@@ -11,7 +11,7 @@ namespace nereid::kernel {
 struct Roles {
   u32 full_blocks = gridDim.x;  // They stream, and then take any tiles that are left.
   u32 short_stretch = 0;        // What each of the others streams before its tiles.
-  int key_parts = 1;            // If over 1, each of the others takes one part of one tile instead.
+  int key_parts = 0;  // Unless 0, each of the others is dealt one part of one tile instead.
 
   NEREID_DEVICE void share_with_tile_loop(const Load& load, float heads) {
     const float streamed = static_cast<float>(load.tiles) * heads;
@@ -22,6 +22,7 @@ struct Roles {
     const float round = cost * hw::reciprocal(tiles);
     const float most_tiling = grid() - 1 - hw::floor(line * 0x1p-30F);  // A stretch is an int.
     if (try_key_parts(tiles, round, line, most_tiling)) return;
+    if (load.packs == 0 && tiles <= grid()) return deal(tiles, 1);
 
     // This share of the blocks, at full speed, would take all that memory can give.
     constexpr float pace = 0.42F;
@@ -47,6 +48,11 @@ struct Roles {
   }
 
  private:
+  NEREID_DEVICE void deal(float tiles, int parts) {
+    key_parts = parts;
+    full_blocks = gridDim.x - parts * static_cast<u32>(tiles);
+  }
+
   /// A few long tiles would leave most blocks idle. Each lane tries one number of parts.
   NEREID_DEVICE bool try_key_parts(float tiles, float round, float line, float most_tiling) {
     // The parts must fit the workspace.
@@ -62,8 +68,7 @@ struct Roles {
     const int best =
         hw::warp_min(static_cast<int>(hw::bits_of(time)) / warp_size * warp_size + lane_index());
     if (best % warp_size == 0) return false;
-    key_parts = best % warp_size + 1;
-    full_blocks = gridDim.x - key_parts * static_cast<u32>(tiles);
+    deal(tiles, best % warp_size + 1);
     return true;
   }
 };

@@ -30,6 +30,7 @@ class StreamSchedule {
     query_tiles_ = load.query_tiles * static_cast<float>(params.kv_heads);
 
     layout_.take(params, load);
+    if (MIXED && load.packs == 0) return;
     u64 place = 0;
     const int index =
         layout_.try_even(params, load) ? divide(load, place) : search(load, place, draw_block);
@@ -130,8 +131,7 @@ class StreamSchedule {
       const u32 through_own = running_sum(own);
       if (is_first) {
         layout_.divide(load, hw::warp_add(own) * heads);
-        if (load.packs != 0 && roles().full_blocks < gridDim.x)
-          block_ = draw_block(roles().full_blocks);
+        if (roles().full_blocks < gridDim.x) block_ = draw_block(roles().full_blocks);
         place = layout_.start_of(block_);
       }
       const u32 owners = hw::ballot(through_own * heads > place);

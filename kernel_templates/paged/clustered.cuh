@@ -21,6 +21,10 @@ struct OneSpan {
   static NEREID_DEVICE Span after(const Span& /*span*/) { return {}; }
 };
 
+/// The next grid's clusters start wherever there is room, so if they are released too soon, they
+/// crowd onto a few groups of multiprocessors. Small blocks leave room on all.
+constexpr bool leaves_room = NUM_WARPS <= 4;
+
 NEREID_KERNEL(nereid_paged, stream_threads, 1, Prologue::Params) {
   auto& shared = hw::shared_memory<Shared>();
   const int warp = warp_index();
@@ -29,8 +33,7 @@ NEREID_KERNEL(nereid_paged, stream_threads, 1, Prologue::Params) {
   prefetch_batch(params);
   hw::sync_cluster();  // A block's inbox exists only once it has started.
   hw::wait_for_prior_grid();
-  // Any sooner, the next grids' clusters would crowd onto a few multiprocessors.
-  hw::release_next_grid();
+  if constexpr (leaves_room) hw::release_next_grid();
 
   Prologue prologue(params);
   Span span = Span::of(params, static_cast<int>(blockIdx.z));
@@ -43,6 +46,7 @@ NEREID_KERNEL(nereid_paged, stream_threads, 1, Prologue::Params) {
   SpanAttention(params, span, shared.tiles.queries[warp])
       .attend(stream, turn, shared.tiles.partials[warp]);
   hw::sync_block();
+  if constexpr (!leaves_room) hw::release_next_grid();
   SpanMerge(params, span).join_cluster(shared.tiles.partials, shared.inbox);
 }
 

@@ -161,6 +161,19 @@ TEST_CASE("a packed sequence is not harmed by NaN after its end") {
   }
 }
 
+TEST_CASE("the queries after a packed sequence do not change its bits" * needs_hopper()) {
+  Workspace workspace(runtime());
+  FlashArgs args = packed_call(workspace, {0, 35, 100}, {0, 700, 800}, 100, 800);
+  args.config = config_of(Path::hopper);
+  const auto first_sequence = [&] {
+    flash_attention(runtime(), args);
+    return workspace.download(args.out.slice(0, 0, 35)).values();
+  };
+  const std::vector<double> before = first_sequence();
+  workspace.copy(args.q.slice(0, 35, 100), workspace.normal(Dtype::bf16, {65, 4, 64}, 64));
+  CHECK(first_sequence() == before);
+}
+
 TEST_CASE("a packed batch may have more sequences than a warp has lanes") {
   std::vector<double> starts = {0};
   for (int sequence = 0; sequence < 100; ++sequence)

@@ -151,6 +151,22 @@ TEST_CASE("a runtime that keeps to a few multiprocessors launches no block for e
   CHECK(choice_for(call.plan, call.args).config["CLUSTERED"] == 0);
 }
 
+TEST_CASE("a plan serves prefills whose tiles are dealt, and those whose tiles are drawn") {
+  on_every_path({{40, 40}, {300, 300}, {1, 500}}, [](PagedCall& call) {
+    const PagedArgs all = call.args;
+    for (const int sequences : {1, 2, 1, 3, 2}) {
+      const int queries = std::array{0, 40, 340, 341}.at(sequences);
+      call.args.q = all.q.slice(0, 0, queries);
+      call.args.out = all.out.slice(0, 0, queries);
+      call.args.lse = all.lse.slice(0, 0, queries);
+      call.args.block_table = all.block_table.slice(0, 0, sequences);
+      call.args.lengths = all.lengths.slice(0, 0, sequences);
+      call.args.query_offsets = all.query_offsets.slice(0, 0, sequences + 1);
+      call.run_and_check();
+    }
+  });
+}
+
 TEST_CASE("blocks share the keys of a few long query tiles") {
   // The short prompt leaves some parts with no keys.
   const std::vector<PagedRequest> requests = {{150, 6000}, {1, 700}, {140, 140}, {1, 0}};

@@ -5,6 +5,7 @@
 // block that is running, so the wait cannot hang.
 #pragma once
 
+#include "kernel_templates/grid.cuh"
 #include "kernel_templates/hw/memory.cuh"
 #include "kernel_templates/hw/tma.cuh"
 #include "kernel_templates/kv_cache/new_tokens.cuh"
@@ -51,7 +52,7 @@ class Prologue {
   /// Each block draws one ticket too many, and adds to the count as it leaves. The last to draw
   /// adds so much that the count wraps to 0, but only once all have seen it full.
   NEREID_DEVICE void wait_for_all() const {
-    const u32 last_ticket = jobs() + gridDim.x * gridDim.y * gridDim.z - 1;
+    const u32 last_ticket = jobs() + block_count() - 1;
     if (ticket_ == last_ticket) params_.jobs->tickets = 0;
     while (hw::read_count(&params_.jobs->finished) < jobs()) {
     }

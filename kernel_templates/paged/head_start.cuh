@@ -1,6 +1,7 @@
 // Puts memory to work while a launch is still finding out what to do.
 #pragma once
 
+#include "kernel_templates/grid.cuh"
 #include "kernel_templates/paged/page_stream.cuh"
 #include "kernel_templates/paged/stream_layout.cuh"
 

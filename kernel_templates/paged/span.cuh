@@ -18,11 +18,6 @@ constexpr int most_abreast =
 /// The grid of clusters has one on each row.
 NEREID_DEVICE int cluster_blocks() { return CLUSTERED ? static_cast<int>(gridDim.x) : 1; }
 
-NEREID_DEVICE u32 block_count() { return gridDim.x * (CLUSTERED ? gridDim.y * gridDim.z : 1); }
-NEREID_DEVICE u32 block_number() {
-  return blockIdx.x + (CLUSTERED ? gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z) : 0);
-}
-
 /// How many packs the warps of a block take side by side. That saves merges, and since neighbouring
 /// packs read neighbouring memory, it is also read sooner. The warps of a pack take tiles in turns.
 struct Abreast {

@@ -8,15 +8,18 @@ defaults:
     up_to: {rows: 16384}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
   # Small tiles give each multiprocessor a share of a small call.
-  - up_to: {rows: 16384, keys: 512}
+  - when: {HEAD_DIM: 256}
+    up_to: {rows: 8192, keys: 512}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
+  - up_to: {rows: 8192, keys: 512}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 3, SPLITS_KEYS: 0}
+  - up_to: {rows: 16384, queries: 64, keys: 512}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 3, SPLITS_KEYS: 0}
   # With fewer tiles than multiprocessors, blocks also share each tile's keys.
   - up_to: {rows: 4096}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 3, SPLITS_KEYS: 1}
   - up_to: {rows: 4096}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 32, num_warps: 4, num_stages: 2, SPLITS_KEYS: 1}
-  - up_to: {rows: 16384}
-    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 3, SPLITS_KEYS: 0}
   # Sequences with few rows for each KV head fit a warp, or a small tile.
   - when: {PACKED: 0, GROUP: 1}
     up_to: {queries: 16, keys: 32}
@@ -30,20 +33,34 @@ defaults:
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   - when: {DTYPE: f32}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
-  # A small packed call waits for its longest tile, and wide heads make that long.
-  - when: {PACKED: 1, HEAD_DIM: 256}
-    up_to: {rows: 32768}
+  # Most of a wide tile would lie past a short diagonal. Without a group, that is as long as the
+  # tile is high.
+  - when: {CAUSAL: 1, PACKED: 0}
+    up_to: {keys: 256, HEAD_DIM: 64}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}
+  - when: {CAUSAL: 1, PACKED: 0, GROUP: 1}
+    up_to: {rows: 32768, keys: 256}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
-  # Most of a wide tile would lie past a short diagonal.
+  - when: {CAUSAL: 1, PACKED: 0}
+    up_to: {keys: 256, HEAD_DIM: 128}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}
   - when: {CAUSAL: 1, PACKED: 0, HEAD_DIM: 256}
     up_to: {keys: 256}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}
-  # Without a group, a tile's diagonal is as long as the tile is high.
-  - when: {CAUSAL: 1, PACKED: 0, GROUP: 1}
-    up_to: {keys: 512}
+  # A small call waits for its longest tile, above all if it is packed and has wide heads.
+  - when: {HEAD_DIM: 256}
+    up_to: {rows: 16384}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
+  - when: {PACKED: 1, HEAD_DIM: 256}
+    up_to: {rows: 32768}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
+  - up_to: {rows: 16384}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 3, SPLITS_KEYS: 0}
+  - when: {PACKED: 0, GROUP: 1}
+    up_to: {rows: 32768}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   - when: {CAUSAL: 1, PACKED: 0}
-    up_to: {keys: 512, HEAD_DIM: 128}
+    up_to: {rows: 32768, keys: 1024, HEAD_DIM: 128}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}
   - up_to: {rows: 32768}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
@@ -51,13 +68,19 @@ defaults:
   - when: {PACKED: 0}
     up_to: {queries: 256}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
+  - when: {PACKED: 0, GROUP: 1}
+    up_to: {queries: 512}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   # Narrow heads gain from a third warpgroup sooner.
   - when: {CAUSAL: 1, PACKED: 0, HEAD_DIM: 64, VALUE_DIM: 64, MASK: 0, BIAS: 0}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 96, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
-  - up_to: {rows: 65536}
-    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   - when: {PACKED: 0}
     up_to: {queries: 1024, GROUP: 3}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
+  - when: {CAUSAL: 1, PACKED: 0, MASK: 0, BIAS: 0}
+    up_to: {rows: 65536, keys: 1024}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 80, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
+  - up_to: {rows: 65536}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   - when: {PACKED: 1, GROUP: 1}
     up_to: {rows: 131072}

@@ -218,6 +218,15 @@ TEST_CASE("flash attention reaches rows more than 2^31 elements apart") {
   }
 }
 
+TEST_CASE("a packed batch that TMA cannot describe is refused by its size" * needs_hopper()) {
+  Workspace workspace(runtime());
+  FlashArgs args = packed_call(workspace, {0, 5}, {0, 9}, 5, 9);
+  args.k = args.v = Tensor(args.k.data(), Dtype::bf16, {1 << 25, 2, 64}, {0, 64, 1});
+  args.config = config_of(Path::hopper);
+  check_error(ErrorCode::unsupported, {"33554432 tokens"},
+              [&] { flash_attention(runtime(), args); });
+}
+
 TEST_CASE("a new length compiles nothing after prepare") {
   RuntimeOptions strict = options();
   strict.require_prepared = true;

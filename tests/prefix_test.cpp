@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <random>
 
+#include "kernel_templates/catalog.hpp"
 #include "kernel_templates/paged/plan.hpp"
 #include "tests/paged_support.hpp"
 
@@ -52,6 +53,19 @@ TEST_CASE("a prefix is shared beside speculative tokens and a prefill, with the 
         .sinks = call.workspace.normal(Dtype::f32, {4}, 5)};
     CHECK(share(call) == std::vector{2048, 0, 0, 2048, 2048});
   }
+}
+
+TEST_CASE("warps that each have a KV head to themselves wait for the prefix, and do not hang") {
+  const Workload workload{.op = "paged",
+                          .q_heads = 16,
+                          .kv_heads = 8,
+                          .head_dim = 64,
+                          .page_size = 16,
+                          .shared_prefix = 128,
+                          .sequences = parse_sequences("7x1:242")};
+  const auto trial = catalog_entry("paged").trial(narrow_runtime(), workload, nullptr);
+  // Which warp runs first varies.
+  for (int run = 0; run < 8; ++run) check_accuracy(trial->check(nullptr));
 }
 
 TEST_CASE("a wide group wins over pairs that share only a little more") {

@@ -6,6 +6,7 @@
 
 #include "kernel_templates/hw/types.h"
 #include "nereid/selection.hpp"
+#include "support/fail.hpp"
 
 namespace nereid {
 
@@ -20,6 +21,8 @@ inline void write_map(hw::TensorMap& map, const Selection& selection, const Tens
 inline void write_packed_map(hw::TensorMap& map, const Selection& selection, const Tensor& rows,
                              const Box& box) {
   const std::int64_t tokens = rows.size(1);
+  require_supported(static_cast<double>(tokens + 1) * static_cast<double>(rows.elements()) < 0x1p56,
+                    "a packed batch of {} tokens is too large for TMA; split the call", tokens);
   const std::int64_t stride = tokens == 1 ? 0 : rows.stride(1);
   write_map(map, selection,
             {static_cast<const std::byte*>(rows.data()) - tokens * stride * size_of(rows.dtype()),

@@ -237,14 +237,14 @@ void kv_cache_attention(Runtime& runtime, const KvCacheArgs& args,
   params.tokens = tokens.params;
   key.add_constants(tokens.constants);
   key.add_constants(std::array{KernelConstant("WHOLE_ROWS", flag(!args.block_table))});
-  // It may refuse, so it comes before the cache is written.
+  // These may refuse, so they come before the cache is written.
   const Selection& selection = cache_step_kernel().select(runtime, key, config, stream);
+  const auto [grid, cluster] = fit_to_kernel(params, selection, shape, paged);
   if (args.k && !fused) {
     append_alone(runtime, shape, args, params, checked_tokens(shape, args, paged.cache, turned_q),
                  stream);
   }
   if (params.batch.queries == 0) return;
-  const auto [grid, cluster] = fit_to_kernel(params, selection, shape, paged);
   selection.launch(grid, {by_value(params)}, stream, cluster);
 }
 

@@ -15,7 +15,10 @@ class PagedJob {
   static constexpr bool starts_at_first_key = false;
 
   NEREID_DEVICE PagedJob(const PagedParams& params, Phase phase, KeySplit& split)
-      : params_(params), phase_(phase), split_(split), is_split_(!on_prefixes() && split.is_on()) {}
+      : params_(params),
+        phase_(phase),
+        split_(split),
+        is_split_(!on_prefixes() && split.shares_keys()) {}
 
   [[nodiscard]] NEREID_DEVICE const ScoreParams& score() const { return params_.score; }
   [[nodiscard]] NEREID_DEVICE int kv_heads() const { return params_.kv_heads; }
@@ -69,7 +72,8 @@ class PagedJob {
     if constexpr (slices == 1) tile.slice = 0;
   }
 
-  /// Even the first rank is drawn, so that no tile belongs to a block that has yet to start.
+  /// Blocks wait for the prefixes, so none of those tiles may be dealt to one that has yet to
+  /// start.
   [[nodiscard]] NEREID_DEVICE u32 first_rank() const {
     if (is_dealt()) return split_.rank();
     return hw::take_ticket(&params_.counters->tickets[static_cast<int>(phase_)]);

@@ -1,6 +1,6 @@
-// Lets several blocks share the keys of one query tile, where there are too few tiles to fill the
+// Deals a block one query tile, or a part of its keys, where there are too few tiles to fill the
 // GPU. Such a block streams nothing, so its place in the workspace is free for its part. The last
-// to finish merges them, and none waits for another.
+// to finish merges the parts, and none waits for another.
 #pragma once
 
 #include "kernel_templates/attention/tile_schedule.cuh"
@@ -26,7 +26,7 @@ class KeySplit {
 
   /// Whether the block has only the tile of `rank`, or a part of it.
   [[nodiscard]] NEREID_DEVICE bool is_dealt() const { return parts_ != 0; }
-  [[nodiscard]] NEREID_DEVICE bool is_on() const {
+  [[nodiscard]] NEREID_DEVICE bool shares_keys() const {
     return RAGGED && !INVARIANT && uniform(parts_) > 1;
   }
   [[nodiscard]] NEREID_DEVICE u32 rank() const { return rank_; }

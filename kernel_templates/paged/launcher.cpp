@@ -118,14 +118,6 @@ int blocks_for_each(std::int64_t packs, std::int64_t keys, const Selection& sele
   return cluster_blocks(packs, wanted, multiprocessors);
 }
 
-bool is_ragged(const kernel::PagedBatch& batch) {
-  return batch.query_offsets != nullptr || batch.cache.queries_each != 1;
-}
-
-bool may_need_tile_loop(const kernel::PagedBatch& batch) {
-  return is_ragged(batch) && !batch.is_streamed(batch.queries);
-}
-
 /// A step over a cache has its turned queries only in `params`.
 void write_query_map(kernel::PagedParams& params, const Selection& selection,
                      const PagedShape& shape) {
@@ -160,7 +152,7 @@ class Call {
     const bool prefixes = args_.shared_prefixes && sees_whole_prefixes(args_.scoring) &&
                           !varies_by_sequence(args_.scales.q) &&
                           !varies_by_sequence(args_.scales.k);
-    const Mode mode = {is_ragged(batch_), static_cast<bool>(args_.tree_mask), prefixes,
+    const Mode mode = {batch_.is_ragged(), static_cast<bool>(args_.tree_mask), prefixes,
                        args_.batch_invariant, has_few_queries()};
     return make_key(class_, args_.block_table ? shape_.page_size : PagedShape().page_size, mode,
                     std::int64_t{batch_.sequences} * shape_.kv_heads,
@@ -177,7 +169,7 @@ class Call {
     params.batch = batch_;
     params.kv_heads = shape_.kv_heads;
     class_.write_params(params.score, args_.scales, batch_.sequences,
-                        is_ragged(batch_) ? any_size : 1, any_size);
+                        batch_.is_ragged() ? any_size : 1, any_size);
     // A batch with too few tiles to fill the GPU streams longer sequences, though that reads their
     // keys again for every 16 rows.
     const std::int64_t heads =
@@ -210,7 +202,7 @@ class Call {
     Argument("q", q)
         .has_shape(
             "[queries, q_heads, head_dim] as in the plan",
-            {is_ragged(batch_) ? any_size : batch_.sequences, shape_.q_heads, shape_.head_dim})
+            {batch_.is_ragged() ? any_size : batch_.sequences, shape_.q_heads, shape_.head_dim})
         .has_dtype({shape_.dtype});
     check_cache(shape_, cache);
     Argument("out", out)
@@ -324,7 +316,7 @@ PagedGrid fit_to_kernel(kernel::PagedParams& params, const Selection& selection,
     write_map(params.v_map, selection, args.cache.v.transpose(1, 2), box);
   }
   if (selection["CLUSTERED"] == 0) {
-    if (may_need_tile_loop(params.batch) && selection["USE_WGMMA"] != 0 &&
+    if (params.batch.may_need_tile_loop() && selection["USE_WGMMA"] != 0 &&
         shape.dtype != Dtype::f32)
       write_query_map(params, selection, shape);
     return {{selection.multiprocessors()}, 1};

@@ -108,7 +108,9 @@ NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
     prefetch_batch(params);
   }
   if (threadIdx.x == Loop::threads - 1) {
-    if constexpr (RAGGED && USE_WGMMA && !is_f32) hw::prefetch_tensor_map(params.q_map);
+    if constexpr (RAGGED && USE_WGMMA && !is_f32) {
+      if (params.batch.may_need_tile_loop()) hw::prefetch_tensor_map(params.q_map);
+    }
     shared.control.uses_counters = false;
     if constexpr (has_feeders) shared.control.phase_end.init(Loop::threads);
     if constexpr (PREFIXES) shared.control.loops[0].init();
@@ -142,7 +144,7 @@ NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
         Streaming(params, schedule, shared.control.stream, shared.streamed, warp).run();
         if (RAGGED && threadIdx.x == 0) look_for_prefill(params, schedule, shared.control);
       });
-  if (shared.control.split.is_on()) shared.control.split.finish(params);
+  if (shared.control.split.shares_keys()) shared.control.split.finish(params);
   if (threadIdx.x == 0 && (has_prefixes(params) || (RAGGED && shared.control.uses_counters)) &&
       hw::count_arrival(&params.counters->blocks) == gridDim.x - 1) {
     *params.counters = {};

@@ -30,10 +30,16 @@ struct PagedBatch {
   int sequences;
   int queries;
   int streamed_queries;  // A sequence with more goes to the tile loop.
-  CacheBatch cache;      // Read only if CACHE_BATCH.
+  CacheBatch cache;      // It has its defaults unless CACHE_BATCH.
 
   [[nodiscard]] constexpr bool is_streamed(int own_queries) const {
     return own_queries <= streamed_queries;
+  }
+  [[nodiscard]] constexpr bool is_ragged() const {
+    return query_offsets != nullptr || cache.queries_each != 1;
+  }
+  [[nodiscard]] constexpr bool may_need_tile_loop() const {
+    return is_ragged() && !is_streamed(queries);
   }
 };
 
@@ -99,7 +105,7 @@ struct PagedCounters {
 struct PagedParams {
   hw::TensorMap k_map;  // [pages, PAGE_SIZE, kv_heads, HEAD_DIM], if USE_TMA.
   hw::TensorMap v_map;
-  hw::TensorMap q_map;  // For the Hopper tile loop.
+  hw::TensorMap q_map;  // If the batch may need the tile loop, and that is the Hopper one.
   Pool pool;
   Rows q;    // [1, queries, kv_heads * GROUP, HEAD_DIM]
   Rows out;  // [1, queries, kv_heads * GROUP, VALUE_DIM]

@@ -108,7 +108,7 @@ class SpanMerge {
   }
 
  private:
-  /// Spreads each pack over its own warps. A thread takes more columns if that saves it further turns.
+  /// Spreads each pack over its own warps. A thread takes more columns if that saves it turns.
   template <class Visit>
   NEREID_DEVICE void spread(Visit visit) const {
     constexpr int most = most_abreast * pack_rows * slice_width;

@@ -30,7 +30,7 @@ class StreamSchedule {
     query_tiles_ = load.query_tiles * static_cast<float>(params.kv_heads);
 
     layout_.take(params, load);
-    if (MIXED && load.packs == 0) return;
+    if (MIXED && load.packs == 0) return;  // There is no line, and perhaps no block to take one.
     u64 place = 0;
     const int index =
         layout_.try_even(params, load) ? divide(load, place) : search(load, place, draw_block);

@@ -38,6 +38,8 @@ class Streaming {
     PageStream stream(params_, schedule_, warp_, tiles_.stages[warp_],
                       control_.barriers.of_warp[warp_],
                       SpanAttention::stages_to_use(schedule_.layout().mean_stretch()));
+    // No warp waits for the prefixes before thread 0 has counted this block's.
+    if (has_prefixes(params_)) sync_streaming_warps();
     bool shares = false;
     for (bool is_first = true; !span.is_empty(); is_first = false) {
       const Span own = span.beside(span.abreast.pack_of(warp_));
@@ -47,9 +49,9 @@ class Streaming {
       attention.attend(stream, span.abreast.turn_of(warp_), tiles_.partials[warp_],
                        schedule_.layout().goes_in_step(span));
       // A warp with a whole pack to itself waits for no other, so memory is never left idle.
-      const bool is_alone = span.abreast.turns() == 1 && span.is_whole();
-      const auto sync = [&] { is_alone ? hw::sync_warp() : sync_streaming_warps(); };
-      if (PREFIXES && is_first && (is_alone || warp_ == 0)) wait_for_prefixes();
+      const bool has_own_pack = span.abreast.turns() == 1 && span.is_whole();
+      const auto sync = [&] { has_own_pack ? hw::sync_warp() : sync_streaming_warps(); };
+      if (PREFIXES && is_first && (has_own_pack || warp_ == 0)) wait_for_prefixes();
       sync();
       SpanMerge(params_, span).join_warps(tiles_.partials, schedule_.block());
       sync();

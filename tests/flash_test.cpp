@@ -2,6 +2,7 @@
 
 #include "kernel_templates/flash/operation.hpp"
 #include "kernel_templates/flash/reference.hpp"
+#include "kernel_templates/flash/short_tile.hpp"
 #include "tests/attention_support.hpp"
 
 namespace nereid::test {
@@ -227,13 +228,36 @@ TEST_CASE("a packed batch that TMA cannot describe is refused by its size" * nee
               [&] { flash_attention(runtime(), args); });
 }
 
+TEST_CASE("the height of a short prompt's tiles follows their exact count" *
+          doctest::test_suite("host")) {
+  constexpr int multiprocessors = 132;
+  CHECK(short_tile_height(128, 4, 32, 128, multiprocessors) == 64);
+  CHECK(short_tile_height(64, 4, 3 * 32, 81, multiprocessors) == 128);  // 144 tiles of 64.
+  CHECK(short_tile_height(80, 1, 8 * 32, 132, multiprocessors) == 192);
+  CHECK(short_tile_height(256, 1, 8 * 32, 132, multiprocessors) != 192);
+}
+
+TEST_CASE("a short prompt is right in each height of tile" * needs_hopper()) {
+  RuntimeOptions few = options();
+  few.max_multiprocessors = 4;
+  Runtime narrow(few);
+  Workspace workspace(narrow);
+  for (const auto& [tokens, heads, height] :
+       {std::array{70, 1, 64}, {100, 4, 128}, {140, 4, 192}}) {
+    const FlashArgs args = random_call(workspace, 1, tokens, tokens, heads, heads);
+    CHECK(choice_for(narrow, args).config["BLOCK_HEIGHT"] == height);
+    flash_attention(narrow, args);
+    check_accuracy(compare(workspace, args, reference_for(workspace, args)));
+  }
+}
+
 TEST_CASE("a new length compiles nothing after prepare") {
   RuntimeOptions strict = options();
   strict.require_prepared = true;
   Runtime prepared(strict);
   CHECK(prepare(prepared, FlashShape{Dtype::bf16, 4, 2, 64, true}, {1, 40000}) == 0);
   const std::size_t kernels = prepared.kernels().size();
-  CHECK(kernels <= 5);
+  CHECK(kernels <= 6);
   Workspace workspace(prepared);
   const FlashArgs longest = random_call(workspace, 1, 40000, 40000);
   for (int length = 1; length <= 40000; length += 40) {

@@ -1,4 +1,4 @@
-# rows: batch times queries times query heads.
+# rows: batch times queries times query heads. SHORT_TILE: see short_tile.hpp.
 defaults:
   # An f32 tile takes longer, and twice the shared memory.
   - when: {DTYPE: f32}
@@ -7,6 +7,17 @@ defaults:
   - when: {DTYPE: f32}
     up_to: {rows: 16384}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
+  # Most of a wide tile would lie past a short diagonal.
+  - when: {SHORT_TILE: 64, HEAD_DIM: 256}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
+  - when: {SHORT_TILE: 64}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 3, SPLITS_KEYS: 0}
+  - when: {SHORT_TILE: 128, HEAD_DIM: 256}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}
+  - when: {SHORT_TILE: 128}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}
+  - when: {SHORT_TILE: 192}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 64, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
   # Small tiles give each multiprocessor a share of a small call.
   - when: {HEAD_DIM: 256}
     up_to: {rows: 8192, keys: 512}
@@ -33,14 +44,7 @@ defaults:
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   - when: {DTYPE: f32}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
-  # Most of a wide tile would lie past a short diagonal. Without a group, that is as long as the
-  # tile is high.
-  - when: {CAUSAL: 1, PACKED: 0}
-    up_to: {keys: 256, HEAD_DIM: 64}
-    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}
-  - when: {CAUSAL: 1, PACKED: 0, GROUP: 1}
-    up_to: {rows: 32768, keys: 256}
-    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
+  # Prompts that are too short for SHORT_TILE have short diagonals too.
   - when: {CAUSAL: 1, PACKED: 0}
     up_to: {keys: 256, HEAD_DIM: 128}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}

@@ -1,20 +1,31 @@
 #include <algorithm>
 #include <optional>
 
+#include "autotune/runtime_state.hpp"
 #include "kernel_templates/attention/cluster_size.hpp"
 #include "kernel_templates/attention/loop_sizes.h"
 #include "kernel_templates/attention/shape_class.hpp"
 #include "kernel_templates/attention/tensor_maps.hpp"
 #include "kernel_templates/flash/operation.hpp"
 #include "kernel_templates/flash/params.h"
+#include "kernel_templates/flash/short_tile.hpp"
 
 namespace nereid {
 namespace {
 
-Key make_key(const AttentionClass& shape, bool packed, std::int64_t rows, std::int64_t queries,
-             std::int64_t keys) {
-  return shape.key({{"PACKED", flag(packed)}},
+Key make_key(const AttentionClass& shape, bool packed, int short_tile, std::int64_t rows,
+             std::int64_t queries, std::int64_t keys) {
+  return shape.key({{"PACKED", flag(packed)}, {"SHORT_TILE", short_tile}},
                    {{"rows", rows}, {"queries", queries}, {"keys", keys}});
+}
+
+/// All that calls of these sizes can have.
+void add_keys(std::vector<Key>& to, const AttentionClass& shape, bool packed, std::int64_t rows,
+              std::int64_t queries, std::int64_t keys) {
+  if (packed || !is_short_prompt(shape, queries, keys))
+    return to.push_back(make_key(shape, packed, 0, rows, queries, keys));
+  for (const int height : short_tile_heights)
+    to.push_back(make_key(shape, packed, height, rows, queries, keys));
 }
 
 /// The tensors of a packed batch, with a batch axis of 1.
@@ -51,12 +62,12 @@ class Call {
   [[nodiscard]] bool is_empty() const { return sequences_ == 0 || q_.size(1) == 0; }
 
   /// The lengths of a packed batch are on the device, so their means stand in for them.
-  [[nodiscard]] Key key() const {
+  [[nodiscard]] Key key(int multiprocessors) const {
     const auto mean = [&](std::int64_t tokens) {
       return packed_ && sequences_ > 1 ? hw::ceil_div(tokens, sequences_) : tokens;
     };
-    return make_key(shape_, packed_, q_.size(0) * q_.size(1) * q_.size(2), mean(q_.size(1)),
-                    mean(k_.size(1)));
+    return make_key(shape_, packed_, short_tile(multiprocessors),
+                    q_.size(0) * q_.size(1) * q_.size(2), mean(q_.size(1)), mean(k_.size(1)));
   }
 
   /// It leaves the TMA maps unset.
@@ -113,6 +124,12 @@ class Call {
   }
 
  private:
+  [[nodiscard]] int short_tile(int multiprocessors) const {
+    if (packed_ || !is_short_prompt(shape_, q_.size(1), k_.size(1))) return 0;
+    return short_tile_height(q_.size(3), pack_heads_, q_.size(0) * q_.size(2),
+                             static_cast<int>(q_.size(1)), multiprocessors);
+  }
+
   void write_token_map(hw::TensorMap& map, const Selection& selection, const Tensor& rows,
                        const Box& box) const {
     // TMA cannot describe an empty tensor. With no keys all is masked, so any memory will do.
@@ -182,7 +199,9 @@ class Call {
 
 }  // namespace
 
-Key key_of(const FlashArgs& args) { return Call(args).key(); }
+Key key_of(Runtime& runtime, const FlashArgs& args, Stream stream) {
+  return Call(args).key(runtime.state().dispatcher(stream).multiprocessors());
+}
 
 std::vector<Key> reachable_keys(const FlashShape& shape, const Limits& limits) {
   check_limits(limits);
@@ -205,7 +224,7 @@ std::vector<Key> reachable_keys(const FlashShape& shape, const Limits& limits) {
       for (const auto rows : buckets_up_to({limits.max_batch, queries, shape.q_heads})) {
         if (2 * rows <= queries * shape.q_heads) continue;
         for (const auto keys : buckets_up_to({most_keys}))
-          reachable.push_back(make_key(variant, shape.packed, rows, queries, keys));
+          add_keys(reachable, variant, shape.packed, rows, queries, keys);
       }
     }
   }
@@ -216,11 +235,14 @@ void flash_attention(Runtime& runtime, const FlashArgs& args, Stream stream) {
   const Call call(args);
   kernel::FlashParams params = call.params();
   if (call.is_empty()) return;
-  const Selection& selection = flash_kernel().select(runtime, call.key(), args.config, stream);
+  autotune::Dispatcher& dispatcher = runtime.state().dispatcher(stream);
+  const int multiprocessors = dispatcher.multiprocessors();
+  const autotune::Operation& operation = flash_kernel().operation();
+  const Selection& selection = dispatcher.select(operation, call.key(multiprocessors), args.config,
+                                                 operation.definition().trial, stream);
   const int tile_tokens = call.tile_tokens(selection);
   if (selection["USE_WGMMA"] != 0 && args.q.dtype() != Dtype::f32)
     call.describe_for_tma(params, selection, tile_tokens);
-  const int multiprocessors = selection.multiprocessors();
   const int resident = multiprocessors * selection.blocks_per_multiprocessor();
   const std::int64_t tiles = call.tiles(tile_tokens);
   if (tiles > resident) params.tickets = selection.counter(stream);
@@ -231,7 +253,9 @@ void flash_attention(Runtime& runtime, const FlashArgs& args, Stream stream) {
 }
 
 Choice choice_for(Runtime& runtime, const FlashArgs& args, Stream stream) {
-  return flash_kernel().select(runtime, key_of(args), args.config, stream).choice();
+  return flash_kernel()
+      .select(runtime, key_of(runtime, args, stream), args.config, stream)
+      .choice();
 }
 
 std::size_t prepare(Runtime& runtime, const FlashShape& shape, const Limits& limits,

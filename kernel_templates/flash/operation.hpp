@@ -6,7 +6,7 @@
 namespace nereid {
 
 [[nodiscard]] const JitKernel& flash_kernel();
-[[nodiscard]] Key key_of(const FlashArgs& args);
+[[nodiscard]] Key key_of(Runtime& runtime, const FlashArgs& args, Stream stream);
 [[nodiscard]] std::vector<Key> reachable_keys(const FlashShape& shape, const Limits& limits);
 
 /// Makes the trial for a key.

@@ -1,8 +1,11 @@
 #include <algorithm>
 
+#include "autotune/runtime_state.hpp"
+#include "kernel_templates/attention/loop_sizes.h"
 #include "kernel_templates/attention/trial_parts.hpp"
 #include "kernel_templates/flash/operation.hpp"
 #include "kernel_templates/flash/reference.hpp"
+#include "kernel_templates/flash/short_tile.hpp"
 
 namespace nereid {
 namespace {
@@ -60,7 +63,9 @@ class FlashTrial final : public Trial {
     all_.scales = make_scales(workspace_, workload);
   }
 
-  [[nodiscard]] Key key() const override { return key_of(args(nullptr, 0)); }
+  [[nodiscard]] Key key() const override {
+    return key_of(workspace_.runtime(), args(nullptr, 0), workspace_.stream());
+  }
   [[nodiscard]] std::size_t copies() const override { return all_.q.size(0); }
 
   void launch(const Config* config, std::size_t copy, Stream stream) override {
@@ -92,6 +97,19 @@ class FlashTrial final : public Trial {
   std::optional<AttentionReference> reference_;
 };
 
+/// A short prompt at the top of the key's sizes may call for another tile than the key's.
+std::int64_t tokens_to_spare(const Key& key, std::int64_t heads, int multiprocessors) {
+  if (key.number("SHORT_TILE") == 0) return 0;
+  const int queries = key.constant("queries");
+  const int pack_heads = kernel::heads_per_pack(key.constant("GROUP"));
+  for (int spared = 0; spared < std::min(queries, key.constant("keys")) / 2; ++spared) {
+    if (short_tile_height(key.number("HEAD_DIM"), pack_heads, heads, queries - spared,
+                          multiprocessors) == key.number("SHORT_TILE"))
+      return spared;
+  }
+  return 0;
+}
+
 }  // namespace
 
 std::unique_ptr<Trial> flash_trial(Runtime& runtime, const Key& key, Stream stream) {
@@ -100,7 +118,9 @@ std::unique_ptr<Trial> flash_trial(Runtime& runtime, const Key& key, Stream stre
   const std::int64_t kv_heads = std::max<std::int64_t>(key.number("rows") / queries / group, 1);
   Workload workload = attention_workload(key, static_cast<int>(kv_heads), key.number("keys"));
   workload.op = "flash";
-  workload.sequences = {{queries, key.number("keys")}};
+  const std::int64_t spared =
+      tokens_to_spare(key, kv_heads * group, runtime.state().dispatcher(stream).multiprocessors());
+  workload.sequences = {{queries - spared, key.number("keys") - spared}};
   workload.features.packed = key.number("PACKED") != 0;
   return make_trial<FlashTrial>(runtime, workload, stream);
 }

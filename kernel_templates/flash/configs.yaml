@@ -17,7 +17,10 @@ defaults:
   - when: {SHORT_TILE: 128}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}
   - when: {SHORT_TILE: 192}
+    up_to: {HEAD_DIM: 64}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 64, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
+  - when: {SHORT_TILE: 192}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 80, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
   # Small tiles give each multiprocessor a share of a small call.
   - when: {HEAD_DIM: 256}
     up_to: {rows: 8192, keys: 512}
@@ -107,6 +110,10 @@ defaults:
   # Widening takes a stage of its own.
   - when: {DTYPE: e4m3}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 80, num_warps: 12, num_stages: 4, SPLITS_KEYS: 0}
+  # Without a group, short packed sequences would leave much of a taller tile empty.
+  - when: {PACKED: 1, GROUP: 1}
+    up_to: {rows: 262144, queries: 512}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   - config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 80, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
   - config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   - config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "kernel_templates/flash/operation.hpp"
@@ -248,6 +249,21 @@ TEST_CASE("a short prompt is right in each height of tile" * needs_hopper()) {
     CHECK(choice_for(narrow, args).config["BLOCK_HEIGHT"] == height);
     flash_attention(narrow, args);
     check_accuracy(compare(workspace, args, reference_for(workspace, args)));
+  }
+}
+
+TEST_CASE("a short prompt's trial runs its kernels, and a bound on the right counts as causal" *
+          doctest::test_suite("host")) {
+  Workspace workspace(interpreter());
+  for (const auto& [batch, tokens] : {std::pair(3, 81), {5, 205}, {1, 200}}) {
+    FlashArgs args = random_call(workspace, batch, tokens, tokens, 32, 8);
+    const Key key = key_of(interpreter(), args, nullptr);
+    CHECK(key.number("short_tile") >= 64);
+    CHECK(std::ranges::equal(flash_trial(interpreter(), key, nullptr)->key().constants(),
+                             key.constants()));
+    args.causal = false;
+    args.scoring.window.right = 0;
+    CHECK(key_of(interpreter(), args, nullptr) == key);
   }
 }
 

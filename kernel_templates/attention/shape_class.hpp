@@ -28,6 +28,9 @@ struct AttentionClass {
   std::optional<double> scale;
   const Scoring& scoring;
 
+  /// Any bound on the right is the causal one, moved.
+  [[nodiscard]] bool has_right_bound() const { return causal || scoring.window.right >= 0; }
+
   void check() const;
   /// `own` are the operation's own constants.
   [[nodiscard]] Key key(Key::List own, Key::List sizes) const;
@@ -54,8 +57,7 @@ struct AttentionClass {
            {"VALUE_DIM", value_dim},
            {"GROUP", q_heads / kv_heads},
            {"STRIDED", flag(strided)},
-           // A bound on the right is the causal one, moved.
-           {"CAUSAL", flag(causal || scoring.window.right >= 0)},
+           {"CAUSAL", flag(has_right_bound())},
            {"WINDOW", flag(scoring.window.left >= 0)},
            {"SCALE_FIRST", flag(scales_first)},
            {"SOFT_CAP", flag(scoring.soft_cap != 0)},

@@ -1,4 +1,5 @@
-# rows: batch times queries times query heads. SHORT_TILE: see short_tile.hpp.
+# rows: batch times queries times query heads.
+# short_tile: the height from short_tile.hpp, rounded up as all sizes are, or 1 for other calls.
 defaults:
   # An f32 tile takes longer, and twice the shared memory.
   - when: {DTYPE: f32}
@@ -8,18 +9,18 @@ defaults:
     up_to: {rows: 16384}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
   # Most of a wide tile would lie past a short diagonal.
-  - when: {SHORT_TILE: 64, HEAD_DIM: 256}
+  - when: {short_tile: 64, HEAD_DIM: 256}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
-  - when: {SHORT_TILE: 64}
+  - when: {short_tile: 64}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 3, SPLITS_KEYS: 0}
-  - when: {SHORT_TILE: 128, HEAD_DIM: 256}
+  - when: {short_tile: 128, HEAD_DIM: 256}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}
-  - when: {SHORT_TILE: 128}
+  - when: {short_tile: 128}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}
-  - when: {SHORT_TILE: 192}
+  - when: {short_tile: 256}
     up_to: {HEAD_DIM: 64}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 64, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
-  - when: {SHORT_TILE: 192}
+  - when: {short_tile: 256}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 80, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
   # Small tiles give each multiprocessor a share of a small call.
   - when: {HEAD_DIM: 256}
@@ -47,7 +48,7 @@ defaults:
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   - when: {DTYPE: f32}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
-  # Prompts that are too short for SHORT_TILE have short diagonals too.
+  # Other calls with few keys have short diagonals too.
   - when: {CAUSAL: 1, PACKED: 0}
     up_to: {keys: 256, HEAD_DIM: 128}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}

@@ -15,8 +15,9 @@ namespace {
 
 Key make_key(const AttentionClass& shape, bool packed, int short_tile, std::int64_t rows,
              std::int64_t queries, std::int64_t keys) {
-  return shape.key({{"PACKED", flag(packed)}, {"SHORT_TILE", short_tile}},
-                   {{"rows", rows}, {"queries", queries}, {"keys", keys}});
+  return shape.key(
+      {{"PACKED", flag(packed)}},
+      {{"rows", rows}, {"queries", queries}, {"keys", keys}, {"short_tile", short_tile}});
 }
 
 /// All that calls of these sizes can have.

@@ -23,7 +23,6 @@ void specialise(Specialisation& spec, const Meta& meta) {
   specialise_tile_loop(spec, meta,
                        {config["USE_WGMMA"], config["BLOCK_HEIGHT"], width, config.num_warps,
                         config.num_stages, kernel::loop_control_bytes});
-  spec.constants.erase("SHORT_TILE");  // Only the defaults depend on it.
   spec.path = "kernel_templates/flash/flash.cuh";
   require(config["SPLITS_KEYS"] == 0 || config["SPLITS_KEYS"] == 1, "SPLITS_KEYS must be 0 or 1");
   if (splits_keys(config)) {

@@ -15,7 +15,7 @@ constexpr std::array short_tile_heights = {64, 128, 192};
 /// For a batch that is not packed.
 [[nodiscard]] inline bool is_short_prompt(const AttentionClass& shape, std::int64_t queries,
                                           std::int64_t keys) {
-  return shape.causal && shape.dtype != Dtype::f32 && queries > 64 &&
+  return shape.has_right_bound() && shape.dtype != Dtype::f32 && queries > 64 &&
          std::max(queries, keys) <= 256;
 }
 

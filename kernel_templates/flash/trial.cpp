@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "autotune/runtime_state.hpp"
 #include "kernel_templates/attention/loop_sizes.h"
@@ -99,13 +100,14 @@ class FlashTrial final : public Trial {
 
 /// A short prompt at the top of the key's sizes may call for another tile than the key's.
 std::int64_t tokens_to_spare(const Key& key, std::int64_t heads, int multiprocessors) {
-  if (key.number("SHORT_TILE") == 0) return 0;
+  const auto wanted = static_cast<unsigned>(key.number("short_tile"));
+  if (wanted == 1) return 0;
   const int queries = key.constant("queries");
   const int pack_heads = kernel::heads_per_pack(key.constant("GROUP"));
   for (int spared = 0; spared < std::min(queries, key.constant("keys")) / 2; ++spared) {
-    if (short_tile_height(key.number("HEAD_DIM"), pack_heads, heads, queries - spared,
-                          multiprocessors) == key.number("SHORT_TILE"))
-      return spared;
+    const unsigned height = short_tile_height(key.number("HEAD_DIM"), pack_heads, heads,
+                                              queries - spared, multiprocessors);
+    if (std::bit_ceil(height) == wanted) return spared;
   }
   return 0;
 }

@@ -31,7 +31,16 @@ std::vector<Workload> workloads_of(const std::string& op) {
   f32.dtype = f32.kv_dtype = Dtype::f32;
   Workload full = usual;
   full.causal = false;
-  if (op == "flash") return {usual, full, masked, fp8, wide, wide_packed, f32};
+  if (op == "flash") {
+    std::vector<Workload> flash = {usual, full, masked, fp8, wide, wide_packed, f32};
+    // Long keys, in tiles of each height.
+    for (const auto& [workload, queries] :
+         {std::pair(usual, 9), {usual, 1000}, {full, 1500}, {fp8, 1500}}) {
+      flash.push_back(workload);
+      flash.back().sequences.assign(2, {queries, 2100});
+    }
+    return flash;
+  }
   if (op != "paged") return {usual};
   std::vector<Workload> paged = {f32};
   Workload small_pages = usual;

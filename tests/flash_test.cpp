@@ -3,75 +3,10 @@
 
 #include "kernel_templates/flash/operation.hpp"
 #include "kernel_templates/flash/reference.hpp"
-#include "kernel_templates/flash/short_tile.hpp"
-#include "tests/attention_support.hpp"
+#include "tests/flash_support.hpp"
 
 namespace nereid::test {
 namespace {
-
-FlashArgs random_call(Workspace& workspace, int batch, int queries, int keys, int q_heads = 4,
-                      int kv_heads = 2) {
-  return {.q = workspace.normal(Dtype::bf16, {batch, queries, q_heads, 64}),
-          .k = workspace.normal(Dtype::bf16, {batch, keys, kv_heads, 64}),
-          .v = workspace.normal(Dtype::bf16, {batch, keys, kv_heads, 64}),
-          .out = workspace.poisoned(Dtype::bf16, {batch, queries, q_heads, 64}),
-          .lse = workspace.poisoned(Dtype::f32, {batch, q_heads, queries}),
-          .causal = true};
-}
-
-FlashArgs packed_call(Workspace& workspace, const std::vector<double>& query_starts,
-                      const std::vector<double>& key_starts, int queries, int keys) {
-  FlashArgs args = random_call(workspace, 1, queries, keys);
-  for (Tensor* tensor : {&args.q, &args.k, &args.v, &args.out}) *tensor = tensor->select(0, 0);
-  args.lse = {};
-  args.query_offsets = workspace.filled(Dtype::i32, {std::ssize(query_starts)}, query_starts);
-  args.key_offsets = workspace.filled(Dtype::i32, {std::ssize(key_starts)}, key_starts);
-  return args;
-}
-
-TEST_CASE("a cluster shares the keys of few queries" * needs_hopper()) {
-  Workspace workspace(runtime());
-  const auto check = [&](const FlashArgs& args) {
-    CHECK(splits_keys(choice_for(runtime(), args).config));
-    flash_attention(runtime(), args);
-    check_accuracy(compare(workspace, args, reference_for(workspace, args)));
-  };
-  for (const int keys : {513, 1100, 2300}) {
-    INFO(keys);
-    check(random_call(workspace, 2, 1, keys));
-    check(random_call(workspace, 1, 70, keys));
-  }
-  check(random_call(workspace, 1, 11, 1300, 7, 1));
-
-  // The tuner may try it on any call.
-  const Config splitting{{{"SPLITS_KEYS", 1}}};
-  FlashArgs few_keys = random_call(workspace, 1, 3, 500);
-  few_keys.config = &splitting;
-  check(few_keys);
-
-  // These leave some blocks of a cluster with no keys, and some clusters with no tile.
-  FlashArgs windowed = random_call(workspace, 1, 3, 2000);
-  windowed.scoring.window.left = 150;
-  windowed.scoring.sinks = workspace.normal(Dtype::f32, {4});
-  check(windowed);
-  check(packed_call(workspace, {0, 1, 1, 3, 4}, {0, 5, 9, 4000, 4000}, 4, 4000));
-}
-
-TEST_CASE("clusters keep within max_multiprocessors" * needs_hopper()) {
-  Workspace workspace(runtime());
-  const FlashArgs args = random_call(workspace, 1, 4, 2300);
-  const auto lse_on = [&](int multiprocessors) {
-    RuntimeOptions few = options();
-    few.max_multiprocessors = multiprocessors;
-    Runtime narrow(few);
-    flash_attention(narrow, args);
-    return workspace.download(args.lse).values();
-  };
-  // Three have no room to split two tiles. A split shows in the rounding.
-  const std::vector<double> unsplit = lse_on(1);
-  CHECK(lse_on(3) == unsplit);
-  CHECK(lse_on(16) != unsplit);
-}
 
 TEST_CASE("prepare covers packed keys whose buffer is longer than any sequence") {
   RuntimeOptions strict = options();
@@ -229,51 +164,13 @@ TEST_CASE("a packed batch that TMA cannot describe is refused by its size" * nee
               [&] { flash_attention(runtime(), args); });
 }
 
-TEST_CASE("the height of a short prompt's tiles follows their exact count" *
-          doctest::test_suite("host")) {
-  constexpr int multiprocessors = 132;
-  CHECK(short_tile_height(128, 4, 32, 128, multiprocessors) == 64);
-  CHECK(short_tile_height(64, 4, 3 * 32, 81, multiprocessors) == 128);  // 144 tiles of 64.
-  CHECK(short_tile_height(80, 1, 8 * 32, 132, multiprocessors) == 192);
-  CHECK(short_tile_height(256, 1, 8 * 32, 132, multiprocessors) != 192);
-}
-
-TEST_CASE("a short prompt is right in each height of tile" * needs_hopper()) {
-  RuntimeOptions few = options();
-  few.max_multiprocessors = 4;
-  Runtime narrow(few);
-  Workspace workspace(narrow);
-  for (const auto& [tokens, heads, height] :
-       {std::array{70, 1, 64}, {100, 4, 128}, {140, 4, 192}}) {
-    const FlashArgs args = random_call(workspace, 1, tokens, tokens, heads, heads);
-    CHECK(choice_for(narrow, args).config["BLOCK_HEIGHT"] == height);
-    flash_attention(narrow, args);
-    check_accuracy(compare(workspace, args, reference_for(workspace, args)));
-  }
-}
-
-TEST_CASE("a short prompt's trial runs its kernels, and a bound on the right counts as causal" *
-          doctest::test_suite("host")) {
-  Workspace workspace(interpreter());
-  for (const auto& [batch, tokens] : {std::pair(3, 81), {5, 205}, {1, 200}}) {
-    FlashArgs args = random_call(workspace, batch, tokens, tokens, 32, 8);
-    const Key key = key_of(interpreter(), args, nullptr);
-    CHECK(key.number("short_tile") >= 64);
-    CHECK(std::ranges::equal(flash_trial(interpreter(), key, nullptr)->key().constants(),
-                             key.constants()));
-    args.causal = false;
-    args.scoring.window.right = 0;
-    CHECK(key_of(interpreter(), args, nullptr) == key);
-  }
-}
-
 TEST_CASE("a new length compiles nothing after prepare") {
   RuntimeOptions strict = options();
   strict.require_prepared = true;
   Runtime prepared(strict);
   CHECK(prepare(prepared, FlashShape{Dtype::bf16, 4, 2, 64, true}, {1, 40000}) == 0);
   const std::size_t kernels = prepared.kernels().size();
-  CHECK(kernels <= 6);
+  CHECK(kernels <= 9);
   Workspace workspace(prepared);
   const FlashArgs longest = random_call(workspace, 1, 40000, 40000);
   for (int length = 1; length <= 40000; length += 40) {

@@ -34,7 +34,7 @@ class HopperConsumer {
         hw::pin(weights_);  // Before any branch, the packing hides behind the exponentials.
         softmax_.rescale(out_);
       }
-      const QueryTile done = tile_;
+      QueryTile done = tile_;
       const Mass masses[2] = {softmax_.mass(0), softmax_.mass(1)};
       if (!take_queries()) {
         start_values();
@@ -46,6 +46,7 @@ class HopperConsumer {
       finish_scores<1>(key_tiles_.last());
       finish_values();
       pack_weights(weights_, scores_);
+      done.parts = 0;  // Only a block's last tile is ever split, so that code can go.
       store(done, masses);
     }
   }

@@ -26,6 +26,9 @@ struct PartialColumns {
   }
 };
 
+/// The runs of four columns that a thread merges, where there are many rows.
+constexpr int wide_quads = hw::power_of_two_factor(slice_width / 4, 4);
+
 template <int Height>
 struct PartialTile {
   // The padding spreads the rows of an accumulator over the banks of shared memory.

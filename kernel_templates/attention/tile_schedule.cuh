@@ -87,7 +87,7 @@ class TileSchedule {
       if (rank >= tiles) return finish(rank, tiles);
     }
     place(tile, within, kv_heads);
-    job_.complete(tile);
+    job_.complete(tile, rank);
     return tile;
   }
 

@@ -1,5 +1,5 @@
 # rows: batch times queries times query heads.
-# short_tile: the height from short_tile.hpp, rounded up as all sizes are, or 1 for other calls.
+# height: the best that tiling.hpp counts, rounded up as all sizes are, or 1 where it counts none.
 defaults:
   # An f32 tile takes longer, and twice the shared memory.
   - when: {DTYPE: f32}
@@ -8,20 +8,47 @@ defaults:
   - when: {DTYPE: f32}
     up_to: {rows: 16384}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
-  # Most of a wide tile would lie past a short diagonal.
-  - when: {short_tile: 64, HEAD_DIM: 256}
+  # Short prompts. Most of a wide tile would lie past their diagonal.
+  - when: {height: 64, HEAD_DIM: 256}
+    up_to: {keys: 256}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
-  - when: {short_tile: 64}
+  - when: {height: 64}
+    up_to: {keys: 256}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 3, SPLITS_KEYS: 0}
-  - when: {short_tile: 128, HEAD_DIM: 256}
+  - when: {height: 128, HEAD_DIM: 256}
+    up_to: {keys: 256}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 32, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}
-  - when: {short_tile: 128}
+  - when: {height: 128}
+    up_to: {keys: 256}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 3, SPLITS_KEYS: 0}
-  - when: {short_tile: 256}
-    up_to: {HEAD_DIM: 64}
+  - when: {height: 256}
+    up_to: {keys: 256, HEAD_DIM: 64}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 64, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
-  - when: {short_tile: 256}
+  - when: {height: 256}
+    up_to: {keys: 256}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 80, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
+  # Long tiles of about one length. Blocks share the keys of the last round's.
+  - when: {height: 64}
+    up_to: {HEAD_DIM: 64}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 128, num_warps: 4, num_stages: 2, SPLITS_KEYS: 1}
+  - when: {height: 64}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 3, SPLITS_KEYS: 1}
+  - when: {height: 64}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 1}
+  - when: {height: 128}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 1}
+  - when: {height: 128}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 2, SPLITS_KEYS: 1}
+  - when: {height: 256, CAUSAL: 0}
+    up_to: {VALUE_DIM: 64}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 128, num_warps: 12, num_stages: 2, SPLITS_KEYS: 1}
+  - when: {height: 256}
+    up_to: {VALUE_DIM: 80}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 96, num_warps: 12, num_stages: 3, SPLITS_KEYS: 1}
+  - when: {height: 256, DTYPE: e4m3}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 80, num_warps: 12, num_stages: 4, SPLITS_KEYS: 1}
+  - when: {height: 256}
+    config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 80, num_warps: 12, num_stages: 3, SPLITS_KEYS: 1}
   # Small tiles give each multiprocessor a share of a small call.
   - when: {HEAD_DIM: 256}
     up_to: {rows: 8192, keys: 512}

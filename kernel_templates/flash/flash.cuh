@@ -12,17 +12,19 @@ constexpr bool uses_tma = USE_WGMMA && !is_f32;
 
 struct Shared {
   Loop::Control control;
+  QueryTile split_tile;
   union alignas(loop_control_bytes) {
     Loop::Tiles tiles;
     KeySplit::Part part;
   };
 };
-static_assert(sizeof(Loop::Control) <= loop_control_bytes);
+static_assert(sizeof(Loop::Control) + sizeof(QueryTile) <= loop_control_bytes);
 
 NEREID_KERNEL(nereid_flash, Loop::threads, RESIDENT_BLOCKS, FlashParams) {
   auto& shared = hw::shared_memory<Shared>();
   if constexpr (USE_WGMMA) {
     if (threadIdx.x == 0) shared.control.init();
+    if (SPLITS_KEYS && threadIdx.x == 2 * warp_size) shared.split_tile = {};
     if (uses_tma && threadIdx.x == warp_size) {
       hw::prefetch_tensor_map(params.q_map);
       hw::prefetch_tensor_map(params.k_map);
@@ -32,18 +34,17 @@ NEREID_KERNEL(nereid_flash, Loop::threads, RESIDENT_BLOCKS, FlashParams) {
   }
   hw::release_next_grid();
 
-  KeySplit split(params, shared.part);
+  const KeySplit split(params, shared.part, shared.split_tile);
   FlashJob job(params, split);
   const int warp = warp_index();
   if (warp < NUM_WARPS) {
     Loop::become_consumer();
     Loop::consume(job, shared.control, shared.tiles, warp);
+    split.finish<true>();
   } else {
     Loop::become_feeder();
     Loop::feed(job, shared.control, shared.tiles, warp);
-  }
-  if constexpr (SPLITS_KEYS) {
-    if (split.is_on()) split.finish();
+    split.finish<false>();
   }
 }
 

@@ -13,7 +13,7 @@ class FlashJob {
   static constexpr bool is_ragged = PACKED;
   static constexpr bool starts_at_first_key = !WINDOW && !user::has_range && !SPLITS_KEYS;
 
-  NEREID_DEVICE FlashJob(const FlashParams& params, KeySplit& split)
+  NEREID_DEVICE FlashJob(const FlashParams& params, const KeySplit& split)
       : params_(params), split_(split) {}
 
   [[nodiscard]] NEREID_DEVICE const ScoreParams& score() const { return params_.score; }
@@ -37,9 +37,9 @@ class FlashJob {
     return tile;
   }
 
-  NEREID_DEVICE void complete(QueryTile& tile) const {
+  NEREID_DEVICE void complete(QueryTile& tile, u32 rank) const {
     tile.seen = tile.find_seen_keys(score());
-    if (split_.is_on()) split_.narrow(tile);
+    if (split_.is_on()) split_.narrow(tile, rank);
   }
 
   /// In a copy that came through memory, what is the same for all tiles then needs no register.
@@ -50,11 +50,11 @@ class FlashJob {
   }
 
   [[nodiscard]] NEREID_DEVICE u32 first_rank() const {
-    return split_.is_on() ? split_.cluster() : blockIdx.x;
+    return split_.is_on() ? split_.rank_in_round(0) : blockIdx.x;
   }
 
   [[nodiscard]] NEREID_DEVICE u32 rank_after(u32 rank) const {
-    if (split_.is_on()) return rank + gridDim.x;  // Past the last.
+    if (split_.is_on()) return split_.rank_in_round(rank - rank % gridDim.x + gridDim.x);
     if (params_.tickets != nullptr) return gridDim.x + hw::take_ticket(params_.tickets);
     return rank + 2 * (gridDim.x - rank % gridDim.x) - 1;  // Dealt back and forth.
   }
@@ -77,7 +77,7 @@ class FlashJob {
                            const Mass (&masses)[2]) const {
     NEREID_UNROLL
     for (int which = 0; which < 2; ++which) {
-      if (split_.is_on()) {
+      if (SPLITS_KEYS && tile.parts != 0) {
         split_.keep<Interleave>(tile, index + 8 * which, which, accumulator, masses[which]);
       } else {
         store_row<Interleave>(score(), {params_.out, !PACKED}, {params_.lse, !PACKED},
@@ -163,7 +163,7 @@ class FlashJob {
   }
 
   const FlashParams& params_;
-  KeySplit& split_;
+  const KeySplit& split_;
 };
 
 }  // namespace nereid::kernel

@@ -2,31 +2,27 @@
 #include <optional>
 
 #include "autotune/runtime_state.hpp"
-#include "kernel_templates/attention/cluster_size.hpp"
 #include "kernel_templates/attention/loop_sizes.h"
 #include "kernel_templates/attention/shape_class.hpp"
 #include "kernel_templates/attention/tensor_maps.hpp"
 #include "kernel_templates/flash/operation.hpp"
 #include "kernel_templates/flash/params.h"
-#include "kernel_templates/flash/short_tile.hpp"
+#include "kernel_templates/flash/tiling.hpp"
 
 namespace nereid {
 namespace {
 
-Key make_key(const AttentionClass& shape, bool packed, int short_tile, std::int64_t rows,
-             std::int64_t queries, std::int64_t keys) {
+Key make_key(const AttentionClass& shape, bool packed, KeySizes sizes, int height) {
   return shape.key(
       {{"PACKED", flag(packed)}},
-      {{"rows", rows}, {"queries", queries}, {"keys", keys}, {"short_tile", short_tile}});
+      {{"rows", sizes.rows}, {"queries", sizes.queries}, {"keys", sizes.keys}, {"height", height}});
 }
 
 /// All that calls of these sizes can have.
-void add_keys(std::vector<Key>& to, const AttentionClass& shape, bool packed, std::int64_t rows,
-              std::int64_t queries, std::int64_t keys) {
-  if (packed || !is_short_prompt(shape, queries, keys))
-    return to.push_back(make_key(shape, packed, 0, rows, queries, keys));
-  for (const int height : short_tile_heights)
-    to.push_back(make_key(shape, packed, height, rows, queries, keys));
+void add_keys(std::vector<Key>& to, const AttentionClass& shape, bool packed, KeySizes sizes) {
+  if (!has_counted_height(shape, packed, sizes))
+    return to.push_back(make_key(shape, packed, sizes, 0));
+  for (const int height : tile_heights) to.push_back(make_key(shape, packed, sizes, height));
 }
 
 /// The tensors of a packed batch, with a batch axis of 1.
@@ -62,13 +58,23 @@ class Call {
 
   [[nodiscard]] bool is_empty() const { return sequences_ == 0 || q_.size(1) == 0; }
 
-  /// The lengths of a packed batch are on the device, so their means stand in for them.
-  [[nodiscard]] Key key(int multiprocessors) const {
-    const auto mean = [&](std::int64_t tokens) {
-      return packed_ && sequences_ > 1 ? hw::ceil_div(tokens, sequences_) : tokens;
-    };
-    return make_key(shape_, packed_, short_tile(multiprocessors),
-                    q_.size(0) * q_.size(1) * q_.size(2), mean(q_.size(1)), mean(k_.size(1)));
+  [[nodiscard]] Tiling tiling(int multiprocessors) const {
+    return {.head_dim = q_.size(3),
+            .value_dim = v_.size(3),
+            .q_heads = q_.size(2),
+            .pack_heads = pack_heads_,
+            .causal = shape_.has_right_bound(),
+            .packed = packed_,
+            .sequences = sequences_,
+            .queries = q_.size(1),
+            .keys = k_.size(1),
+            .multiprocessors = multiprocessors};
+  }
+
+  [[nodiscard]] Key key(const Tiling& tiling) const {
+    const KeySizes sizes = tiling.sizes();
+    return make_key(shape_, packed_, sizes,
+                    has_counted_height(shape_, packed_, sizes) ? tiling.best_height() : 0);
   }
 
   /// It leaves the TMA maps unset.
@@ -87,50 +93,26 @@ class Call {
     params.keys = static_cast<int>(k_.size(1));
     params.kv_heads = static_cast<int>(k_.size(2));
     params.key_splits = 1;
+    params.whole_tiles = 0;
     shape_.write_params(params.score, args_.scales, sequences_, packed_ ? any_size : q_.size(1),
                         packed_ ? any_size : k_.size(1));
     return params;
   }
 
-  void describe_for_tma(kernel::FlashParams& params, const Selection& selection,
-                        int tile_tokens) const {
+  void describe_for_tma(kernel::FlashParams& params, const Selection& selection, int height) const {
     const int columns = kernel::line_bytes / size_of(q_.dtype());
-    write_token_map(params.q_map, selection, q_, {1, tile_tokens, pack_heads_, columns});
+    write_token_map(params.q_map, selection, q_, {1, height / pack_heads_, pack_heads_, columns});
     const Box box = {1, selection["BLOCK_WIDTH"], 1, columns};
     write_token_map(params.k_map, selection, k_, box);
     write_token_map(params.v_map, selection, v_, box);
   }
 
-  [[nodiscard]] int tile_tokens(const Selection& selection) const {
-    return selection["BLOCK_HEIGHT"] / pack_heads_;
-  }
-
-  /// At most this many, for a packed batch.
-  [[nodiscard]] std::int64_t tiles(int tile_tokens) const {
-    const std::int64_t per_pack = q_.size(0) * hw::ceil_div<std::int64_t>(q_.size(1), tile_tokens) +
-                                  (packed_ ? sequences_ - 1 : 0);
-    const auto slices =
-        hw::ceil_div<std::int64_t>(v_.size(3), kernel::slice_columns(static_cast<int>(v_.size(3))));
-    const std::int64_t tiles = per_pack * q_.size(2) / pack_heads_ * slices;
+  void check_count(std::int64_t tiles) const {
     require_supported(std::max(tiles, q_.size(0) * q_.size(2)) <= max_count,
                       "q of shape {} has too many rows; split the call", args_.q.shape());
-    return tiles;
-  }
-
-  /// How many blocks should share each tile's keys.
-  [[nodiscard]] int key_splits(std::int64_t tiles, int multiprocessors) const {
-    constexpr int keys_worth_a_block = 192;
-    const std::int64_t keys = k_.size(1) / (packed_ ? sequences_ : 1);
-    return cluster_blocks(tiles, (keys - 64) / keys_worth_a_block, multiprocessors);
   }
 
  private:
-  [[nodiscard]] int short_tile(int multiprocessors) const {
-    if (packed_ || !is_short_prompt(shape_, q_.size(1), k_.size(1))) return 0;
-    return short_tile_height(q_.size(3), pack_heads_, q_.size(0) * q_.size(2),
-                             static_cast<int>(q_.size(1)), multiprocessors);
-  }
-
   void write_token_map(hw::TensorMap& map, const Selection& selection, const Tensor& rows,
                        const Box& box) const {
     // TMA cannot describe an empty tensor. With no keys all is masked, so any memory will do.
@@ -201,7 +183,8 @@ class Call {
 }  // namespace
 
 Key key_of(Runtime& runtime, const FlashArgs& args, Stream stream) {
-  return Call(args).key(runtime.state().dispatcher(stream).multiprocessors());
+  const Call call(args);
+  return call.key(call.tiling(runtime.state().dispatcher(stream).multiprocessors()));
 }
 
 std::vector<Key> reachable_keys(const FlashShape& shape, const Limits& limits) {
@@ -225,7 +208,7 @@ std::vector<Key> reachable_keys(const FlashShape& shape, const Limits& limits) {
       for (const auto rows : buckets_up_to({limits.max_batch, queries, shape.q_heads})) {
         if (2 * rows <= queries * shape.q_heads) continue;
         for (const auto keys : buckets_up_to({most_keys}))
-          add_keys(reachable, variant, shape.packed, rows, queries, keys);
+          add_keys(reachable, variant, shape.packed, {rows, queries, keys});
       }
     }
   }
@@ -237,20 +220,23 @@ void flash_attention(Runtime& runtime, const FlashArgs& args, Stream stream) {
   kernel::FlashParams params = call.params();
   if (call.is_empty()) return;
   autotune::Dispatcher& dispatcher = runtime.state().dispatcher(stream);
-  const int multiprocessors = dispatcher.multiprocessors();
+  const Tiling tiling = call.tiling(dispatcher.multiprocessors());
   const autotune::Operation& operation = flash_kernel().operation();
-  const Selection& selection = dispatcher.select(operation, call.key(multiprocessors), args.config,
+  const Selection& selection = dispatcher.select(operation, call.key(tiling), args.config,
                                                  operation.definition().trial, stream);
-  const int tile_tokens = call.tile_tokens(selection);
+  const int height = selection["BLOCK_HEIGHT"];
   if (selection["USE_WGMMA"] != 0 && args.q.dtype() != Dtype::f32)
-    call.describe_for_tma(params, selection, tile_tokens);
-  const int resident = multiprocessors * selection.blocks_per_multiprocessor();
-  const std::int64_t tiles = call.tiles(tile_tokens);
-  if (tiles > resident) params.tickets = selection.counter(stream);
-  if (tiles < resident && splits_keys(selection))
-    params.key_splits = call.key_splits(tiles, multiprocessors);
-  selection.launch({std::min<std::int64_t>(tiles, resident)}, {by_value(params)}, stream,
-                   params.key_splits);
+    call.describe_for_tma(params, selection, height);
+  const std::int64_t tiles = tiling.tiles(height);
+  call.check_count(tiles);
+  const int resident = tiling.multiprocessors * selection.blocks_per_multiprocessor();
+  if (splits_keys(selection)) {
+    params.key_splits = tiling.key_splits(tiles);
+    params.whole_tiles = static_cast<std::uint32_t>(tiles - tiles % resident);
+  }
+  if (tiles > resident && params.key_splits == 1) params.tickets = selection.counter(stream);
+  selection.launch({std::min<std::int64_t>(tiles, resident / params.key_splits)},
+                   {by_value(params)}, stream, params.key_splits);
 }
 
 Choice choice_for(Runtime& runtime, const FlashArgs& args, Stream stream) {

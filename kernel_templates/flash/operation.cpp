@@ -26,11 +26,11 @@ void specialise(Specialisation& spec, const Meta& meta) {
   spec.path = "kernel_templates/flash/flash.cuh";
   require(config["SPLITS_KEYS"] == 0 || config["SPLITS_KEYS"] == 1, "SPLITS_KEYS must be 0 or 1");
   if (splits_keys(config)) {
-    require(config["USE_WGMMA"] != 0 && config["BLOCK_HEIGHT"] == 64,
-            "SPLITS_KEYS needs USE_WGMMA and a BLOCK_HEIGHT of 64");
+    require(config["USE_WGMMA"] != 0, "SPLITS_KEYS needs USE_WGMMA");
     spec.shared_bytes = std::max<std::size_t>(
         spec.shared_bytes,
-        kernel::loop_control_bytes + kernel::partial_tile_bytes(tile_shape_of(meta.key), 64));
+        kernel::loop_control_bytes +
+            kernel::partial_tile_bytes(tile_shape_of(meta.key), config["BLOCK_HEIGHT"]));
   }
   spec.constants["RESIDENT_BLOCKS"] = spec.blocks_per_multiprocessor;
 }

@@ -21,7 +21,8 @@ struct FlashParams {
   int queries;
   int keys;
   int kv_heads;
-  int key_splits;  // The blocks of a cluster. If more than 1, each cluster has one tile.
+  int key_splits;   // The blocks of a cluster. If more than 1, each cluster ends on one tile,
+  u32 whole_tiles;  // after this many, which make full rounds of the grid.
   ScoreParams score;
 };
 

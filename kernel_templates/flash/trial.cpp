@@ -6,7 +6,7 @@
 #include "kernel_templates/attention/trial_parts.hpp"
 #include "kernel_templates/flash/operation.hpp"
 #include "kernel_templates/flash/reference.hpp"
-#include "kernel_templates/flash/short_tile.hpp"
+#include "kernel_templates/flash/tiling.hpp"
 
 namespace nereid {
 namespace {
@@ -98,16 +98,23 @@ class FlashTrial final : public Trial {
   std::optional<AttentionReference> reference_;
 };
 
-/// A short prompt at the top of the key's sizes may call for another tile than the key's.
+/// A call at the top of the key's sizes may have another height than the key's.
 std::int64_t tokens_to_spare(const Key& key, std::int64_t heads, int multiprocessors) {
-  const auto wanted = static_cast<unsigned>(key.number("short_tile"));
+  const auto wanted = static_cast<unsigned>(key.number("height"));
   if (wanted == 1) return 0;
-  const int queries = key.constant("queries");
-  const int pack_heads = kernel::heads_per_pack(key.constant("GROUP"));
-  for (int spared = 0; spared < std::min(queries, key.constant("keys")) / 2; ++spared) {
-    const unsigned height = short_tile_height(key.number("HEAD_DIM"), pack_heads, heads,
-                                              queries - spared, multiprocessors);
-    if (std::bit_ceil(height) == wanted) return spared;
+  Tiling call = {.head_dim = key.number("HEAD_DIM"),
+                 .value_dim = key.number("VALUE_DIM"),
+                 .q_heads = heads,
+                 .pack_heads = kernel::heads_per_pack(key.constant("GROUP")),
+                 .causal = key.number("CAUSAL") != 0,
+                 .packed = key.number("PACKED") != 0,
+                 .sequences = 1,
+                 .queries = key.number("queries"),
+                 .keys = key.number("keys"),
+                 .multiprocessors = multiprocessors};
+  const std::int64_t most = std::min(call.queries, call.keys) / 2;
+  for (std::int64_t spared = 0; spared < most; ++spared, --call.queries, --call.keys) {
+    if (std::bit_ceil<unsigned>(call.best_height()) == wanted) return spared;
   }
   return 0;
 }

@@ -44,7 +44,7 @@ class PagedJob {
     return tile;
   }
 
-  NEREID_DEVICE void complete(QueryTile& tile) const {
+  NEREID_DEVICE void complete(QueryTile& tile, u32 /*rank*/) const {
     if (on_prefixes()) {
       const auto [leader, table_start, capacity] =
           read_sequence(params_.batch, tile.sequence.index);

@@ -44,9 +44,6 @@ NEREID_DEVICE bool arrives_last(u32& arrivals, u32 others) {
   return is_last;
 }
 
-/// The runs of four columns that a thread merges, where there are many rows.
-constexpr int wide_quads = hw::power_of_two_factor(slice_width / 4, 4);
-
 class SpanMerge {
  public:
   NEREID_DEVICE SpanMerge(const PagedParams& params, const Span& span)

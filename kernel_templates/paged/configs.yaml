@@ -60,6 +60,14 @@ defaults:
   - when: {MIXED: 0, RAGGED: 0, HEAD_DIM: 128}
     up_to: {heads: 8, keys: 32768, GROUP: 4}
     config: {CLUSTERED: 0, USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 2}
+  # Narrow heads can take twice the keys on half the warps, which pays once a block has several
+  # sequences to merge.
+  - when: {MIXED: 0, RAGGED: 0, HEAD_DIM: 64}
+    up_to: {heads: 32}
+    config: {CLUSTERED: 0, USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2}
+  - when: {MIXED: 0, RAGGED: 0, HEAD_DIM: 64}
+    up_to: {GROUP: 8, VALUE_DIM: 64}
+    config: {CLUSTERED: 0, USE_TMA: 1, BLOCK_WIDTH: 32, num_warps: 4, num_stages: 2}
   - when: {MIXED: 0}
     config: {CLUSTERED: 0, USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2}
   - when: {MIXED: 0}

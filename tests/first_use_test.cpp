@@ -34,6 +34,7 @@ std::vector<Workload> workloads_of(const std::string& op) {
   if (op == "flash") {
     std::vector<Workload> flash = {usual, full, masked, fp8, wide, wide_packed, f32};
     // Long keys, in tiles of each height.
+    fp8.causal = false;
     for (const auto& [workload, queries] :
          {std::pair(usual, 9), {usual, 1000}, {full, 1500}, {fp8, 1500}}) {
       flash.push_back(workload);

@@ -36,7 +36,7 @@ std::vector<Workload> workloads_of(const std::string& op) {
     // Long keys, in tiles of each height.
     fp8.causal = false;
     for (const auto& [workload, queries] :
-         {std::pair(usual, 9), {usual, 1000}, {full, 1500}, {fp8, 1500}}) {
+         {std::pair(usual, 9), {usual, 1500}, {full, 1500}, {fp8, 1500}}) {
       flash.push_back(workload);
       flash.back().sequences.assign(2, {queries, 2100});
     }

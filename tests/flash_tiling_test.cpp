@@ -125,7 +125,11 @@ TEST_CASE("the height of tiles follows their exact count" * doctest::test_suite(
 
   CHECK(causal_tiling(128, 32, 4, 4, 1, 8000).best_height() == 64);
   CHECK(causal_tiling(128, 32, 4, 1, 512, 8000).best_height() == 128);
-  CHECK(causal_tiling(128, 32, 4, 1, 700, 8000).best_height() == 192);  // 176 tiles of 128.
+  Tiling call = causal_tiling(192, 32, 4, 1, 700, 8000);
+  call.value_dim = 128;
+  CHECK(call.best_height() == 192);  // 176 tiles of 128.
+  std::swap(call.head_dim, call.value_dim);
+  CHECK(call.best_height() != 192);
 }
 
 TEST_CASE("a short prompt is right in each height of tile" * needs_hopper()) {
@@ -140,20 +144,18 @@ TEST_CASE("a short prompt is right in each height of tile" * needs_hopper()) {
   }
 }
 
-TEST_CASE(
-    "the trial for a counted height runs its kernels, and a bound on the right counts as causal" *
-    doctest::test_suite("host")) {
+TEST_CASE("the trial for a counted height has that key" * doctest::test_suite("host")) {
   Workspace workspace(interpreter());
   for (const auto& [batch, queries, keys] :
-       {std::array{3, 81, 81}, {5, 205, 205}, {1, 200, 200}, {1, 100, 1500}, {1, 700, 3000}}) {
+       {std::array{3, 81, 81}, {5, 205, 205}, {1, 200, 200}, {3, 71, 1100}, {1, 700, 1100}}) {
     FlashArgs args = random_call(workspace, batch, queries, keys, 32, 8);
     const Key key = key_of(interpreter(), args, nullptr);
+    INFO(to_string(key));
     CHECK(key.number("height") >= 64);
-    CHECK(std::ranges::equal(flash_trial(interpreter(), key, nullptr)->key().constants(),
-                             key.constants()));
+    CHECK(flash_trial(interpreter(), key, nullptr)->key() == key);
     args.causal = false;
     args.scoring.window.right = 0;
-    CHECK(key_of(interpreter(), args, nullptr) == key);
+    CHECK(key_of(interpreter(), args, nullptr) == key);  // A bound on the right counts as causal.
   }
 }
 

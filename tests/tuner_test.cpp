@@ -101,6 +101,26 @@ TEST_CASE("tuner: nothing is tuned during a capture") {
 
 TEST_SUITE_BEGIN("host");
 
+TEST_CASE("tuner: a trial of other sizes than the call's tries the default for its own") {
+  KernelDefinition definition = add_operation().definition();
+  definition.configs_yaml = R"(
+defaults:
+  - when: {count: 8}
+    config: {VARIANT: 6, num_warps: 1}
+  - config: {VARIANT: 1, num_warps: 1}
+verified: [])";
+  definition.trial = [](Runtime& runtime, const Key& /*key*/, Stream stream) {
+    return add_trial(runtime, add_key(1, 8), stream);
+  };
+  const JitKernel kernel(definition);
+  Sandbox sandbox;
+  Process process(sandbox, true, true);
+  std::ignore = kernel.select(process.runtime, add_key(1, 64));
+  const Choice choice = kernel.select(process.runtime, add_key(1, 8)).choice();
+  CHECK(choice.source == ConfigSource::tuning_record);
+  CHECK(choice.config == add_config(right_and_fastest));
+}
+
 TEST_CASE("tuner: the fastest of the right candidates is kept") {
   Sandbox sandbox;
   const autotune::Tuning tuning = Process(sandbox, false, true).tune();

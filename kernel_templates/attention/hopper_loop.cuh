@@ -46,7 +46,8 @@ class HopperConsumer {
       finish_scores<1>(key_tiles_.last());
       finish_values();
       pack_weights(weights_, scores_);
-      done.parts = 0;  // Only a block's last tile is ever split, so that code can go.
+      // Only a block's last tile is ever split. Told so, the compiler drops that store here.
+      done.parts = 0;
       store(done, masses);
     }
   }

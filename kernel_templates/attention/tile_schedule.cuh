@@ -2,7 +2,8 @@
 //
 // Tiles are ranked section by section, a section being the heads whose keys fit in L2 together,
 // and within one from the longest to the shortest. A block that has finished a tile draws the next
-// rank from a counter. Which block computes a tile does not change its bits.
+// rank from a counter, unless the job deals them. Which block computes a tile does not change its
+// bits.
 //
 // A job says where the queries, keys and outputs are: see flash/job.cuh and paged/job.cuh.
 //

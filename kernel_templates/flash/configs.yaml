@@ -27,7 +27,8 @@ defaults:
   - when: {height: 256}
     up_to: {keys: 256}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 192, BLOCK_WIDTH: 80, num_warps: 12, num_stages: 3, SPLITS_KEYS: 0}
-  # Long tiles of about one length. Blocks share the keys of the last round's.
+  # Long tiles of about one length. Blocks share the keys of the last round's. Where two rules are
+  # alike, the second is for heads that the first has no room for.
   - when: {height: 64}
     up_to: {HEAD_DIM: 64}
     config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 128, num_warps: 4, num_stages: 2, SPLITS_KEYS: 1}

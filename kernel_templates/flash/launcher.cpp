@@ -232,7 +232,7 @@ void flash_attention(Runtime& runtime, const FlashArgs& args, Stream stream) {
   const int resident = tiling.multiprocessors * selection.blocks_per_multiprocessor();
   if (splits_keys(selection)) {
     params.key_splits = tiling.key_splits(tiles);
-    params.whole_tiles = static_cast<std::uint32_t>(tiles - tiles % resident);
+    params.whole_tiles = static_cast<std::uint32_t>(tiles - tiles % tiling.multiprocessors);
   }
   if (tiles > resident && params.key_splits == 1) params.tickets = selection.counter(stream);
   selection.launch({std::min<std::int64_t>(tiles, resident / params.key_splits)},

@@ -11,20 +11,23 @@ namespace nereid {
 namespace {
 
 constexpr std::int64_t longest_short_prompt = 256;
+constexpr std::int64_t fewest_long_keys = 513;
+constexpr std::int64_t most_counted_rows = 1 << 19;  // With more, the last round hardly matters.
 
-/// What a round of each height takes. The tallest cannot have wide heads.
+/// What a round of each height takes. The tallest has no room for the widest heads.
 using RoundCosts = std::array<float, tile_heights.size()>;
 constexpr float too_tall = 1e9F;
 
-RoundCosts short_round_costs(std::int64_t head_dim) {
-  if (head_dim <= 64) return {1, 1.1F, 1.75F};
-  if (head_dim <= 128) return {1, 1.7F, 2.8F};
+RoundCosts short_round_costs(const Tiling& call) {
+  const std::int64_t widest = std::max(call.head_dim, call.value_dim);
+  if (widest <= 64) return {1, 1.1F, 1.75F};
+  if (widest <= 128) return {1, 1.7F, 2.8F};
   return {1, 1.5F, too_tall};
 }
 
-RoundCosts long_round_costs(std::int64_t head_dim) {
-  if (head_dim <= 64) return {1, 1.4F, 1.8F};
-  if (head_dim <= 128) return {1, 1.3F, 1.8F};
+RoundCosts long_round_costs(const Tiling& call) {
+  if (call.head_dim <= 64 && call.value_dim <= 64) return {1, 1.4F, 1.8F};
+  if (call.head_dim <= 192 && call.value_dim <= 128) return {1, 1.3F, 1.8F};
   return {1, 1.25F, too_tall};
 }
 
@@ -74,8 +77,8 @@ bool has_counted_height(const AttentionClass& shape, bool packed, KeySizes sizes
            sizes.queries <= longest_short_prompt;
   }
   const Scoring& scoring = shape.scoring;
-  if (sizes.keys <= 512 || sizes.rows > 1 << 19 || scoring.window.left >= 0 || scoring.mask ||
-      scoring.bias || scoring.function != nullptr) {
+  if (sizes.keys < fewest_long_keys || sizes.rows > most_counted_rows || scoring.window.left >= 0 ||
+      scoring.mask || scoring.bias || scoring.function != nullptr) {
     return false;
   }
   return (!packed && !shape.has_right_bound()) ||
@@ -102,14 +105,17 @@ int Tiling::key_splits(std::int64_t tiles) const {
   const std::int64_t wanted = (sizes().keys - 64) / keys_worth_a_block;
   if (last_round == tiles) return cluster_blocks(tiles, wanted, multiprocessors);
 
-  // Of all clusters only pairs fill the GPU. Their earlier tiles are dealt, so must be about even.
-  if (packed || multiprocessors % 2 != 0 || (causal && keys < 3 * queries)) return 1;
+  // Whole rounds need all multiprocessors, which no larger cluster than a pair can use. They are
+  // also dealt without a counter, so their tiles must be of about one length.
+  constexpr int keys_per_query = 3;
+  const bool is_even = !packed && (!causal || keys >= keys_per_query * queries);
+  if (!is_even || multiprocessors % 2 != 0) return 1;
   return cluster_blocks(last_round, std::min<std::int64_t>(wanted, 2), multiprocessors);
 }
 
 int Tiling::best_height() const {
   const bool is_short = sizes().keys <= longest_short_prompt;
-  RoundCosts times = is_short ? short_round_costs(head_dim) : long_round_costs(head_dim);
+  RoundCosts times = is_short ? short_round_costs(*this) : long_round_costs(*this);
   const auto work = is_short ? short_work : long_work;
   for (std::size_t index = 0; index < times.size(); ++index)
     times[index] *= static_cast<float>(work(*this, tile_heights[index]));

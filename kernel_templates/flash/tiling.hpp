@@ -30,7 +30,7 @@ struct Tiling {
   bool packed;
   std::int64_t sequences;
   std::int64_t queries;  // Of one sequence, or of all that are packed.
-  std::int64_t keys;
+  std::int64_t keys;     // Likewise.
   int multiprocessors;
 
   /// The lengths of a packed batch are on the device, so their means stand in for them.

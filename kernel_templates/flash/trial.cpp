@@ -98,39 +98,54 @@ class FlashTrial final : public Trial {
   std::optional<AttentionReference> reference_;
 };
 
-/// A call at the top of the key's sizes may have another height than the key's.
-std::int64_t tokens_to_spare(const Key& key, std::int64_t heads, int multiprocessors) {
+/// Some of the multiples of `unit` that round up to `top`, from the highest down.
+std::vector<std::int64_t> sizes_under(std::int64_t top, std::int64_t unit, std::int64_t most) {
+  const std::int64_t step = hw::ceil_div(top, 2 * unit * most) * unit;
+  std::vector<std::int64_t> sizes;
+  for (std::int64_t size = top / unit * unit; 2 * size > top; size -= step) sizes.push_back(size);
+  return sizes;
+}
+
+/// The largest call that has the key. If none has its height, the largest that has the rest.
+Tiling call_for(const Key& key, int multiprocessors) {
+  const int group = key.constant("GROUP");
+  const Tiling top = {
+      .head_dim = key.number("HEAD_DIM"),
+      .value_dim = key.number("VALUE_DIM"),
+      .q_heads =
+          std::max<std::int64_t>(key.number("rows") / key.number("queries") / group, 1) * group,
+      .pack_heads = kernel::heads_per_pack(group),
+      .causal = key.number("CAUSAL") != 0,
+      .packed = key.number("PACKED") != 0,
+      .sequences = 1,
+      .queries = key.number("queries"),
+      .keys = key.number("keys"),
+      .multiprocessors = multiprocessors};
   const auto wanted = static_cast<unsigned>(key.number("height"));
-  if (wanted == 1) return 0;
-  Tiling call = {.head_dim = key.number("HEAD_DIM"),
-                 .value_dim = key.number("VALUE_DIM"),
-                 .q_heads = heads,
-                 .pack_heads = kernel::heads_per_pack(key.constant("GROUP")),
-                 .causal = key.number("CAUSAL") != 0,
-                 .packed = key.number("PACKED") != 0,
-                 .sequences = 1,
-                 .queries = key.number("queries"),
-                 .keys = key.number("keys"),
-                 .multiprocessors = multiprocessors};
-  const std::int64_t most = std::min(call.queries, call.keys) / 2;
-  for (std::int64_t spared = 0; spared < most; ++spared, --call.queries, --call.keys) {
-    if (std::bit_ceil<unsigned>(call.best_height()) == wanted) return spared;
+  if (wanted == 1) return top;
+  Tiling call = top;
+  for (const std::int64_t keys : sizes_under(top.keys, 1, 8)) {
+    for (const std::int64_t queries : sizes_under(top.queries, 1, 64)) {
+      for (const std::int64_t rows : sizes_under(key.number("rows"), queries * group, 16)) {
+        call.keys = top.keys == top.queries ? queries : keys;
+        call.queries = queries;
+        call.q_heads = rows / queries;
+        if (std::bit_ceil<unsigned>(call.best_height()) == wanted) return call;
+      }
+    }
   }
-  return 0;
+  return top;
 }
 
 }  // namespace
 
 std::unique_ptr<Trial> flash_trial(Runtime& runtime, const Key& key, Stream stream) {
-  const int group = key.constant("GROUP");
-  const std::int64_t queries = key.number("queries");
-  const std::int64_t kv_heads = std::max<std::int64_t>(key.number("rows") / queries / group, 1);
-  Workload workload = attention_workload(key, static_cast<int>(kv_heads), key.number("keys"));
+  const Tiling call = call_for(key, runtime.state().dispatcher(stream).multiprocessors());
+  Workload workload =
+      attention_workload(key, static_cast<int>(call.q_heads / key.number("GROUP")), call.keys);
   workload.op = "flash";
-  const std::int64_t spared =
-      tokens_to_spare(key, kv_heads * group, runtime.state().dispatcher(stream).multiprocessors());
-  workload.sequences = {{queries - spared, key.number("keys") - spared}};
-  workload.features.packed = key.number("PACKED") != 0;
+  workload.sequences = {{call.queries, call.keys}};
+  workload.features.packed = call.packed;
   return make_trial<FlashTrial>(runtime, workload, stream);
 }
 

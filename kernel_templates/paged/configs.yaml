@@ -100,6 +100,8 @@ defaults:
   - when: {MIXED: 1}
     config: {CLUSTERED: 0, USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 1, USE_WGMMA: 1, TILE_WIDTH: 64, TILE_STAGES: 2, TILED_COST: 23}
   - when: {MIXED: 1}
+    config: {CLUSTERED: 0, USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 1, USE_WGMMA: 1, TILE_WIDTH: 64, TILE_STAGES: 2, TILED_COST: 18}
+  - when: {MIXED: 1}
     config: {CLUSTERED: 0, USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 1, USE_WGMMA: 1, TILE_WIDTH: 32, TILE_STAGES: 2, TILED_COST: 26}
   - when: {MIXED: 1}
     config: {CLUSTERED: 0, USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2, USE_WGMMA: 0, TILE_WIDTH: 64, TILE_STAGES: 2, TILED_COST: 45}

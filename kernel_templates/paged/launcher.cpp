@@ -170,19 +170,27 @@ class Call {
     params.kv_heads = shape_.kv_heads;
     class_.write_params(params.score, args_.scales, batch_.sequences,
                         batch_.is_ragged() ? any_size : 1, any_size);
-    // A batch with too few tiles to fill the GPU streams longer sequences, though that reads their
-    // keys again for every 16 rows.
-    const std::int64_t heads =
-        std::max(std::int64_t{batch_.sequences} * shape_.kv_heads, std::int64_t{1});
-    const auto spare_rows = static_cast<int>(2 * multiprocessors / 3 / heads) * 16;
-    if (!args_.batch_invariant)
-      params.batch.streamed_queries = std::max(
-          batch_.streamed_queries, queries_in(std::min(spare_rows, most_streamed_rows), shape_));
+    if (!args_.batch_invariant) {
+      params.batch.streamed_queries =
+          std::max(batch_.streamed_queries, queries_in(rows_to_stream(multiprocessors), shape_));
+    }
     if (has_few_queries()) params.batch.streamed_queries = max_count;
     params.score.tree = static_cast<const hw::u64*>(args_.tree_mask.data());
   }
 
  private:
+  /// A small batch streams sequences with more rows, since the tile loop takes longer to start.
+  /// That reads their keys again for every 16 rows, so fewer packs are worth it where they may be
+  /// long.
+  [[nodiscard]] int rows_to_stream(int multiprocessors) const {
+    constexpr std::int64_t elements_worth_a_start = 20'000'000;
+    const std::int64_t elements = capacity_of(batch_, shape_.page_size) * shape_.head_dim;
+    const auto packs = std::clamp<std::int64_t>(elements_worth_a_start / (elements + 1),
+                                                multiprocessors / 4, multiprocessors);
+    const auto heads = std::max<std::int64_t>(std::int64_t{batch_.sequences} * shape_.kv_heads, 1);
+    return std::min(static_cast<int>(packs / heads) * 16, most_streamed_rows);
+  }
+
   /// Such a batch needs no tile loop. If the caller's word is false, a long sequence is streamed
   /// too, so the count of tiles must fit even then.
   [[nodiscard]] bool has_few_queries() const {

@@ -100,6 +100,10 @@ Tuning Dispatcher::compile_and_tune(const Operation& operation, const Key& key, 
     candidate.dropped =
         build_failure(kernels_, operation.spec(key, candidate.config, device_->chip()));
   });
+  // The record will be for the trial's sizes, so it must not be slower than their default.
+  const Config usual = operation.default_config(tried, device_->chip());
+  if (std::ranges::count(plan.candidates, usual, &Candidate::config) == 0)
+    plan.candidates.push_back({usual});
   return tune(operation, trial, std::move(plan));
 }
 
@@ -137,8 +141,7 @@ bool Dispatcher::tune_at_first_use(const Operation& operation, const Key& key,
   try {
     const auto trial = own_record(operation, key) ? nullptr : make_trial(runtime_, key, stream);
     if (trial && !own_record(operation, trial->key())) {
-      // The record will be for the trial's sizes, whose default may not be the call's.
-      std::vector<Config> configs = operation.first_use_candidates(trial->key(), device_->chip());
+      std::vector<Config> configs = operation.first_use_candidates(key, device_->chip());
       // A nearby record's kernel has passed its check, and may beat all of these.
       const Config nearby = resolve(operation, key, nullptr).config;
       if (std::ranges::count(configs, nearby) == 0) configs.push_back(nearby);

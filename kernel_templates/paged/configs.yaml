@@ -99,7 +99,11 @@ defaults:
     config: {CLUSTERED: 0, USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2, USE_WGMMA: 1, TILE_WIDTH: 128, TILE_STAGES: 2, TILED_COST: 21}
   - when: {MIXED: 1}
     config: {CLUSTERED: 0, USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 1, USE_WGMMA: 1, TILE_WIDTH: 64, TILE_STAGES: 2, TILED_COST: 23}
+  # Wide heads. In f32, or wider still, tiles of 64 keys spill.
+  - when: {MIXED: 1, DTYPE: f32}
+    config: {CLUSTERED: 0, USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 1, USE_WGMMA: 1, TILE_WIDTH: 32, TILE_STAGES: 2, TILED_COST: 26}
   - when: {MIXED: 1}
+    up_to: {HEAD_DIM: 320}
     config: {CLUSTERED: 0, USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 1, USE_WGMMA: 1, TILE_WIDTH: 64, TILE_STAGES: 2, TILED_COST: 18}
   - when: {MIXED: 1}
     config: {CLUSTERED: 0, USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 1, USE_WGMMA: 1, TILE_WIDTH: 32, TILE_STAGES: 2, TILED_COST: 26}

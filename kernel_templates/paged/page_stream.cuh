@@ -63,7 +63,7 @@ class PageStream {
 
   /// Refills the tile that `wait` gave.
   NEREID_DEVICE void release() {
-    if constexpr (!USE_TMA) hw::sync_warp();  // A lane's copy replaces what the others read.
+    hw::sync_warp();  // A lane's copy replaces what the others read.
     fetch(stage_);
     if (++stage_ == stages_in_use_) {
       stage_ = 0;
@@ -127,7 +127,6 @@ class PageStream {
     if (!span_.is_empty()) {
       const int id = from_lane(pages_, first_lane_ + lane_index() % pieces);
       const bool in_pool = id >= 0 && id < params_.pool.pages;
-      // The vote also keeps TMA from overtaking a lane that still reads the stage.
       const bool wild = hw::any(!in_pool && piece_is_seen(tile_));
       wild_stages_ = (wild_stages_ & ~(1U << stage)) | u32{wild} << stage;
       const int page = in_pool ? id : -1;  // Page -1 arrives as zeros.

@@ -60,8 +60,8 @@ defaults:
   - when: {MIXED: 0, RAGGED: 0, HEAD_DIM: 128}
     up_to: {heads: 8, keys: 32768, GROUP: 4}
     config: {CLUSTERED: 0, USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 4, num_stages: 2}
-  # Narrow heads can take twice the keys on half the warps, which pays once a block has several
-  # sequences to merge.
+  # Narrow heads can take twice the keys on half the warps. That pays in skewed batches of large
+  # groups, and costs those of small groups a few percent.
   - when: {MIXED: 0, RAGGED: 0, HEAD_DIM: 64}
     up_to: {heads: 32}
     config: {CLUSTERED: 0, USE_TMA: 1, BLOCK_WIDTH: 16, num_warps: 8, num_stages: 2}

@@ -263,7 +263,8 @@ TEST_CASE_FIXTURE(Pair, "C: flash attention with every way to score") {
                                  .packed = false,
                                  .strided = false,
                                  .scale = &scale,
-                                 .scoring = &scoring};
+                                 .scoring = &scoring,
+                                 .batch_invariant = false};
   ok(nereid_prepare_flash(prepared.get(), &shape, &small_limits, nullptr));
   check_same(
       {args.out, args.lse}, [&] { flash_attention(runtime(), args); },
@@ -293,6 +294,9 @@ TEST_CASE_FIXTURE(Pair, "C: packed and strided flash attention in e4m3") {
   shape.q_heads = shape.kv_heads = 2;
   shape.head_dim = 64;
   shape.packed = shape.strided = true;
+  // As a program has them that was built with the header of 0.1.0.
+  shape.size = offsetof(nereid_flash_shape, batch_invariant);
+  given.size = offsetof(nereid_flash_args, batch_invariant);
   ok(nereid_prepare_flash(prepared.get(), &shape, &small_limits, nullptr));
   check_same(
       {args.out}, [&] { flash_attention(runtime(), args); },

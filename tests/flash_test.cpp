@@ -245,5 +245,34 @@ TEST_CASE("a wrong flash call names the cause and writes nothing") {
   CHECK(workspace.download(good.out).count_nans() == good.out.elements());
 }
 
+TEST_CASE("a batch-invariant flash call gives a sequence the same bits alone and anywhere") {
+  RuntimeOptions strict = options();
+  strict.require_prepared = true;
+  Runtime prepared(strict);
+  prepare(prepared, {.q_heads = 1, .kv_heads = 1, .head_dim = 64, .batch_invariant = true},
+          {.max_batch = 133, .max_length = 1024});
+  Workspace workspace(prepared);
+  const FlashArgs one = random_call(workspace, 1, 1, 1024, 1, 1);
+  const auto last_of = [&](std::int64_t batch) {
+    const auto repeated = [&](const Tensor& tensor) {
+      return Tensor(tensor.data(), tensor.dtype(), {batch, tensor.size(1), 1, 64}, {0, 64, 64, 1});
+    };
+    const FlashArgs args = {.q = repeated(one.q),
+                            .k = repeated(one.k),
+                            .v = repeated(one.v),
+                            .out = workspace.poisoned(Dtype::bf16, {batch, 1, 1, 64}),
+                            .lse = workspace.poisoned(Dtype::f32, {batch, 1, 1}),
+                            .batch_invariant = true};
+    flash_attention(prepared, args);
+    const auto bits_of = [&](std::int64_t index) {
+      return std::pair(workspace.download(args.out.select(0, index)).values(),
+                       workspace.download(args.lse.select(0, index)).values());
+    };
+    CHECK(bits_of(0) == bits_of(batch - 1));
+    return bits_of(batch - 1);
+  };
+  CHECK(last_of(1) == last_of(133));
+}
+
 }  // namespace
 }  // namespace nereid::test

@@ -141,5 +141,25 @@ TEST_CASE("caches of different lengths share their kernels") {
   CHECK(loaded.back() == loaded.front());
 }
 
+TEST_CASE("a batch-invariant step over a cache has the same bits alone and in a batch") {
+  Workspace workspace(runtime());
+  const Tensor q = workspace.normal(Dtype::f32, {20, 1, 1, dim});
+  const Tensor cache = workspace.normal(Dtype::f32, {20, 2000, 1, dim});
+  const Tensor lengths = workspace.filled(Dtype::i32, {20}, std::array{2000.0});
+  for (const bool has_lengths : {true, false}) {
+    const auto first_of = [&](std::int64_t batch) {
+      const KvCacheArgs args = {.q = q.slice(0, 0, batch),
+                                .k_cache = cache,
+                                .v_cache = cache,
+                                .out = workspace.poisoned(Dtype::f32, {batch, 1, 1, dim}),
+                                .cached = has_lengths ? lengths.slice(0, 0, batch) : Tensor(),
+                                .batch_invariant = true};
+      means(workspace, args);
+      return workspace.download(args.out.select(0, 0)).values();
+    };
+    CHECK(first_of(1) == first_of(20));
+  }
+}
+
 }  // namespace
 }  // namespace nereid::test

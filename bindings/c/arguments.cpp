@@ -50,7 +50,8 @@ FlashArgs args_of(const nereid_flash_args& in, FunctionTensors& tensors) {
           .scales = scales_of(in.scales),
           .query_offsets = tensor_of("query_offsets", in.query_offsets),
           .key_offsets = tensor_of("key_offsets", in.key_offsets),
-          .config = value_of(in.config)};
+          .config = value_of(in.config),
+          .batch_invariant = in.batch_invariant};
 }
 
 PagedArgs args_of(const nereid_paged_args& in, FunctionTensors& tensors) {

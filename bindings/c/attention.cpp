@@ -52,7 +52,8 @@ nereid_status nereid_prepare_flash(nereid_runtime* runtime, const nereid_flash_s
                        .value_dim = in.value_dim,
                        .scale = unless_null(in.scale),
                        .scoring = scoring_of(in.scoring, tensors),
-                       .strided = in.strided},
+                       .strided = in.strided,
+                       .batch_invariant = in.batch_invariant},
             limits_of(limits), stream);
   });
 }

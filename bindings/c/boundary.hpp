@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string_view>
 
@@ -42,11 +43,27 @@ std::span<T> array(std::string_view name, T* first, std::int64_t count,
 void check_other_size(std::string_view name, const void* start, std::size_t size,
                       std::size_t known);
 
-/// For a struct that starts with its size.
+/// What a struct that has grown took in the first header that had it.
+template <class T>
+constexpr std::size_t first_size = sizeof(T);
+template <>
+inline constexpr std::size_t first_size<nereid_flash_args> =
+    offsetof(nereid_flash_args, batch_invariant);
+template <>
+inline constexpr std::size_t first_size<nereid_flash_shape> =
+    offsetof(nereid_flash_shape, batch_invariant);
+
+/// For a struct that starts with its size. The fields that an earlier header lacks are left out.
 template <class T>
 const T& sized(std::string_view name, const T* pointer) {
-  if (const std::size_t size = given(name, pointer).size; size != sizeof(T)) [[unlikely]]
-    check_other_size(name, pointer, size, sizeof(T));
+  const std::size_t size = given(name, pointer).size;
+  if (size == sizeof(T)) [[likely]]
+    return *pointer;
+  if (size == first_size<T>) {
+    thread_local T completed = {};
+    return *static_cast<T*>(std::memcpy(&completed, pointer, size));
+  }
+  check_other_size(name, pointer, size, sizeof(T));
   return *pointer;
 }
 

@@ -26,6 +26,8 @@ struct FlashArgs {
   Tensor query_offsets{};  ///< [batch + 1], i32: where each sequence starts in q, then the end.
   Tensor key_offsets{};    ///< The same for k and v.
   const Config* config = nullptr;
+  /// A sequence's output has the same bits whatever else is in the batch.
+  bool batch_invariant = false;
 };
 
 /// out = softmax(scale * q k^T) v
@@ -45,6 +47,7 @@ struct FlashShape {
   std::optional<double> scale{};
   Scoring scoring{};     ///< Only which features are on matters, and the bias's dtype.
   bool strided = false;  ///< Also for tensors whose rows are not contiguous and 16-byte aligned.
+  bool batch_invariant = false;  ///< Also for calls with it.
 };
 
 /// Loads every kernel that calls of this shape can need. Returns the workspace size, which is 0.

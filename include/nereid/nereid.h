@@ -293,6 +293,7 @@ typedef struct nereid_flash_args {
   nereid_tensor query_offsets;  ///< With these two, the batch is packed and has no axis.
   nereid_tensor key_offsets;
   const nereid_config* config;
+  bool batch_invariant;
 } nereid_flash_args;
 
 typedef struct nereid_flash_shape {
@@ -307,6 +308,7 @@ typedef struct nereid_flash_shape {
   bool strided;
   const double* scale;
   const nereid_scoring* scoring;
+  bool batch_invariant;
 } nereid_flash_shape;
 
 NEREID_API nereid_status nereid_flash_attention(nereid_runtime* runtime,

@@ -18,6 +18,17 @@ Key make_key(const AttentionClass& shape, bool packed, KeySizes sizes, int heigh
       {{"rows", sizes.rows}, {"queries", sizes.queries}, {"keys", sizes.keys}, {"height", height}});
 }
 
+/// A batch-invariant call takes the config of a batch of this many sequences, and of this length if
+/// theirs are on the device.
+constexpr std::int64_t nominal_batch = 32;
+constexpr std::int64_t nominal_length = 1024;
+
+Tiling nominal(Tiling tiling) {
+  tiling.sequences = nominal_batch;
+  if (tiling.packed) tiling.queries = tiling.keys = nominal_batch * nominal_length;
+  return tiling;
+}
+
 /// All that calls of these sizes can have.
 void add_keys(std::vector<Key>& to, const AttentionClass& shape, bool packed, KeySizes sizes) {
   if (!has_counted_height(shape, packed, sizes))
@@ -71,7 +82,8 @@ class Call {
             .multiprocessors = multiprocessors};
   }
 
-  [[nodiscard]] Key key(const Tiling& tiling) const {
+  [[nodiscard]] Key key(const Tiling& actual) const {
+    const Tiling tiling = args_.batch_invariant ? nominal(actual) : actual;
     const KeySizes sizes = tiling.sizes();
     return make_key(shape_, packed_, sizes,
                     has_counted_height(shape_, packed_, sizes) ? tiling.best_height() : 0);
@@ -189,6 +201,10 @@ Key key_of(Runtime& runtime, const FlashArgs& args, Stream stream) {
 
 std::vector<Key> reachable_keys(const FlashShape& shape, const Limits& limits) {
   check_limits(limits);
+  const std::int64_t most_sequences =
+      std::max(limits.max_batch, shape.batch_invariant ? nominal_batch : 1);
+  const std::int64_t most_queries =
+      std::max(limits.max_length, shape.batch_invariant && shape.packed ? nominal_length : 1);
   const AttentionClass usual{shape.dtype,
                              shape.dtype,
                              shape.dtype,
@@ -204,8 +220,8 @@ std::vector<Key> reachable_keys(const FlashShape& shape, const Limits& limits) {
   const std::int64_t most_keys = shape.packed ? max_count : limits.max_length;
   std::vector<Key> reachable;
   for (const AttentionClass& variant : usual.variants()) {
-    for (const auto queries : buckets_up_to({limits.max_length})) {
-      for (const auto rows : buckets_up_to({limits.max_batch, queries, shape.q_heads})) {
+    for (const auto queries : buckets_up_to({most_queries})) {
+      for (const auto rows : buckets_up_to({most_sequences, queries, shape.q_heads})) {
         if (2 * rows <= queries * shape.q_heads) continue;
         for (const auto keys : buckets_up_to({most_keys}))
           add_keys(reachable, variant, shape.packed, {rows, queries, keys});
@@ -230,7 +246,7 @@ void flash_attention(Runtime& runtime, const FlashArgs& args, Stream stream) {
   const std::int64_t tiles = tiling.tiles(height);
   call.check_count(tiles);
   const int resident = tiling.multiprocessors * selection.blocks_per_multiprocessor();
-  if (splits_keys(selection)) {
+  if (splits_keys(selection) && !args.batch_invariant) {
     params.key_splits = tiling.key_splits(tiles);
     params.whole_tiles = static_cast<std::uint32_t>(tiles - tiles % tiling.multiprocessors);
   }

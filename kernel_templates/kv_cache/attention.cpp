@@ -122,7 +122,8 @@ FlashArgs as_flash(const KvCacheArgs& args) {
           .lse = args.lse ? args.lse.transpose(1, 2) : Tensor(),
           .causal = args.causal,
           .scale = args.scale,
-          .scoring = args.scoring};
+          .scoring = args.scoring,
+          .batch_invariant = args.batch_invariant};
 }
 
 PagedShape paged_shape(const KvCacheArgs& args) {
@@ -151,6 +152,7 @@ PagedArgs as_paged(const KvCacheArgs& args) {
                      .query_offsets = args.query_offsets,
                      // One query sees every key either way, so both share a kernel.
                      .causal = args.causal || (!args.query_offsets && q.size(1) == 1),
+                     .batch_invariant = args.batch_invariant,
                      .max_queries = args.query_offsets ? args.max_queries : q.size(1)};
   if (args.left_padding) {
     Argument("the cache's left padding", args.left_padding).has_dtype({Dtype::i32});

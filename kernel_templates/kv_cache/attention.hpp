@@ -36,6 +36,7 @@ struct KvCacheArgs {
   bool causal = false;
   std::optional<double> scale{};
   Scoring scoring{};  ///< With no function.
+  bool batch_invariant = false;
 };
 
 /// It needs no plan, and any streams and graphs may overlap. `allocate` is called only for memory

@@ -79,6 +79,7 @@ c_struct!(sized FlashArgs {
     query_offsets: Tensor,
     key_offsets: Tensor,
     config: *const c_void,
+    batch_invariant: bool,
 });
 
 c_struct!(sized PagedShape {

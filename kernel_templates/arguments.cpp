@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <string>
 
+#include "support/extent.hpp"
+#include "support/overlap.hpp"
+
 namespace nereid {
 
 void Argument::fail_on_shape(Argument self, std::string_view axes, Sizes sizes, bool broadcasts) {
@@ -17,11 +20,6 @@ void Argument::fail_on_shape(Argument self, std::string_view axes, Sizes sizes, 
 void Argument::fail_on_dtype(Argument self, std::initializer_list<Dtype> dtypes) {
   fail(ErrorCode::invalid_argument, "{} must be {}, but is {}", self.name_,
        fmt::join(dtypes, " or "), self.tensor_.dtype());
-}
-
-void Argument::check_either_is_empty(Argument self, std::string_view name, const Tensor& other) {
-  require(self.tensor_.elements() == 0 || other.elements() == 0,
-          "{} and {} are the same memory; give each its own", self.name_, name);
 }
 
 void Argument::check_closely(Argument self) {
@@ -55,10 +53,31 @@ void Argument::check_needs_no_stride(Argument self) {
                     name, tensor.strides());
 }
 
-void Argument::check_broadcasts_nothing(Argument self) {
-  require(self.tensor_.elements() == 0,
-          "{} is written, so it cannot broadcast, but its strides are {}", self.name_,
-          self.tensor_.strides());
+Output::Output(std::string_view name, const Tensor& tensor)
+    : name_(name), tensor_(tensor), extent_(extent_of(tensor)) {
+  bool repeats = std::ssize(extent_) < tensor.elements() * size_of(tensor.dtype());
+  for_each_axis(tensor.rank(),
+                [&](int axis) { repeats |= tensor.stride(axis) == 0 && tensor.size(axis) > 1; });
+  require(!repeats || extent_.empty(),
+          "{} is written, so it cannot broadcast or overlap itself, but its strides are {}", name,
+          tensor.strides());
+}
+
+const Output& Output::is_apart_from(std::string_view name, const Tensor& other) const {
+  require(!intersect(extent_, extent_of(other)) || !share_memory(tensor_, other),
+          "{} and {} are the same memory, or overlap; give each its own", name_, name);
+  return *this;
+}
+
+const Output& Output::is_or_is_apart_from(std::string_view name, const Tensor& other) const {
+  if (tensor_.data() != other.data() || extent_.empty()) return is_apart_from(name, other);
+  bool is_same = tensor_.dtype() == other.dtype();
+  for_each_axis(tensor_.rank(), [&](int axis) {
+    is_same &= tensor_.stride(axis) == other.stride(axis) || tensor_.size(axis) == 1;
+  });
+  require(is_same, "{} starts at {}, but is {} with strides {} instead of {} with {}", name_, name,
+          tensor_.dtype(), tensor_.strides(), other.dtype(), other.strides());
+  return *this;
 }
 
 int vector_width(Dtype dtype, std::int64_t run, std::initializer_list<const Tensor*> tensors) {

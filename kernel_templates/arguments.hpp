@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdint>
 #include <initializer_list>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -57,18 +58,6 @@ class Argument {
     if (tensor_.strides().back() != 1) check_needs_no_stride(*this);
     return *this;
   }
-  /// No two elements share their memory by a stride of 0.
-  const Argument& is_writable() const {
-    for_each_axis(tensor_.rank(), [&](int axis) {
-      if (tensor_.stride(axis) == 0 && tensor_.size(axis) > 1) check_broadcasts_nothing(*this);
-    });
-    return *this;
-  }
-  [[gnu::always_inline]] const Argument& is_apart_from(std::string_view name,
-                                                       const Tensor& other) const {
-    if (tensor_.data() == other.data()) check_either_is_empty(*this, name, other);
-    return *this;
-  }
 
  private:
   [[gnu::always_inline]] bool fits(Sizes sizes, bool broadcasts) const {
@@ -93,14 +82,27 @@ class Argument {
                                                     Sizes sizes, bool broadcasts);
   [[noreturn, gnu::cold]] static void fail_on_dtype(Argument self,
                                                     std::initializer_list<Dtype> dtypes);
-  [[gnu::cold]] static void check_either_is_empty(Argument self, std::string_view name,
-                                                  const Tensor& other);
   [[gnu::cold]] static void check_needs_no_stride(Argument self);
-  [[gnu::cold]] static void check_broadcasts_nothing(Argument self);
   [[gnu::cold]] static void check_closely(Argument self);
 
   std::string_view name_;
   const Tensor& tensor_;
+};
+
+/// Checks that a kernel can write a tensor, which has passed `Argument`'s checks or is left out.
+class Output {
+ public:
+  /// Its own elements must not share memory.
+  Output(std::string_view name, const Tensor& tensor);
+
+  const Output& is_apart_from(std::string_view name, const Tensor& other) const;
+  /// For a kernel that can work in place.
+  const Output& is_or_is_apart_from(std::string_view name, const Tensor& other) const;
+
+ private:
+  std::string_view name_;
+  const Tensor& tensor_;
+  std::span<std::byte> extent_;
 };
 
 /// The largest power of two, up to 16, that divides the address of every row. A caller that
@@ -126,6 +128,18 @@ class Argument {
 [[nodiscard]] inline kernel::Indices indices_of(const Tensor& matrix) {
   return {matrix.data(), matrix.size(0) == 1 ? 0 : matrix.stride(0), matrix.stride(1),
           matrix.dtype() == Dtype::i64};
+}
+
+/// Checks lengths, offsets or page ids.
+[[nodiscard, gnu::always_inline]] inline kernel::Integers checked_integers(std::string_view name,
+                                                                           const Tensor& tensor,
+                                                                           std::string_view axes,
+                                                                           Argument::Sizes sizes) {
+  Argument(name, tensor)
+      .has_shape(axes, sizes)
+      .has_dtype({Dtype::i32, Dtype::i64})
+      .has_contiguous_rows();
+  return {tensor.data(), size_of(tensor.dtype())};
 }
 
 /// The tensor with a batch axis of 1 if it is one axis short of `rank`.

@@ -1,10 +1,17 @@
-// Counts blocks through all three axes of a grid.
+// A grid's place in its stream, and a block's in the grid.
 #pragma once
 
 #include "kernel_templates/hw/thread.cuh"
 #include "kernel_templates/rows.h"
 
 namespace nereid::kernel {
+
+/// Waits, and only then releases the next grid. That may then assume, as after any ordinary
+/// kernel, that all before this one has finished.
+NEREID_DEVICE void follow_prior_grid() {
+  hw::wait_for_prior_grid();
+  hw::release_next_grid();
+}
 
 NEREID_DEVICE u32 block_count() { return gridDim.x * gridDim.y * gridDim.z; }
 

@@ -42,4 +42,27 @@ struct Indices {
   }
 };
 
+/// Lengths, offsets or page ids, of 32 or 64 bits each.
+struct Integers {
+  const void* data;
+  int bytes_each;
+
+  /// As it is loaded. Nothing waits for the load until its value is asked for.
+  struct Entry {
+    int low;
+    int high;
+
+    /// What does not fit 31 bits is negative, and so out of range.
+    [[nodiscard]] constexpr int value() const { return high == 0 ? low : -1; }
+  };
+
+  [[nodiscard]] constexpr Entry entry(int index) const {
+    const void* address = static_cast<const u8*>(data) + i64{index} * bytes_each;
+    const auto* words = static_cast<const int*>(address);
+    return {words[0], bytes_each == 8 ? words[1] : 0};
+  }
+  [[nodiscard]] constexpr int operator[](int index) const { return entry(index).value(); }
+  constexpr explicit operator bool() const { return data != nullptr; }
+};
+
 }  // namespace nereid::kernel

@@ -1,7 +1,9 @@
 // The memory that a tensor spans.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdlib>
 #include <span>
 
 #include "nereid/tensor.hpp"
@@ -10,15 +12,24 @@ namespace nereid {
 
 /// From its lowest element to its highest, with any gaps between them.
 [[nodiscard]] inline std::span<std::byte> extent_of(const Tensor& tensor) {
-  if (!tensor || tensor.elements() == 0) return {};
-  const int element = size_of(tensor.dtype());
-  auto* begin = static_cast<std::byte*>(tensor.data());
-  auto* end = begin + element;
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    (tensor.stride(axis) < 0 ? begin : end) +=
-        (tensor.size(axis) - 1) * tensor.stride(axis) * element;
+  std::int64_t lowest = 0;
+  std::int64_t range = 0;
+  bool is_empty = !tensor;
+  for (int axis = 0; axis < Tensor::max_rank; ++axis) {
+    if (axis >= tensor.rank()) break;
+    const std::int64_t reach = (tensor.size(axis) - 1) * tensor.stride(axis);
+    lowest += std::min<std::int64_t>(reach, 0);
+    range += std::abs(reach);
+    is_empty |= tensor.size(axis) == 0;
   }
-  return {begin, end};
+  if (is_empty) return {};
+  const int element = size_of(tensor.dtype());
+  return {static_cast<std::byte*>(tensor.data()) + lowest * element,
+          static_cast<std::size_t>((range + 1) * element)};
+}
+
+[[nodiscard]] inline bool intersect(std::span<std::byte> one, std::span<std::byte> other) {
+  return one.data() < other.data() + other.size() && other.data() < one.data() + one.size();
 }
 
 /// Whether its elements fill its extent, in any order of the axes.

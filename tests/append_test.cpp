@@ -371,6 +371,15 @@ TEST_CASE("append: a first use that tunes turns q exactly once") {
   CHECK(sandbox.warnings.empty());
 }
 
+TEST_CASE("append: an i8 cache takes no tokens without both scales") {
+  for (const bool has_k : {false, true}) {
+    Call call(shape_of(Dtype::f16, Dtype::i8));
+    (has_k ? call.args.scales.v : call.args.scales.k) = {};
+    check_error(ErrorCode::invalid_argument, {"i8", "scales"},
+                [&] { append(call.plan, call.args); });
+  }
+}
+
 TEST_CASE("append: a trial has the key it is made for, and passes") {
   const PagedShape shape = shape_of(Dtype::bf16, Dtype::i8);
   const RopeShape tables{Dtype::bf16, 6, 3, 64, 32, Pairing::interleaved, 2, Dtype::f32, true};

@@ -126,5 +126,55 @@ TEST_CASE("in f32, a tiny weight of a huge value counts in full") {
   check_on_every_path(workspace, args);
 }
 
+TEST_CASE("in f32, thousands of tiny weights count in full beside a dominant one") {
+  constexpr int many = 16384;
+  constexpr int width = 128;
+  Workspace workspace(runtime());
+  const auto drawn = [&](int tokens, const std::function<double(int, int, double)>& change) {
+    const Workspace::Shape shape = {1, tokens, 1, width};
+    std::vector<double> values = workspace.download(workspace.normal(Dtype::f32, shape)).values();
+    for (int i = 0; i < tokens * width; ++i) values[i] = change(i / width, i % width, values[i]);
+    return workspace.filled(Dtype::f32, shape, values);
+  };
+  const Tensor q = drawn(128, [](int, int column, double x) { return column == 0 ? 8 : x; });
+  for (const auto& [top, share] : {std::pair(24.0, 0.01), {31.0, 1.0}}) {
+    const auto key = [&](int token, int column, double x) {
+      if (column != 0) return x;
+      return token == many - 1 ? top : 0;
+    };
+    const auto value = [&](int token, int, double x) {
+      return (x + 1) * (token == many - 1 ? share : 1);
+    };
+    FlashArgs args = {.q = q,
+                      .k = drawn(many, key),
+                      .v = drawn(many, value),
+                      .out = workspace.poisoned(Dtype::f32, {1, 128, 1, width})};
+    const AttentionReference reference = reference_for(workspace, args);
+    for (const Path path : flash_paths()) {
+      INFO(name_of(path), " under a key of ", top);
+      Config whole = *config_of(path);
+      whole.constants["SPLITS_KEYS"] = 0;
+      args.config = &whole;
+      flash_attention(runtime(), args);
+      CHECK(compare(workspace, args, reference).error < 2e-6);
+    }
+  }
+}
+
+TEST_CASE("f32 keeps its accuracy where a channel of q and k has a large bias") {
+  Workspace workspace(runtime());
+  const auto biased = [&](const Tensor& tensor, double bias) {
+    std::vector<double> values = workspace.download(tensor).values();
+    for (std::size_t i = 5; i < values.size(); i += head_dim) values[i] += bias;
+    return workspace.filled(Dtype::f32, {1, tensor.size(1), 1, head_dim}, values);
+  };
+  for (const double bias : {520.0, 3000.0}) {
+    FlashArgs args = call_with(workspace, all(1), all(1), all(1));
+    args.q = biased(args.q, bias);
+    args.k = biased(args.k, bias / 2);
+    check_on_every_path(workspace, args);
+  }
+}
+
 }  // namespace
 }  // namespace nereid::test

@@ -249,7 +249,8 @@ TEST_CASE("a batch-invariant flash call gives a sequence the same bits alone and
   RuntimeOptions strict = options();
   strict.require_prepared = true;
   Runtime prepared(strict);
-  prepare(prepared, {.q_heads = 1, .kv_heads = 1, .head_dim = 64, .batch_invariant = true},
+  prepare(prepared,
+          FlashShape{.q_heads = 1, .kv_heads = 1, .head_dim = 64, .batch_invariant = true},
           {.max_batch = 133, .max_length = 1024});
   Workspace workspace(prepared);
   const FlashArgs one = random_call(workspace, 1, 1, 1024, 1, 1);

@@ -44,7 +44,7 @@ TEST_CASE("attention over a cache appends to the rows that it is given, and skip
   KvCacheArgs args = step(workspace, 48);
   args.cached = integers(workspace, {47, 3});
   args.rows = integers(workspace, {2, 0});
-  args.left_padding = integers(workspace, {45, 0});
+  args.left_padding = workspace.filled(Dtype::i64, {2}, std::array{45.0, 0.0});
   const std::vector<double> out = means(workspace, args);
   CHECK(out[0] == doctest::Approx((245 + 246 + 1000) / 3.0));
   CHECK(out[1] == doctest::Approx((0 + 1 + 2 + 1000) / 4.0));
@@ -159,6 +159,17 @@ TEST_CASE("a batch-invariant step over a cache has the same bits alone and in a 
     };
     CHECK(first_of(1) == first_of(20));
   }
+}
+
+TEST_CASE("a step over an i8 cache, which has no scales, takes no new tokens") {
+  Workspace workspace(runtime());
+  KvCacheArgs args = step(workspace, 48);
+  args.cached_by_all = 1;
+  for (Tensor* each : {&args.q, &args.out, &args.k, &args.v})
+    *each = workspace.filled(Dtype::f16, {2, 1, 1, dim}, std::array{0.4});
+  for (Tensor* each : {&args.k_cache, &args.v_cache})
+    *each = workspace.normal(Dtype::i8, {3, 48, 1, dim});
+  check_error(ErrorCode::invalid_argument, {"i8", "scales"}, [&] { means(workspace, args); });
 }
 
 }  // namespace

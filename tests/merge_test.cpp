@@ -72,5 +72,17 @@ TEST_CASE("parts that saw no key count for nothing, whatever they hold") {
               [&] { merge(runtime(), {std::array{AttentionResult{empty.out}}, result}); });
 }
 
+TEST_CASE("merge takes an lse of +inf as FlashAttention 2's mark of an empty part") {
+  Workspace workspace(runtime());
+  const auto part = [&](double value, const std::array<double, 2>& lses) {
+    return AttentionResult{workspace.filled(Dtype::f32, {2, 1, 64}, std::array{value}),
+                           workspace.filled(Dtype::f32, {2, 1}, lses)};
+  };
+  const std::array parts = {part(1, {0, HUGE_VAL}), part(0, {HUGE_VAL, HUGE_VAL})};
+  merge(runtime(), {parts, parts[1]});
+  CHECK(workspace.download(parts[1].out.select(2, 0)).values() == std::vector{1.0, 0.0});
+  CHECK(workspace.download(parts[1].lse).values() == std::vector{0.0, -HUGE_VAL});
+}
+
 }  // namespace
 }  // namespace nereid::test

@@ -138,5 +138,19 @@ TEST_CASE("random trees of prefixes match float64") {
   CHECK(sharing > 20);
 }
 
+TEST_CASE(
+    "a sequence whose shared pages have changed since the search gives NaN, and is reported") {
+  for (const int page : {0, 77, 127}) {
+    PagedCall call(narrow_runtime(), {{1, 2100}, {1, 2300, 0, 2048}, {1, 2049, 0, 2048}});
+    CHECK(share(call) == std::vector{2048, 2048, 2048});
+    call.set(call.args.block_table.select(0, 1).slice(0, page, page + 1), {5});
+    call.run();
+    CHECK(call.nans_in_rows(1, 2) == 4 * 64);
+    CHECK(call.nans_in_rows(0, 3) == 4 * 64);
+    check_error(ErrorCode::invalid_argument, {"find_shared_prefixes"}, [&] { call.plan.check(); });
+    share(call);
+  }
+}
+
 }  // namespace
 }  // namespace nereid::test

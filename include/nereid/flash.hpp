@@ -23,8 +23,9 @@ struct FlashArgs {
   std::optional<double> scale{};  ///< 1/sqrt(head_dim) unless given.
   Scoring scoring{};
   Scales scales{};
-  Tensor query_offsets{};  ///< [batch + 1], i32: where each sequence starts in q, then the end.
-  Tensor key_offsets{};    ///< The same for k and v.
+  /// [batch + 1], i32 or i64: where each sequence starts in q, then the end. Other rows get 0.
+  Tensor query_offsets{};
+  Tensor key_offsets{};  ///< The same for k and v.
   const Config* config = nullptr;
   /// A sequence's output has the same bits whatever else is in the batch.
   bool batch_invariant = false;

@@ -17,6 +17,7 @@ struct AttentionResult {
 
 struct MergeArgs {
   /// From 1 to 16, all alike. They are summed in this order. One alone may have had a sink.
+  /// A row whose lse is infinite is empty.
   std::span<const AttentionResult> parts{};
   /// It may be one of the parts, and may have another float dtype. Its lse is optional.
   AttentionResult result{};

@@ -45,8 +45,9 @@ class NEREID_API PagedPlan {
   PagedPlan& operator=(PagedPlan&&) noexcept;
   ~PagedPlan();
 
-  /// Throws if a kernel has met a length, page id or slot out of range since the last check.
-  /// It never waits for the GPU, so it speaks only of work that has run.
+  /// Throws if a kernel has met a length, page id or slot out of range, or a prefix that is no
+  /// longer shared, since the last check. It never waits for the GPU, so it speaks only of work
+  /// that has run.
   void check();
 
   struct NEREID_HIDDEN State;
@@ -70,21 +71,22 @@ struct PagedCache {
 struct PagedArgs {
   Tensor q{};  ///< [queries, q_heads, head_dim], sequence after sequence.
   PagedCache cache{};
-  /// Each sequence's page ids in order, i32: [sequences, max_pages], or [pages] with
+  /// Each sequence's page ids in order, i32 or i64: [sequences, max_pages], or [pages] with
   /// `page_offsets`.
   Tensor block_table{};
-  Tensor lengths{};  ///< [sequences], i32: tokens in the cache, the newest included.
+  Tensor lengths{};  ///< [sequences]: tokens in the cache, the newest included.
   Tensor out{};      ///< [queries, q_heads, value_dim], in q's dtype; f16 or bf16 for e4m3.
   Tensor lse{};      ///< [queries, q_heads], f32: the natural log-sum-exp. Optional.
   std::optional<double> scale{};  ///< 1/sqrt(head_dim) unless given.
   Scoring scoring{};
   Scales scales{};
-  /// [sequences + 1], i32: where each sequence starts in q, then the end. Without it, each has one.
+  /// [sequences + 1]: where each sequence starts in q, then the end. Other rows get 0. Without it,
+  /// each has one.
   Tensor query_offsets{};
-  Tensor page_offsets{};  ///< [sequences + 1], i32: the same for a block table in CSR form.
+  Tensor page_offsets{};  ///< [sequences + 1]: the same for a block table in CSR form.
   bool causal = true;
   /// [queries], i64. Bit j says whether the query sees its sequence's query j. It narrows the
-  /// causal mask, in sequences of up to 64 queries.
+  /// causal mask, in sequences of up to 64 queries. A draft's position follows from its depth.
   Tensor tree_mask{};
   /// Reads once the pages that the plan's last `find_shared_prefixes` found in common.
   bool shared_prefixes = false;

@@ -55,16 +55,17 @@ struct Window {
   std::int64_t right = -1;
 };
 
-/// These apply in the order given, after the scale. Any axis of size 1 broadcasts.
+/// These apply in the order given, after the scale. Any axis of size 1 broadcasts. Slopes, the bias
+/// and sinks are f16, bf16 or f32.
 struct Scoring {
   double soft_cap = 0;    ///< If above 0, `s = cap * tanh(s / cap)`.
-  Tensor alibi_slopes{};  ///< [q_heads] or [batch, q_heads], f32: `s -= slope * abs(p - key)`.
-  Tensor bias{};          ///< [batch, q_heads, queries, keys], f16, bf16 or f32: added.
+  Tensor alibi_slopes{};  ///< [q_heads] or [batch, q_heads]: `s -= slope * abs(p - key)`.
+  Tensor bias{};          ///< [batch, q_heads, queries, keys]: added.
   const ScoreFunction* function = nullptr;
   std::span<const Tensor> function_tensors{};  ///< One for each of its parameters.
   Tensor mask{};  ///< [batch, q_heads, queries, keys], boolean: keeps where true.
   Window window{};
-  Tensor sinks{};  ///< [q_heads], f32: an unscaled logit that joins the softmax's denominator.
+  Tensor sinks{};  ///< [q_heads]: an unscaled logit that joins the softmax's denominator.
 };
 
 /// What the stored values of q, k and v are multiplied by. Each is optional, f32, not negative, and

@@ -3,6 +3,7 @@
 //
 // Constants: those of head_mover.cuh and rope/block_angles.cuh, and PAGE_SIZE.
 #include "kernel_templates/append/head_mover.cuh"
+#include "kernel_templates/grid.cuh"
 #include "kernel_templates/rope/block_angles.cuh"
 
 namespace nereid::kernel {
@@ -11,12 +12,11 @@ using Params = AppendParams<TABLES ? 1 : pairs>;
 using Angles = BlockAngles<TurnedPiece, pairs, pairs, mover_threads>;
 
 NEREID_KERNEL(nereid_append, mover_threads, 1, Params) {
-  hw::release_next_grid();
   const u32 batch = blockIdx.x / params.tokens;
   const u32 token = blockIdx.x % params.tokens;
   [[maybe_unused]] Angles angles;
   if constexpr (turns) angles.locate(params.angles, batch, token, 0);
-  hw::wait_for_prior_grid();
+  follow_prior_grid();
   if constexpr (turns) angles.load_positions(params.angles);
   const i64 slot = params.slots.at(batch, token);
   const auto rotate = [](auto& piece, u32 index) {

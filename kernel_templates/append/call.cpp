@@ -32,7 +32,7 @@ RopeCall checked_rotary(const PagedShape& shape, const RopeArgs& given, const Ap
         .has_dtype({call.k.dtype()});
   }
   RopeCall rotary(query_rotation(given, call.k));
-  Argument(rotary.shape.out_of_place ? "rotary.q_out" : "rotary.q", rotary.q_out)
+  Output(rotary.shape.out_of_place ? "rotary.q_out" : "rotary.q", rotary.q_out)
       .is_apart_from("k", call.k)
       .is_apart_from("v", call.v)
       .is_apart_from("cache.k", call.cache.k)
@@ -62,9 +62,8 @@ void check_new_tokens(const PagedShape& shape, const Tensor& k, const Tensor& v,
                  {k.size(0), k.size(1), shape.kv_heads, value_dim_of(shape)})
       .has_dtype({k.dtype()});
   check_cache(shape, cache);
-  Argument("cache.k", cache.k).is_writable();
-  const Argument values("cache.v", cache.v);
-  values.is_writable();
+  const Output keys("cache.k", cache.k);
+  const Output values("cache.v", cache.v);
   // DeepSeek's values are the first columns of its keys, so both writes put the same bytes there.
   if (!are_treated_alike || !lies_in(cache.v, cache.k) || !lies_in(v, k))
     values.is_apart_from("cache.k", cache.k);
@@ -104,6 +103,9 @@ AppendCall::AppendCall(const PagedShape& shape, const AppendArgs& args)
   require((!args.scales.k && !args.scales.v) || k.dtype() != shape.kv_dtype,
           "scales are for tokens that are quantised, but k and v already have the cache's dtype {}",
           shape.kv_dtype);
+  require(
+      shape.kv_dtype != Dtype::i8 || k.dtype() == Dtype::i8 || (args.scales.k && args.scales.v),
+      "an i8 cache needs scales.k and scales.v, or the tokens would be rounded to whole numbers");
   if (args.rotary) rotary = checked_rotary(shape, *args.rotary, *this);
 }
 

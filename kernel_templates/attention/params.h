@@ -8,13 +8,22 @@ constexpr int most_cluster_blocks = 8;
 
 /// Floats [batch, heads], or null. An axis that broadcasts has stride 0.
 struct PerHead {
-  const float* data;
+  const void* data;
   i64 batch_stride;
   i64 head_stride;
 
-  [[nodiscard]] constexpr float at(int batch, int head) const {
-    return data[batch * batch_stride + head * head_stride];
+  template <class T = float>
+  [[nodiscard]] constexpr T at(int batch, int head) const {
+    return static_cast<const T*>(data)[batch * batch_stride + head * head_stride];
   }
+};
+
+/// The same, in the model's dtype or in f32.
+struct AnyPerHead {
+  enum class Type : u8 { f32, f16, bf16 };
+
+  PerHead floats;
+  Type type;
 };
 
 /// A tensor of up to four axes. One that broadcasts has stride 0 and the largest size.
@@ -31,8 +40,8 @@ struct ScoreParams {
   float soft_cap;
   int window_left;
   int window_right;
-  PerHead slopes;
-  PerHead sinks;
+  AnyPerHead slopes;
+  AnyPerHead sinks;
   PerHead q_scales;
   PerHead k_scales;
   PerHead v_scales;

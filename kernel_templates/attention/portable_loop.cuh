@@ -100,6 +100,7 @@ class PortableLoop {
       if (++step < key_tiles.count) advance_to(step);
     }
 
+    attention.finish();
     if (threadIdx.x == 0) rank = job.rank_after(rank);  // The stores hide its latency.
     NEREID_UNROLL
     for (int block = 0; block < row_blocks; ++block) {

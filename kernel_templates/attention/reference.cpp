@@ -113,9 +113,25 @@ class Solver {
  private:
   [[nodiscard]] double rounded(double value) const { return round_to(plain_dtype_, value); }
 
+  [[nodiscard]] std::int64_t first_new_key(const Row& row) const {
+    return problem_.sequences[row.sequence].keys - problem_.sequences[row.sequence].queries;
+  }
+
+  [[nodiscard]] bool is_on_branch(const Row& row, std::int64_t key) const {
+    const auto& sequence = problem_.sequences[row.sequence];
+    return problem_.tree.empty() || sequence.queries > 64 || key < first_new_key(row) ||
+           (problem_.tree[sequence.start + row.query] >> (key - first_new_key(row)) & 1) != 0;
+  }
+
+  /// In a tree, only the row's own branch counts.
+  [[nodiscard]] std::int64_t position(const Row& row, std::int64_t key) const {
+    std::int64_t counted = key;
+    for (std::int64_t before = first_new_key(row); !problem_.tree.empty() && before < key; ++before)
+      counted -= is_on_branch(row, before) ? 0 : 1;
+    return counted;
+  }
   [[nodiscard]] std::int64_t position(const Row& row) const {
-    return row.query + problem_.sequences[row.sequence].keys -
-           problem_.sequences[row.sequence].queries;
+    return position(row, first_new_key(row) + row.query);
   }
 
   /// The keys that the causal mask and the window leave.
@@ -124,8 +140,9 @@ class Solver {
     const std::int64_t left = std::min(problem_.scoring.window.left, max_count);
     const std::int64_t right =
         problem_.causal ? 0 : std::min(problem_.scoring.window.right, max_count);
-    return {left < 0 ? 0 : std::max<std::int64_t>(position(row) - left, 0),
-            right < 0 ? keys : std::min(position(row) + right + 1, keys)};
+    std::int64_t begin = left < 0 ? 0 : std::max<std::int64_t>(position(row) - left, 0);
+    while (left >= 0 && position(row, begin) < position(row) - left) ++begin;
+    return {begin, right < 0 ? keys : std::min(first_new_key(row) + row.query + right + 1, keys)};
   }
 
   /// Beside a 16-bit rounding, the error of a float sum does not show.
@@ -145,11 +162,12 @@ class Solver {
     if (cap != 0) value = round(cap * round(std::tanh(round(value / cap))));
     if (slopes_.view())
       value = round(value - slopes_.at({row.sequence, row.head}) *
-                                static_cast<double>(std::abs(position(row) - key)));
+                                static_cast<double>(std::abs(position(row) - position(row, key))));
     if (bias_.view()) value = round(value + bias_.at(at));
     if (problem_.function)
-      value = round(problem_.function(row.sequence, row.head, row.query, key, value));
-    return mask_.view() && mask_.at(at) == 0 ? -infinity : value;
+      value =
+          round(problem_.function(row.sequence, row.head, row.query, position(row, key), value));
+    return (mask_.view() && mask_.at(at) == 0) || !is_on_branch(row, key) ? -infinity : value;
   }
 
   const Problem& problem_;

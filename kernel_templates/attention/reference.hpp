@@ -16,8 +16,8 @@ class AttentionReference {
   /// Reads the key or value of one token: (sequence, token, kv_head, row).
   using ReadToken =
       std::function<void(std::int64_t, std::int64_t, std::int64_t, std::span<double>)>;
-  /// Does on the host what a `ScoreFunction` does: (sequence, head, query, key, score) gives the
-  /// new score, or -inf for a hidden key.
+  /// Does on the host what a `ScoreFunction` does: (sequence, head, query, the key's position,
+  /// score) gives the new score, or -inf for a hidden key.
   using HostFunction =
       std::function<double(std::int64_t, std::int64_t, std::int64_t, std::int64_t, double)>;
 
@@ -40,6 +40,7 @@ class AttentionReference {
     Scoring scoring;
     Scales scales;
     HostFunction function;
+    std::vector<std::int64_t> tree{};  ///< A word for each query, or none.
   };
 
   struct Row {

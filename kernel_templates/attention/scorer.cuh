@@ -1,6 +1,6 @@
 // Turns the products of queries and keys into scores, and a row's mass into its final factor.
 //
-// Constants: SOFT_CAP, ALIBI, BIAS (and BIAS_DTYPE), MASK, TREE, SINKS, FUNCTION, and SCALE_FIRST
+// Constants: SOFT_CAP, ALIBI, BIAS (and BIAS_DTYPE), MASK, SINKS, FUNCTION, and SCALE_FIRST
 // (the scale is not a positive number that the softmax could apply).
 #pragma once
 
@@ -34,7 +34,11 @@ struct RowFinder {
   }
 };
 
-constexpr int max_tree_queries = 64;
+NEREID_DEVICE float read(const AnyPerHead& from, int batch, int head) {
+  if (from.type == AnyPerHead::Type::f32) return from.floats.at(batch, head);
+  const auto bits = from.floats.at<hw::u16>(batch, head);
+  return from.type == AnyPerHead::Type::f16 ? hw::widen(hw::f16{bits}) : hw::widen(hw::bf16{bits});
+}
 
 /// A negative scale would turn the masks around, so it gives NaN.
 NEREID_DEVICE float stored_scale(const PerHead& scales, const Sequence& sequence, int head) {
@@ -141,7 +145,8 @@ class Scorer {
     const int first_own = first_key + lane_index() % 4 * 2;
     const bool dense =
         (!BIAS || params.bias.strides[3] == 1) && (!MASK || params.mask.strides[3] == 1);
-    if ((BIAS || MASK) && is_interior && dense) return score_all<true>(params, scores, first_own);
+    constexpr bool has_plain_form = BIAS || MASK || (TREE && (ALIBI || FUNCTION != 0));
+    if (has_plain_form && is_interior && dense) return score_all<true>(params, scores, first_own);
     score_all<false>(params, scores, first_own);
     if (is_interior) return;
     NEREID_UNROLL
@@ -149,8 +154,7 @@ class Scorer {
       const Row& row = rows_[row_of(i)];
       const bool before = (WINDOW || user::has_range) && column_of(i) < row.keys.begin - first_own;
       const bool after = column_of(i) >= row.keys.end - first_own;
-      if (before || after || row.is_off_branch(first_own + column_of(i)))
-        scores[i] = minus_infinity;
+      if (before || after || row.branch.hides(first_own + column_of(i))) scores[i] = minus_infinity;
     }
   }
   struct Row {
@@ -159,15 +163,10 @@ class Scorer {
     float slope;
     const BIAS_DTYPE* bias;
     const hw::boolean* mask;
-    u64 off_branch;  // The queries of its sequence that the tree mask hides.
+    Branch branch;
 
     [[nodiscard]] NEREID_DEVICE int first_in_doubt() const {
-      return TREE && off_branch != 0 ? hw::min(id.sequence.position_of(0), keys.end) : keys.end;
-    }
-
-    [[nodiscard]] NEREID_DEVICE bool is_off_branch(int key) const {
-      const u32 query = key - id.sequence.position_of(0);
-      return TREE && query < max_tree_queries && (off_branch >> query & 1) != 0;
+      return TREE && branch.hidden != 0 ? hw::min(branch.root, keys.end) : keys.end;
     }
   };
 
@@ -183,17 +182,16 @@ class Scorer {
     id.query = hw::min(id.query, sequence.queries - 1);
     KeyRange keys = visible_keys(params, sequence, id.query);
     if ((BIAS || MASK) && !is_sound(params, sequence)) keys.end = 0;
-    return {
-        id,
-        keys,
-        ALIBI ? params.slopes.at(sequence.index, id.head) : 0,
-        BIAS ? row_in<BIAS_DTYPE>(params.bias, id) : nullptr,
-        MASK ? row_in<hw::boolean>(params.mask, id) : nullptr,
-        TREE && sequence.queries <= max_tree_queries ? ~params.tree[sequence.start + id.query] : 0};
+    return {id,
+            keys,
+            ALIBI ? read(params.slopes, sequence.index, id.head) : 0,
+            BIAS ? row_in<BIAS_DTYPE>(params.bias, id) : nullptr,
+            MASK ? row_in<hw::boolean>(params.mask, id) : nullptr,
+            Branch::of(params, sequence, id.query)};
   }
 
-  /// If `Plain`, every key is in the bias and the mask, next to the one before. That saves most of
-  /// the work of reading them.
+  /// If `Plain`, every key is in the bias and the mask, next to the one before, and none is a
+  /// draft. That saves most of the work.
   template <bool Plain, int N>
   NEREID_DEVICE void score_all(const ScoreParams& params, float (&scores)[N], int first_key) const {
     NEREID_UNROLL
@@ -213,17 +211,20 @@ class Scorer {
       value = is_f32 ? tanhf(value) : hw::rough_tanh(value);
     }
     if constexpr (scales_first) value *= SOFT_CAP ? params.soft_cap : product_scale_;
+    const int position = row.branch.position_of(row.id.sequence.position_of(row.id.query));
+    const int key_position = Plain ? key : row.branch.position_of(key);
     if constexpr (ALIBI) {
       // One conversion serves the row, since conversions share the unit that does exponentials.
-      const auto to_first =
-          static_cast<float>(row.id.sequence.position_of(row.id.query) - first_key);
-      value = hw::fma(-row.slope, hw::fabs(to_first - static_cast<float>(column)), value);
+      const float distance =
+          TREE && !Plain ? static_cast<float>(position - key_position)
+                         : static_cast<float>(position - first_key) - static_cast<float>(column);
+      value = hw::fma(-row.slope, hw::fabs(distance), value);
     }
     const bool exists = Plain || key < row.keys.end;
     if (BIAS && exists) value += hw::widen(element(row.bias, params.bias));
-    const user::Function function = function_for(params, row.id.sequence, row.id.query);
-    value = function.score(row.id.head, key, value);
-    if (!function.mask(row.id.head, key)) value = minus_infinity;
+    const user::Function function = function_for(params, row.id.sequence, row.id.query, position);
+    value = function.score(row.id.head, key_position, value);
+    if (!function.mask(row.id.head, key_position)) value = minus_infinity;
     if (MASK && exists && element(row.mask, params.mask) == 0) value = minus_infinity;
     return value;
   }
@@ -248,11 +249,11 @@ struct RowEnd {
     lse = hw::fma(mass.reference, remaining_scale(params, sequence, head),
                   hw::log2(mass.sum * (1 / unit_weight)) * ln_2);
     if constexpr (SINKS) {
-      const float sink = params.sinks.at(0, head);
+      const float sink = read(params.sinks, 0, head);
       const float top = hw::fmax(lse, sink);
       if (top == minus_infinity) return;
       const float keys = hw::exp2((lse - top) * log2_e);
-      const float all = keys + hw::exp2((sink - top) * log2_e);
+      const float all = keys + (sink == top ? 1 : hw::exp2((sink - top) * log2_e));
       factor *= keys * hw::reciprocal(all);
       lse = hw::fma(hw::log2(all), ln_2, top);
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernel_templates/hw/thread.cuh"
+#include "kernel_templates/rows.h"
 
 namespace nereid::kernel {
 
@@ -13,11 +14,12 @@ struct Sequence {
   [[nodiscard]] NEREID_DEVICE int position_of(int query) const { return keys - (queries - query); }
 };
 
+NEREID_DEVICE int cut_to(int offset, int total) { return hw::min(hw::max(offset, 0), total); }
+
 /// Where a packed sequence's queries start, and how many it has, once its offsets are cut to q.
-NEREID_DEVICE Sequence packed_queries(const int* offsets, int index, int total) {
-  const auto cut = [&](int offset) { return hw::min(hw::max(offset, 0), total); };
-  const int start = cut(offsets[index]);
-  return {index, start, hw::max(cut(offsets[index + 1]) - start, 0), 0};
+NEREID_DEVICE Sequence packed_queries(const Integers& offsets, int index, int total) {
+  const int start = cut_to(offsets[index], total);
+  return {index, start, hw::max(cut_to(offsets[index + 1], total) - start, 0), 0};
 }
 
 }  // namespace nereid::kernel

@@ -12,10 +12,11 @@ constexpr std::int64_t max_head_dim = 512;
 constexpr std::int64_t absorbed_key_dim = 576;  // DeepSeek's, over values of 512.
 
 [[gnu::noinline]] kernel::PerHead checked_per_head(std::string_view name, const Tensor& given,
-                                                   std::int64_t batch, std::int64_t heads) {
+                                                   std::int64_t batch, std::int64_t heads,
+                                                   std::initializer_list<Dtype> dtypes) {
   const Tensor tensor = batched(given, 2);
-  Argument(name, tensor).broadcasts_to("[batch, heads]", {batch, heads}).has_dtype({Dtype::f32});
-  return {static_cast<const float*>(tensor.data()), tensor.size(0) == 1 ? 0 : tensor.stride(0),
+  Argument(name, tensor).broadcasts_to("[batch, heads]", {batch, heads}).has_dtype(dtypes);
+  return {tensor.data(), tensor.size(0) == 1 ? 0 : tensor.stride(0),
           tensor.size(1) == 1 ? 0 : tensor.stride(1)};
 }
 
@@ -115,16 +116,22 @@ void AttentionClass::write_params(kernel::ScoreParams& params, const Scales& sca
   params.soft_cap = static_cast<float>(scoring.soft_cap);
   params.window_left = static_cast<int>(std::min(scoring.window.left, max_count));
   params.window_right = causal ? 0 : static_cast<int>(std::min(scoring.window.right, max_count));
-  const auto per_head = [](kernel::PerHead& to, std::string_view name, const Tensor& given,
-                           std::int64_t rows, std::int64_t heads) {
-    to = {};
-    if (given) to = checked_per_head(name, given, rows, heads);
+  const auto per_head = [&](std::string_view name, const Tensor& given, std::int64_t rows) {
+    using Type = kernel::AnyPerHead::Type;
+    if (!given) return kernel::AnyPerHead{};
+    const Type half = given.dtype() == Dtype::f16 ? Type::f16 : Type::bf16;
+    return kernel::AnyPerHead{
+        checked_per_head(name, given, rows, q_heads, {Dtype::f32, Dtype::f16, Dtype::bf16}),
+        given.dtype() == Dtype::f32 ? Type::f32 : half};
   };
-  per_head(params.slopes, "alibi_slopes", scoring.alibi_slopes, batch, q_heads);
-  per_head(params.sinks, "sinks", scoring.sinks, 1, q_heads);
-  per_head(params.q_scales, "scales.q", scales.q, batch, kv_heads);
-  per_head(params.k_scales, "scales.k", scales.k, batch, kv_heads);
-  per_head(params.v_scales, "scales.v", scales.v, batch, kv_heads);
+  const auto per_kv_head = [&](std::string_view name, const Tensor& given) {
+    return given ? checked_per_head(name, given, batch, kv_heads, {Dtype::f32}) : kernel::PerHead{};
+  };
+  params.slopes = per_head("alibi_slopes", scoring.alibi_slopes, batch);
+  params.sinks = per_head("sinks", scoring.sinks, 1);
+  params.q_scales = per_kv_head("scales.q", scales.q);
+  params.k_scales = per_kv_head("scales.k", scales.k);
+  params.v_scales = per_kv_head("scales.v", scales.v);
   params.bias = {};
   params.mask = {};
   if (scoring.bias)
@@ -134,6 +141,15 @@ void AttentionClass::write_params(kernel::ScoreParams& params, const Scales& sca
   params.tree = nullptr;
   if (scoring.function != nullptr || !scoring.function_tensors.empty())
     write_function_tensors(params, scoring);
+}
+
+void check_outputs(const Tensor& out, const Tensor& lse, const Tensor& q, const Tensor& k,
+                   const Tensor& v) {
+  const auto check = [&](const Output& output) -> const Output& {
+    return output.is_apart_from("q", q).is_apart_from("the keys", k).is_apart_from("the values", v);
+  };
+  check({"out", out});
+  if (lse) check({"lse", lse}).is_apart_from("out", out);
 }
 
 double scale_or_default(std::optional<double> scale, std::int64_t head_dim) {

@@ -89,6 +89,10 @@ template <int Rank>
          tensor.elements() == 0;
 }
 
+/// For tensors that have passed their other checks.
+void check_outputs(const Tensor& out, const Tensor& lse, const Tensor& q, const Tensor& k,
+                   const Tensor& v);
+
 /// Turns the fields of an attention key into the constants that the templates expect.
 void specialise_attention(Specialisation& spec, const Key& key);
 

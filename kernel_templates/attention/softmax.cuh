@@ -110,6 +110,9 @@ class Softmax {
     return {rows_[row].mass.reference, quad_sum(rows_[row].mass.sum)};
   }
 
+  /// This thread's share of a row's denominator.
+  NEREID_DEVICE float& own_sum(int row) { return rows_[row].mass.sum; }
+
  private:
   static constexpr int always = -0x7fffffff - 1;
 
@@ -122,12 +125,15 @@ class Softmax {
 
   template <int N, class Exponent>
   NEREID_DEVICE void exponentiate(float (&scores)[N], Exponent exponent) {
+    // One by one, small weights would be rounded away by more than f32 allows.
+    float sums[2] = {is_f32 ? 0 : own_sum(0), is_f32 ? 0 : own_sum(1)};
     NEREID_UNROLL
     for (int i = 0; i < N; ++i) {
-      Row& row = rows_[row_of(i)];
-      scores[i] = hw::exp2(exponent(scores[i], row.offset));
-      row.mass.sum += scores[i];
+      scores[i] = hw::exp2(exponent(scores[i], rows_[row_of(i)].offset));
+      sums[row_of(i)] += scores[i];
     }
+    NEREID_UNROLL
+    for (int row = 0; row < 2; ++row) own_sum(row) = is_f32 ? own_sum(row) + sums[row] : sums[row];
   }
 
   /// Folding a large reference into the offset would round away the differences that matter. Such a

@@ -2,7 +2,9 @@
 // that a warpgroup's softmax hides behind another's products without taking turns.
 #pragma once
 
+#include "kernel_templates/attention/compensated_sum.cuh"
 #include "kernel_templates/attention/split_feed.cuh"
+#include "kernel_templates/attention/tf32_scores.cuh"
 
 namespace nereid::kernel {
 
@@ -42,22 +44,34 @@ class SplitConsumer {
     const Scorer scorer(job_.score(), own_row(0), own_row(1));
     Softmax softmax;
     Out out = {};
+    CompensatedSum compensated;
     const TileRange range = tile_.uniform_key_tiles();
     NEREID_NO_UNROLL
     for (int index = range.last(); index >= range.first; --index) {
       Scores scores = {};  // Left unset, an accumulator would hold its registers throughout.
-      multiply_keys(scores, index * TILE_WIDTH);
+      if (!try_multiply_keys(scores)) {
+        // Otherwise the compiler finds registers for this rare path by spilling in the usual one.
+        volatile Out parked;
+        NEREID_UNROLL
+        for (int i = 0; i < out_columns / 2; ++i) parked[i] = out[i];
+        multiply_keys_in_tf32(scores, job_, tile_, 16 * warp_, index * TILE_WIDTH);
+        NEREID_UNROLL
+        for (int i = 0; i < out_columns / 2; ++i) out[i] = parked[i];
+      }
       scorer.weigh(job_.score(), softmax, scores, index * TILE_WIDTH);
       softmax.rescale(out);
       multiply_values(out, scores);
+      compensated.after_tile(softmax, out);
     }
+    compensated.finish(softmax, out);
     job_.template store<1>(tile_, row_index(warp_, 0), out, {softmax.mass(0), softmax.mass(1)});
     job_.count(tile_);
     hw::sync_warp();
   }
 
   /// The small terms go first, where the tensor cores' truncation of each sum costs them least.
-  NEREID_DEVICE void multiply_keys(Scores& scores, int first_key) {
+  /// It returns false if two f16 parts are too coarse for these rows.
+  NEREID_DEVICE bool try_multiply_keys(Scores& scores) {
     const auto& queries = tiles_.queries[warp_ / 4];
     const auto& keys = tiles_.keys[keys_at_.stage];
     control_.keys.wait_until_full(keys_at_);
@@ -78,39 +92,30 @@ class SplitConsumer {
     NEREID_UNROLL
     for (int i = 0; i < TILE_WIDTH / 2; ++i)
       sizes[i] = size_for(tiles_.key_sizes[keys_at_.stage], i);
-    // A row's elements are held to 2^-39 of its size, and all their errors may add up. That shows
-    // in a score only if the product of the rows' sizes is large.
-    constexpr float most_size = 0x1p20F / HEAD_DIM;
     const float top_unit =
         hw::float_from_bits(top_bits<int>(sizes, 0)) * hw::fmax(query_units_[0], query_units_[1]);
-    const bool is_coarse =
-        hw::any(top_unit * hw::fabs(job_.score().scale) > from_product(most_size));
+    const bool may_be_coarse = hw::any(is_coarse(top_unit, 0));
 
     hw::wgmma_wait<0>();
     hw::pin(scores);
     control_.keys.release_by_lanes(keys_at_);
+    bool has_coarse = false;
+    if (may_be_coarse) {
+      NEREID_UNROLL
+      for (int i = 0; i < TILE_WIDTH / 2; ++i)
+        has_coarse |= is_coarse(sizes[i] * query_units_[row_of(i)], scores[i]);
+    }
     NEREID_UNROLL
     for (int i = 0; i < TILE_WIDTH / 2; ++i) scores[i] *= sizes[i] * query_units_[row_of(i)];
-    if (is_coarse) multiply_keys_plainly(scores, first_key);
+    return !may_be_coarse || !hw::any(has_coarse);
   }
 
-  NEREID_DEVICE void multiply_keys_plainly(Scores& scores, int first_key) const {
-    const RowFinder q = job_.queries();
-    const auto keys = job_.key_rows(tile_, job_.k());
-    NEREID_NO_UNROLL
-    for (int element = 0; element < TILE_WIDTH / 2; ++element) {
-      const QueryRow row = own_row(row_of(element));
-      const SourceRow key = keys.at(first_key, column_of(element) + lane_index() % 4 * 2);
-      float sum = 0;
-      NEREID_NO_UNROLL
-      for (int i = 0; i < HEAD_DIM && row.exists() && key.valid; ++i) {
-        sum = hw::fma(hw::widen(q.at<DTYPE>(row)[i * q.rows.element_stride]),
-                      hw::widen(key.data[i * job_.k().element_stride]), sum);
-      }
-      NEREID_UNROLL
-      for (int i = 0; i < TILE_WIDTH / 2; ++i) scores[i] = i == element ? sum : scores[i];
-    }
-    hw::sync_warp();
+  /// A row's elements are held to 2^-39 of its size, and all their errors may add up. That shows
+  /// only if the product of the rows' sizes is large, and the score itself is not.
+  [[nodiscard]] NEREID_DEVICE bool is_coarse(float unit, float units) const {
+    constexpr float error = HEAD_DIM * split_size * split_size * 0x1p-39F;
+    return unit * hw::fabs(job_.score().scale) > 0x1p-19F / error &&
+           hw::fabs(units) < error * 0x1p25F;
   }
 
   /// The weights take on their values' sizes, and then get a scale of their own. Each tile's sum

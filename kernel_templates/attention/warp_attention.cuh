@@ -2,6 +2,7 @@
 // build on it.
 #pragma once
 
+#include "kernel_templates/attention/compensated_sum.cuh"
 #include "kernel_templates/attention/scorer.cuh"
 #include "kernel_templates/attention/tile_copy.cuh"
 #include "kernel_templates/attention/warp_products.cuh"
@@ -62,6 +63,7 @@ class WarpAttention {
     if constexpr (is_f32) {
       multiply_f32_values<Width>(out_[0], {softmaxes_[0].factor(0), softmaxes_[0].factor(1)},
                                  scores[0], tile.values);
+      compensated_.after_tile(softmaxes_[0], out_[0]);
     } else {
       multiply_values<Width>(out_, scores, tile);
     }
@@ -71,6 +73,11 @@ class WarpAttention {
   template <class Tile>
   NEREID_DEVICE void attend(const Tile& tile, int first_key) {
     try_attend<true>(tile, first_key);
+  }
+
+  /// It comes between the last tile and the results.
+  NEREID_DEVICE void finish() {
+    if constexpr (is_f32) compensated_.finish(softmaxes_[0], out_[0]);
   }
 
   [[nodiscard]] NEREID_DEVICE Mass mass(int m, int row) const { return softmaxes_[m].mass(row); }
@@ -91,6 +98,7 @@ class WarpAttention {
   Scorer scorers_[M];
   Softmax softmaxes_[M];
   float out_[M][out_columns / 2] = {};
+  CompensatedSum compensated_;
 };
 
 }  // namespace nereid::kernel

@@ -1,6 +1,5 @@
 // The roles in a Hopper tile loop. Some warpgroups feed shared memory, and each of the others takes
-// 64 query rows through wgmma. Those touch global memory only once they are fed, so they need not
-// wait for the prior grid.
+// 64 query rows through wgmma.
 //
 // Constants: NUM_WARPS (the consumers), CONSUMER_REGISTERS and FEEDER_REGISTERS.
 #pragma once

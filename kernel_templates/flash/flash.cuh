@@ -1,8 +1,10 @@
 // Flash attention: a tile loop over contiguous keys and values, in a persistent grid.
 //
 // Constants: those of the headers in attention/, and RESIDENT_BLOCKS.
+#include "kernel_templates/attention/padding.cuh"
 #include "kernel_templates/attention/tile_loop.cuh"
 #include "kernel_templates/flash/job.cuh"
+#include "kernel_templates/grid.cuh"
 
 namespace nereid::kernel {
 
@@ -32,13 +34,17 @@ NEREID_KERNEL(nereid_flash, Loop::threads, RESIDENT_BLOCKS, FlashParams) {
     }
     hw::sync_block();
   }
-  hw::release_next_grid();
 
   const KeySplit split(params, shared.part, shared.split_tile);
   FlashJob job(params, split);
   const int warp = warp_index();
   if (warp < NUM_WARPS) {
     Loop::become_consumer();
+    follow_prior_grid();
+    if constexpr (PACKED) {
+      clear_padding(params.query_offsets, params.sequences, params.queries, params.kv_heads * GROUP,
+                    params.out, params.lse, warp);
+    }
     Loop::consume(job, shared.control, shared.tiles, warp);
     split.finish<true>();
   } else {

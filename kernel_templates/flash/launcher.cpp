@@ -67,7 +67,7 @@ class Call {
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
 
-  [[nodiscard]] bool is_empty() const { return sequences_ == 0 || q_.size(1) == 0; }
+  [[nodiscard]] bool is_empty() const { return q_.size(0) == 0 || q_.size(1) == 0; }
 
   [[nodiscard]] Tiling tiling(int multiprocessors) const {
     return {.head_dim = q_.size(3),
@@ -97,8 +97,8 @@ class Call {
     params.v = rows_of(v_);
     params.out = rows_of(out_);
     params.lse = lse_rows(args_.lse);
-    params.query_offsets = static_cast<const int*>(args_.query_offsets.data());
-    params.key_offsets = static_cast<const int*>(args_.key_offsets.data());
+    params.query_offsets = query_offsets_;
+    params.key_offsets = key_offsets_;
     params.tickets = nullptr;
     params.sequences = static_cast<int>(sequences_);
     params.queries = static_cast<int>(q_.size(1));
@@ -133,18 +133,12 @@ class Call {
     write_map(map, selection, rows, box);
   }
 
-  [[nodiscard]] AttentionClass checked_shape() const {
+  [[nodiscard]] AttentionClass checked_shape() {
     if (packed_) {
       constexpr std::string_view axes = "[batch + 1]";
-      Argument("query_offsets", args_.query_offsets)
-          .has_shape(axes, {any_size})
-          .has_dtype({Dtype::i32})
-          .has_contiguous_rows();
+      query_offsets_ = checked_integers("query_offsets", args_.query_offsets, axes, {any_size});
       require(sequences_ >= 0, "query_offsets must hold at least the end of the batch");
-      Argument("key_offsets", args_.key_offsets)
-          .has_shape(axes, {sequences_ + 1})
-          .has_dtype({Dtype::i32})
-          .has_contiguous_rows();
+      key_offsets_ = checked_integers("key_offsets", args_.key_offsets, axes, {sequences_ + 1});
       Argument("q, as it is packed,", args_.q)
           .has_shape("[queries, q_heads, head_dim]", {any_size, any_size, any_size});
     }
@@ -160,17 +154,13 @@ class Call {
         .has_dtype({q_.dtype()});
     Argument("out", out_)
         .has_shape("[batch, queries, q_heads, value_dim]",
-                   {q_.size(0), q_.size(1), q_.size(2), v_.size(3)})
-        .is_writable()
-        .is_apart_from("q", q_)
-        .is_apart_from("k", k_)
-        .is_apart_from("v", v_);
+                   {q_.size(0), q_.size(1), q_.size(2), v_.size(3)});
     if (const Argument lse("lse", args_.lse); args_.lse) {
       (packed_ ? lse.has_shape("[queries, q_heads]", {q_.size(1), q_.size(2)})
                : lse.has_shape("[batch, q_heads, queries]", {q_.size(0), q_.size(2), q_.size(1)}))
-          .has_dtype({Dtype::f32})
-          .is_writable();
+          .has_dtype({Dtype::f32});
     }
+    check_outputs(out_, args_.lse, q_, k_, v_);
     const bool plain = has_plain_rows<4>(q_) && has_plain_rows<4>(k_) && has_plain_rows<4>(v_) &&
                        has_plain_rows<4>(out_);
     const AttentionClass shape{q_.dtype(), k_.dtype(),  out_.dtype(), q_.size(2),
@@ -188,6 +178,8 @@ class Call {
   const Tensor& v_;
   const Tensor& out_;
   std::int64_t sequences_;
+  kernel::Integers query_offsets_ = {};
+  kernel::Integers key_offsets_ = {};
   AttentionClass shape_;
   int pack_heads_;
 };

@@ -9,13 +9,13 @@ struct FlashParams {
   hw::TensorMap q_map;  // If USE_WGMMA, except in f32.
   hw::TensorMap k_map;
   hw::TensorMap v_map;
-  Rows q;                    // [batch, queries, heads, HEAD_DIM]
-  Rows k;                    // [batch, keys, heads / GROUP, HEAD_DIM]
-  Rows v;                    // [batch, keys, heads / GROUP, VALUE_DIM]
-  Rows out;                  // [batch, queries, heads, VALUE_DIM]
-  Rows lse;                  // [batch, queries, heads] floats, or null.
-  const int* query_offsets;  // [sequences + 1], if PACKED.
-  const int* key_offsets;
+  Rows q;                  // [batch, queries, heads, HEAD_DIM]
+  Rows k;                  // [batch, keys, heads / GROUP, HEAD_DIM]
+  Rows v;                  // [batch, keys, heads / GROUP, VALUE_DIM]
+  Rows out;                // [batch, queries, heads, VALUE_DIM]
+  Rows lse;                // [batch, queries, heads] floats, or null.
+  Integers query_offsets;  // [sequences + 1], if PACKED.
+  Integers key_offsets;
   u32* tickets;  // A launch counter, or null.
   int sequences;
   int queries;

@@ -95,7 +95,8 @@ KeySizes Tiling::sizes() const {
 
 std::int64_t Tiling::tiles(int height) const {
   const auto each = hw::ceil_div<std::int64_t>(queries, height / pack_heads);
-  return tiles_for(*this, packed && sequences > 0 ? each + sequences - 1 : each * sequences);
+  return tiles_for(*this,
+                   packed ? each + std::max<std::int64_t>(sequences - 1, 0) : each * sequences);
 }
 
 int Tiling::key_splits(std::int64_t tiles) const {

@@ -14,9 +14,12 @@
 namespace nereid {
 namespace {
 
+template <Dtype Index>
 const ScoreFunction& skip_left_padding() {
   static const auto& function = lasting<ScoreFunction>(ScoreFunction::Source{
-      .range = "return {padding(batch), keys};", .tensors = {{"padding", Dtype::i32, 1}}});
+      .range = "const long long tokens = padding(batch);\n"
+               "return {tokens < 0 ? 0 : int(min<long long>(tokens, keys)), keys};",
+      .tensors = {{"padding", Index, 1}}});
   return function;
 }
 
@@ -44,8 +47,7 @@ std::int64_t checked_sequences(const KvCacheArgs& args) {
   check_indices("the cache's left padding", args.left_padding, "[batch]", sequences);
   if (args.block_table) {
     Argument("block_table", args.block_table)
-        .has_shape("[batch, max_pages]", {sequences, any_size})
-        .has_dtype({Dtype::i32});
+        .has_shape("[batch, max_pages]", {sequences, any_size});
     require(!args.rows, "a paged cache takes no batch indices; pick the rows of its block table");
   } else {
     require(args.rows || sequences <= k.size(0), "the cache has {} rows, too few for a batch of {}",
@@ -59,6 +61,9 @@ std::int64_t checked_sequences(const KvCacheArgs& args) {
         .has_shape("[batch, new_tokens, kv_heads, head_dim]",
                    {sequences, any_size, k.size(2), k.size(3)});
     require(!packed, "packed queries take no new keys");
+    require(
+        k.dtype() != Dtype::i8 || args.k.dtype() == Dtype::i8,
+        "k and v would be rounded to whole numbers, as an i8 cache has no scales here; use append");
     require(args.cached || args.cached_by_all, "to append k and v, give the cache's lengths");
   }
   require(args.scoring.function == nullptr, "attention over a cache takes no score function");
@@ -140,8 +145,9 @@ PagedShape paged_shape(const KvCacheArgs& args) {
 
 /// Turned queries are a dense copy, which gets its address once the call has passed its checks.
 PagedArgs as_paged(const KvCacheArgs& args) {
-  alignas(16) static const std::byte nowhere{};
-  const Tensor q = args.cos ? Tensor(&nowhere, args.q.dtype(), args.q.shape()) : args.q;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): no real tensor can overlap one that lies there.
+  const auto* nowhere = reinterpret_cast<const void*>(std::uintptr_t{1} << 62);
+  const Tensor q = args.cos ? Tensor(nowhere, args.q.dtype(), args.q.shape()) : args.q;
   PagedArgs paged = {.q = packed("q", q, args),
                      .cache = {args.k_cache.transpose(1, 2), args.v_cache.transpose(1, 2)},
                      .block_table = args.block_table,
@@ -155,8 +161,9 @@ PagedArgs as_paged(const KvCacheArgs& args) {
                      .batch_invariant = args.batch_invariant,
                      .max_queries = args.query_offsets ? args.max_queries : q.size(1)};
   if (args.left_padding) {
-    Argument("the cache's left padding", args.left_padding).has_dtype({Dtype::i32});
-    paged.scoring.function = &skip_left_padding();
+    paged.scoring.function = args.left_padding.dtype() == Dtype::i32
+                                 ? &skip_left_padding<Dtype::i32>()
+                                 : &skip_left_padding<Dtype::i64>();
     paged.scoring.function_tensors = {&args.left_padding, 1};
   }
   return paged;
@@ -204,7 +211,7 @@ void kv_cache_attention(Runtime& runtime, const KvCacheArgs& args,
                         const jit::LaunchMemory::Allocate& allocate, Stream stream) {
   const std::int64_t sequences = checked_sequences(args);
   const kernel::CacheBatch cache = checked_cache(args, sequences);
-  if (sequences == 0) return;
+  if (sequences == 0 && args.q.size(0) == 0) return;
   if (is_plain_flash(args)) return flash_attention(runtime, as_flash(args), stream);
   const PagedShape shape = paged_shape(args);
   std::ignore = class_of(shape);

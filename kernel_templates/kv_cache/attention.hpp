@@ -31,8 +31,8 @@ struct KvCacheArgs {
   Tensor query_offsets{};        ///< [batch + 1]
   std::int64_t max_queries = 0;  ///< With those, as for paged attention.
   Tensor rows{};                 ///< [batch]: each sequence's row of the cache. Optional.
-  Tensor left_padding{};         ///< [batch], i32: leading tokens that no query sees. Optional.
-  Tensor block_table{};          ///< [batch, max_pages], i32.
+  Tensor left_padding{};         ///< [batch]: leading tokens that no query sees. Optional.
+  Tensor block_table{};          ///< [batch, max_pages]
   bool causal = false;
   std::optional<double> scale{};
   Scoring scoring{};  ///< With no function.

@@ -47,12 +47,7 @@ void check_like(const Tensor& first, const AttentionResult& each, bool is_result
       lse.has_shape("[batch, heads, queries]", {first.size(0), first.size(2), first.size(1)});
   }
   if (has_lse) lse.has_dtype({Dtype::f32});
-  if (is_result) {
-    out.is_writable();
-    lse.is_writable();
-  } else {
-    out.has_dtype({first.dtype()});
-  }
+  if (!is_result) out.has_dtype({first.dtype()});
 }
 
 std::int64_t rows_in(const Tensor& out) {
@@ -81,6 +76,13 @@ Key key_of(const MergeArgs& args) {
   const Tensor& first = args.parts[0].out;
   for (const AttentionResult& part : args.parts) check_like(first, part, false);
   check_like(first, args.result, true);
+  const Output out("result.out", args.result.out);
+  const Output lse("result.lse", args.result.lse);
+  lse.is_apart_from("result.out", args.result.out);
+  for (const AttentionResult& part : args.parts) {
+    out.is_or_is_apart_from("a part's out", part.out).is_apart_from("a part's lse", part.lse);
+    lse.is_or_is_apart_from("a part's lse", part.lse).is_apart_from("a part's out", part.out);
+  }
   require_supported(rows_in(first) <= max_count, "shape {} has too many rows; split the call",
                     first.shape());
 

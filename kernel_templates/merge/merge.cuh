@@ -1,6 +1,7 @@
 // Merges finished attention results by their log-sum-exps.
 //
 // Constants: DTYPE, OUT_DTYPE, DIM, VECTOR (elements per access) and NUM_WARPS.
+#include "kernel_templates/grid.cuh"
 #include "kernel_templates/hw/math.cuh"
 #include "kernel_templates/merge/params.h"
 
@@ -45,7 +46,10 @@ class RunningMerge {
       outs[i] = row.elements<DTYPE>(params.parts[first + i], column);
     }
     NEREID_UNROLL
-    for (const float lse : lses) top_ = hw::fmax(top_, lse);
+    for (float& lse : lses) {
+      if (lse == -minus_infinity) lse = minus_infinity;  // So FlashAttention 2 marks an empty part.
+      top_ = hw::fmax(top_, lse);
+    }
 
     // The means are kept, not the sums, which values near the dtype's limit would overflow.
     const float kept = total_ * weight_of(old_top);
@@ -100,12 +104,11 @@ NEREID_DEVICE float merge_row(const MergeParams& params, const RowPlace& row) {
 }
 
 NEREID_KERNEL(nereid_merge, threads, 1, MergeParams) {
-  hw::release_next_grid();
   const u32 flat = blockIdx.x * (threads / lanes) + threadIdx.x / lanes;
   const u32 flat_token = flat / params.heads;
   const RowPlace row = {flat_token / params.tokens, flat_token % params.tokens,
                         flat % params.heads};
-  hw::wait_for_prior_grid();
+  follow_prior_grid();
 
   const bool exists = flat < params.rows;
   const float lse = exists ? merge_row(params, row) : 0;

@@ -16,7 +16,7 @@ Accuracy compare(const Workspace& workspace, const MergeArgs& args) {
     const std::vector<double> part_out = workspace.download(part.out).values();
     const std::vector<double> part_lse = workspace.download(by_token(part.lse)).values();
     for (std::size_t row = 0; row < lse.size(); ++row) {
-      if (part_lse[row] == -HUGE_VAL) continue;
+      if (std::isinf(part_lse[row])) continue;
       lse[row] = std::max(lse[row], part_lse[row]) +
                  std::log1p(std::exp(-std::abs(lse[row] - part_lse[row])));
       const double share = std::exp(part_lse[row] - lse[row]);

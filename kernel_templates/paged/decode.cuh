@@ -19,14 +19,14 @@ NEREID_KERNEL(nereid_paged, stream_threads, 1, Prologue::Params) {
   shared.control.init(params, warp);
   prefetch_batch(params);
   const EarlyPiece early(params, warp);
-  hw::release_next_grid();
-  hw::wait_for_prior_grid();
+  follow_prior_grid();
   Prologue prologue(params);
   early.prefetch();
 
   const StreamSchedule schedule(params);
   prologue.finish(shared.tiles.partials);
   Streaming(params, schedule, shared.control, shared.tiles, warp).run();
+  clear_padding(params, warp);
 }
 
 }  // namespace nereid::kernel

@@ -14,15 +14,17 @@ NEREID_DEVICE void prefetch_batch(const PagedParams& params) {
     if (byte < bytes) hw::prefetch_to_l2(static_cast<const u8*>(start) + byte);
   };
   const PagedBatch& batch = params.batch;
-  const void* lengths = CACHE_BATCH ? batch.cache.cached.data : batch.lengths;
-  if (!CACHE_BATCH || lengths != nullptr) prefetch(lengths, i64{4} * batch.sequences);
+  const void* lengths = CACHE_BATCH ? batch.cache.cached.data : batch.lengths.data;
+  const i64 bytes_each = CACHE_BATCH ? 4 : batch.lengths.bytes_each;
+  if (!CACHE_BATCH || lengths != nullptr) prefetch(lengths, bytes_each * batch.sequences);
   if (!RAGGED && !STRIDED)
     prefetch(params.q.data, (params.q.token_stride * (batch.queries - 1) +
                              params.q.head_stride * (params.kv_heads * GROUP - 1) + HEAD_DIM) *
                                 i64{sizeof(DTYPE)});
   if constexpr (has_whole_rows) return;
-  prefetch(batch.block_table,
-           i64{4} * ((batch.sequences - 1) * batch.table_stride + batch.table_pages));
+  prefetch(batch.block_table.data,
+           i64{batch.block_table.bytes_each} *
+               ((batch.sequences - 1) * batch.table_stride + batch.table_pages));
 }
 
 /// The schedule takes a microsecond. Meanwhile each warp asks L2 for one of the first pieces of a
@@ -32,7 +34,7 @@ class EarlyPiece {
   NEREID_DEVICE EarlyPiece(const PagedParams& params, int warp) : params_(params) {
     const u32 index = blockIdx.x * NUM_WARPS + warp;
     const u32 heads_done = quotient(index, params.kv_heads);
-    const u32 rounds = quotient(heads_done, params.batch.sequences);
+    const u32 rounds = quotient(heads_done, hw::max(params.batch.sequences, RAGGED));
     kv_head_ = static_cast<int>(index - heads_done * params.kv_heads);
     sequence_ = static_cast<int>(heads_done - rounds * params.batch.sequences);
     key_ = static_cast<int>(rounds) * keys;
@@ -41,6 +43,7 @@ class EarlyPiece {
   /// It comes after the wait for the prior grid.
   NEREID_DEVICE void prefetch() const {
     if constexpr (WINDOW || user::has_range || STRIDED || (USE_TMA && piece < 8)) return;
+    if (RAGGED && params_.batch.sequences == 0) return;
     const auto [sequence, table_start, capacity] = read_sequence(params_.batch, sequence_);
     const int key = USE_TMA ? key_ : key_ + lane_index();
     // It does not wait for the length.

@@ -43,13 +43,6 @@ bool sees_whole_prefixes(const Scoring& scoring) {
          (scoring.function == nullptr || !scoring.function->state().has_range);
 }
 
-[[gnu::always_inline]] inline const int* integers(std::string_view name, const Tensor& tensor,
-                                                  std::string_view axes,
-                                                  std::initializer_list<std::int64_t> sizes) {
-  Argument(name, tensor).has_shape(axes, sizes).has_dtype({Dtype::i32}).has_contiguous_rows();
-  return static_cast<const int*>(tensor.data());
-}
-
 int queries_in(int rows, const PagedShape& shape) {
   return std::max(rows / (shape.q_heads / shape.kv_heads), 1);
 }
@@ -59,13 +52,14 @@ kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args,
                                  std::int64_t sequences, bool has_table) {
   const Tensor& table = args.block_table;
   const auto offsets = [&](std::string_view name, const Tensor& tensor) {
-    return tensor ? integers(name, tensor, "[sequences + 1]", {sequences + 1}) : nullptr;
+    return tensor ? checked_integers(name, tensor, "[sequences + 1]", {sequences + 1})
+                  : kernel::Integers{};
   };
-  const int* pages = nullptr;
+  kernel::Integers pages = {};
   if (args.page_offsets) {
-    pages = integers("block_table, as it has page_offsets,", table, "[pages]", {any_size});
+    pages = checked_integers("block_table, as it has page_offsets,", table, "[pages]", {any_size});
   } else if (has_table) {
-    pages = integers("block_table", table, "[sequences, max_pages]", {sequences, any_size});
+    pages = checked_integers("block_table", table, "[sequences, max_pages]", {sequences, any_size});
   }
   const std::int64_t stride = args.page_offsets || sequences <= 1 ? 0 : table.stride(0);
   const std::int64_t width = has_table ? table.shape().back() : 1;
@@ -74,7 +68,7 @@ kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args,
                     "it has shape {} and strides {}",
                     table.shape(), table.strides());
   return {.block_table = pages,
-          .lengths = nullptr,
+          .lengths = {},
           .query_offsets = offsets("query_offsets", args.query_offsets),
           .page_offsets = offsets("page_offsets", args.page_offsets),
           .table_stride = static_cast<int>(stride),
@@ -87,7 +81,8 @@ kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args,
 }
 
 kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args) {
-  const int* lengths = integers("lengths", args.lengths, "[sequences]", {any_size});
+  const kernel::Integers lengths =
+      checked_integers("lengths", args.lengths, "[sequences]", {any_size});
   kernel::PagedBatch batch = checked_batch(shape, args, args.lengths.size(0), true);
   batch.lengths = lengths;
   return batch;
@@ -142,7 +137,7 @@ class Call {
         batch_(checked_batch(shape, args, cache, sequences)),
         class_(checked_class()) {}
 
-  [[nodiscard]] bool is_empty() const { return batch_.sequences == 0 || batch_.queries == 0; }
+  [[nodiscard]] bool is_empty() const { return batch_.queries == 0; }
 
   /// Only the kernel for any length can keep to a part of the GPU.
   [[nodiscard]] Key key(const autotune::Dispatcher& dispatcher) const {
@@ -215,16 +210,12 @@ class Call {
     check_cache(shape_, cache);
     Argument("out", out)
         .has_shape("[queries, q_heads, value_dim] as in the plan",
-                   {q.size(0), shape_.q_heads, value_dim_of(shape_)})
-        .is_writable()
-        .is_apart_from("q", q)
-        .is_apart_from("cache.k", cache.k)
-        .is_apart_from("cache.v", cache.v);
+                   {q.size(0), shape_.q_heads, value_dim_of(shape_)});
     if (args_.lse)
       Argument("lse", args_.lse)
           .has_shape("[queries, q_heads]", {q.size(0), shape_.q_heads})
-          .has_dtype({Dtype::f32})
-          .is_writable();
+          .has_dtype({Dtype::f32});
+    check_outputs(out, args_.lse, q, cache.k, cache.v);
     if (args_.tree_mask) {
       Argument("tree_mask", args_.tree_mask)
           .has_shape("[queries]", {q.size(0)})

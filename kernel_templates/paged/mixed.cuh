@@ -117,7 +117,6 @@ NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
     if constexpr (RAGGED) shared.control.loops[1].init();
   }
   hw::sync_block();
-  hw::release_next_grid();
 
   if (warp >= NUM_WARPS) {
     Loop::become_feeder();
@@ -131,7 +130,7 @@ NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
     return;
   }
   Loop::become_consumer();
-  hw::wait_for_prior_grid();
+  follow_prior_grid();
   take_phases(
       params, shared,
       [&](PagedJob& job, Loop::Control& control) {
@@ -145,6 +144,7 @@ NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
         if (RAGGED && threadIdx.x == 0) look_for_prefill(params, schedule, shared.control);
       });
   if (shared.control.split.shares_keys()) shared.control.split.finish(params);
+  clear_padding(params, warp);
   if (threadIdx.x == 0 && (has_prefixes(params) || (RAGGED && shared.control.uses_counters)) &&
       hw::count_arrival(&params.counters->blocks) == gridDim.x - 1) {
     *params.counters = {};

@@ -63,6 +63,7 @@ class PageStream {
 
   /// Refills the tile that `wait` gave.
   NEREID_DEVICE void release() {
+    if constexpr (USE_TMA) hw::fence_async_proxy();
     hw::sync_warp();  // A lane's copy replaces what the others read.
     fetch(stage_);
     if (++stage_ == stages_in_use_) {
@@ -117,15 +118,15 @@ class PageStream {
     kv_head_ = own.kv_head();
     slice_ = own.slice();
     const int tile = tile_ + lane_index() / pieces * span_.abreast.turns();
-    pages_ = -1;
+    pages_ = {-1, 0};
     if (tile < span_.end && piece_is_seen(tile))
-      pages_ = page_of(params_.batch, span_.table_start, first_token(tile));
+      pages_ = page_entry(params_.batch, span_.table_start, first_token(tile));
     first_lane_ = 0;
   }
 
   NEREID_DEVICE void fetch(int stage) {
     if (!span_.is_empty()) {
-      const int id = from_lane(pages_, first_lane_ + lane_index() % pieces);
+      const int id = from_lane(pages_.value(), first_lane_ + lane_index() % pieces);
       const bool in_pool = id >= 0 && id < params_.pool.pages;
       const bool wild = hw::any(!in_pool && piece_is_seen(tile_));
       wild_stages_ = (wild_stages_ & ~(1U << stage)) | u32{wild} << stage;
@@ -188,7 +189,7 @@ class PageStream {
   int kv_head_ = 0;
   int slice_ = 0;
   int tile_;
-  int pages_ = -1;
+  Integers::Entry pages_ = {-1, 0};
   int first_lane_ = 0;  // Of those that hold the pages of `tile_`.
 
   // What is used next.

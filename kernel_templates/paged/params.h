@@ -21,10 +21,10 @@ constexpr int whole_row = 1 << 30;
 
 /// What the scheduler produced.
 struct PagedBatch {
-  const int* block_table;
-  const int* lengths;        // [sequences]
-  const int* query_offsets;  // [sequences + 1], or null for one query each.
-  const int* page_offsets;   // [sequences + 1], or null for a table with rows.
+  Integers block_table;
+  Integers lengths;        // [sequences]
+  Integers query_offsets;  // [sequences + 1], or null for one query each.
+  Integers page_offsets;   // [sequences + 1], or null for a table with rows.
   int table_stride;
   int table_pages;  // In a row, or in all of a CSR table.
   int sequences;
@@ -36,7 +36,7 @@ struct PagedBatch {
     return own_queries <= streamed_queries;
   }
   [[nodiscard]] constexpr bool is_ragged() const {
-    return query_offsets != nullptr || cache.queries_each != 1;
+    return query_offsets || cache.queries_each != 1;
   }
   [[nodiscard]] constexpr bool may_need_tile_loop() const {
     return is_ragged() && !is_streamed(queries);
@@ -72,6 +72,7 @@ struct PrefixShare {
   int first_slot;
   int slot_stride;
   int parts;
+  int leader;
 };
 
 struct PrefixPlan {

@@ -92,6 +92,9 @@ void PagedPlan::check() {
        "is NaN");
   take(state_->faults->page, "a page id was outside the pool, so that sequence's output is NaN");
   take(state_->faults->slot, "a slot was past the end of the pool, so that token was not appended");
+  take(state_->faults->prefix,
+       "the block table has changed since find_shared_prefixes, so the output is NaN for a "
+       "sequence that no longer has its shared pages");
   require(causes.empty(), "{}", fmt::join(causes, "; "));
 }
 

@@ -9,6 +9,7 @@ struct PagedFaults {
   u32 length;
   u32 page;
   u32 slot;
+  u32 prefix;
 };
 
 struct Pool {

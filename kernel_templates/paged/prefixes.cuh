@@ -4,6 +4,7 @@
 // that also has it, as leader. The last block to finish groups equal picks and cuts them into jobs.
 //
 // Constants: GROUP, PAGE_SIZE, RAGGED and NUM_WARPS.
+#include "kernel_templates/grid.cuh"
 #include "kernel_templates/hw/cuda.cuh"
 #include "kernel_templates/hw/memory.cuh"
 #include "kernel_templates/paged/batch.cuh"
@@ -155,14 +156,9 @@ NEREID_DEVICE u32 choose(const PagedBatch& batch, Shared& shared) {
   });
   leader = -block_max(shared, -leader);
 
-  const int* own_pages = batch.block_table + own.table_start;
-  const int* leader_pages = batch.block_table + read_sequence(batch, leader).table_start;
-  int differing = 0;
-  for (int page = static_cast<int>(threadIdx.x); page < ceil_div(units * prefix_unit, PAGE_SIZE);
-       page += threads) {
-    differing |= own_pages[page] != leader_pages[page] ? 1 : 0;
-  }
-  return block_max(shared, differing) == 0 ? make_pick(units, leader) : 0;
+  const bool differs = differs_from_leader(batch, own.table_start, leader, units * prefix_unit,
+                                           static_cast<int>(threadIdx.x), threads);
+  return block_max(shared, differs ? 1 : 0) == 0 ? make_pick(units, leader) : 0;
 }
 
 NEREID_DEVICE void form_groups(const PrefixParams& params, Shared& shared) {
@@ -260,8 +256,7 @@ extern "C" __global__ void NEREID_BOUNDS(threads, 1)
   PrefixPlan& plan = *params.plan;
   for (u32 index = gridDim.x + threadIdx.x; index < most; index += threads)
     shared.entries[index] = {};
-  hw::release_next_grid();
-  hw::wait_for_prior_grid();
+  follow_prior_grid();
 
   const u32 pick = choose(params.batch, shared);
   bool is_last = false;
@@ -281,7 +276,11 @@ extern "C" __global__ void NEREID_BOUNDS(threads, 1)
     const Member& group = shared.members[shared.members[index].first];
     const int listed = group.parts == 0 ? 0 : hw::min(queries, group.tokens - before);
     plan.shares[index] = {listed != queries || listed == 0 ? 0 : units_of(own_pick) * prefix_unit,
-                          queries, group.first_slot + before, group.tokens, group.parts};
+                          queries,
+                          group.first_slot + before,
+                          group.tokens,
+                          group.parts,
+                          leader_of(own_pick)};
     for (int query = 0; query < listed; ++query)
       plan.tokens[group.first_token + before + query] = {index, query};
   });

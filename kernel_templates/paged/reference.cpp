@@ -1,7 +1,5 @@
 #include "kernel_templates/paged/reference.hpp"
 
-#include <cmath>
-
 #include "kernel_templates/arguments.hpp"
 
 namespace nereid {
@@ -12,7 +10,6 @@ AttentionReference reference_for(const Workspace& workspace, const PagedArgs& ar
   const auto lengths = workspace.download(args.lengths).integers();
   const auto query_offsets = workspace.download(args.query_offsets).integers();
   const auto page_offsets = workspace.download(args.page_offsets).integers();
-  const auto tree = workspace.download(args.tree_mask).integers();
 
   std::vector<AttentionReference::Sequence> sequences(lengths.size());
   for (std::int64_t i = 0; i < std::ssize(lengths); ++i) {
@@ -27,13 +24,6 @@ AttentionReference reference_for(const Workspace& workspace, const PagedArgs& ar
       host.read_row({table[start + token / host.size(2)], head, token % host.size(2)}, row);
     };
   };
-  const auto with_tree = [&](auto index, auto head, auto query, auto key, double score) {
-    const AttentionReference::Sequence& sequence = sequences[index];
-    const std::int64_t branch = key - (sequence.keys - sequence.queries);
-    if (sequence.queries <= 64 && branch >= 0 && (tree[sequence.start + query] >> branch & 1) == 0)
-      return -HUGE_VAL;
-    return function ? function(index, head, query, key, score) : score;
-  };
   return {workspace,
           {.q = args.q.unsqueeze(0),
            .out = args.out.unsqueeze(0),
@@ -45,7 +35,8 @@ AttentionReference reference_for(const Workspace& workspace, const PagedArgs& ar
            .scale = args.scale,
            .scoring = args.scoring,
            .scales = args.scales,
-           .function = args.tree_mask ? with_tree : function}};
+           .function = function,
+           .tree = workspace.download(args.tree_mask).integers()}};
 }
 
 Accuracy compare(const Workspace& workspace, const PagedArgs& args,

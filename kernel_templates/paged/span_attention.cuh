@@ -52,6 +52,7 @@ class SpanAttention {
   template <class Stream>
   NEREID_DEVICE void attend(Stream& stream, int turn, Partial& partial, bool in_step = false) {
     if constexpr (!USE_TMA) stream.start();
+    const bool lost_prefix = has_lost_prefix(turn);
     bool wild_page = false;
     for (int tile = span_.begin + turn; tile < span_.end; tile += span_.abreast.turns()) {
       const int first_key = span_.first_key(tile);
@@ -69,12 +70,15 @@ class SpanAttention {
       }
     }
 
+    attention_.finish();
     if (wild_page) params_.faults->page = 1;
+    if (lost_prefix) params_.faults->prefix = 1;
     if (!is_sound(params_.score, span_.sequence)) params_.faults->length = 1;
     NEREID_UNROLL
     for (int half = 0; half < ceil_div(pack_rows, 8); ++half) {
       Mass mass = attention_.mass(0, half);
-      if (wild_page) mass.sum = not_a_number;  // It reaches the output through every merge.
+      // It reaches the output through every merge.
+      if (wild_page || lost_prefix) mass.sum = not_a_number;
       if (row_in(half) < span_.most_rows())
         partial.take<value_interleave>(row_in(half), attention_.accumulator(0), half, mass);
     }
@@ -84,6 +88,15 @@ class SpanAttention {
   /// Where there are registers to spare, they serve as one more stage.
   static constexpr bool holds_tiles =
       !MIXED && !is_f32 && BLOCK_WIDTH == 16 && sizeof(StreamedTile) <= 8 << 10 && NUM_WARPS <= 8;
+
+  /// The table may have changed since the search. The warps that start a pack look, while their
+  /// first keys are on their way.
+  [[nodiscard]] NEREID_DEVICE bool has_lost_prefix(int turn) const {
+    if (!PREFIXES || span_.keys.begin == 0 || span_.begin != 0) return false;
+    return hw::any(differs_from_leader(
+        params_.batch, span_.table_start, share_of(params_, span_.sequence).leader,
+        span_.keys.begin, turn * warp_size + lane_index(), span_.abreast.turns() * warp_size));
+  }
 
   NEREID_DEVICE void wait_for_neighbours(int turn) const {
     constexpr int first_barrier = 7;  // Those below it are the tile loop's.

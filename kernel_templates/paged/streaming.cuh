@@ -2,6 +2,7 @@
 // rows of one KV head.
 #pragma once
 
+#include "kernel_templates/attention/padding.cuh"
 #include "kernel_templates/paged/span_attention.cuh"
 #include "kernel_templates/paged/stream_schedule.cuh"
 
@@ -25,6 +26,14 @@ struct StreamControl {
 };
 
 NEREID_DEVICE void sync_streaming_warps() { hw::barrier_sync(15, stream_threads); }
+
+NEREID_DEVICE void clear_padding(const PagedParams& params, int warp) {
+  const PagedBatch& batch = params.batch;
+  if (RAGGED && batch.query_offsets) {
+    clear_padding(batch.query_offsets, batch.sequences, batch.queries, params.kv_heads * GROUP,
+                  params.out, params.lse, warp);
+  }
+}
 
 class Streaming {
  public:

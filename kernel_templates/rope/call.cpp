@@ -15,32 +15,28 @@ constexpr std::string_view head_axes = "[batch, tokens, heads, head_dim]";
 
 std::int64_t batch_or_one(std::int64_t size, const Tensor& q) { return size == 1 ? 1 : q.size(0); }
 
-void check_output(std::string_view name, const Tensor& out, const Tensor& in) {
+Output checked_output(std::string_view name, const Tensor& out, const Tensor& in) {
   Argument(name, out)
       .has_shape(head_axes, {in.size(0), in.size(1), in.size(2), in.size(3)})
-      .has_dtype({in.dtype()})
-      .is_writable();
-  for (int axis = 0; axis < 4 && out.data() == in.data(); ++axis) {
-    require(out.stride(axis) == in.stride(axis) || in.size(axis) == 1 || in.elements() == 0,
-            "{} starts at its input, but has strides {} instead of {}", name, out.strides(),
-            in.strides());
-  }
+      .has_dtype({in.dtype()});
+  return {name, out};
 }
 
 void check_heads(const RopeCall& call) {
   const Tensor& q = call.q;
   const bool apart = call.shape.out_of_place;
   Argument("q", q).has_shape(head_axes, {any_size, any_size, any_size, any_size});
-  check_output(apart ? "q_out" : "q", call.q_out, q);
+  const Output q_out = checked_output(apart ? "q_out" : "q", call.q_out, q);
+  if (apart) q_out.is_or_is_apart_from("its input", q);
   if (!call.k) return;
   Argument("k", call.k)
       .has_shape(head_axes, {q.size(0), q.size(1), any_size, q.size(3)})
       .has_dtype({q.dtype()});
-  check_output(apart ? "k_out" : "k", call.k_out, call.k);
-  Argument(apart ? "k_out" : "k", call.k_out)
-      .is_apart_from("q", q)
-      .is_apart_from("q_out", call.q_out);
-  Argument("q_out", call.q_out).is_apart_from("k", call.k);
+  const Output k_out = checked_output(apart ? "k_out" : "k", call.k_out, call.k);
+  k_out.is_apart_from("q", q);
+  if (!apart) return;
+  k_out.is_or_is_apart_from("its input", call.k).is_apart_from("q_out", call.q_out);
+  q_out.is_apart_from("k", call.k);
 }
 
 /// Gives the number of position axes.

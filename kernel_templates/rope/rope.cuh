@@ -7,6 +7,7 @@
 //
 // NVRTC takes about 0.2 ms for each function and each loop, even one that runs once. So functions
 // are few, and steps that most configs take once are a recursion or a `do` with a constant test.
+#include "kernel_templates/grid.cuh"
 #include "kernel_templates/hw/memory.cuh"
 #include "kernel_templates/rope/block_angles.cuh"
 #include "kernel_templates/rope/rotation.cuh"
@@ -115,7 +116,6 @@ NEREID_DEVICE void copy_unturned(const Params& params, const Tile& tile, u32 thr
 }
 
 NEREID_KERNEL(nereid_rope, threads, 1, Params) {
-  hw::release_next_grid();
   const Tile tile{params.first_batch + blockIdx.y, blockIdx.x / tiles_per_token,
                   blockIdx.x % tiles_per_token / tiles_across * height,
                   blockIdx.x % tiles_across * width};
@@ -132,7 +132,7 @@ NEREID_KERNEL(nereid_rope, threads, 1, Params) {
     held.locate(params, tile, done + thread, done == 0 && prefetches);
     // The positions are asked for first, so that the angles are ready when the pieces arrive.
     if (done == 0) {
-      hw::wait_for_prior_grid();
+      follow_prior_grid();
       angles.load_positions(params.angles);
     }
     held.load();

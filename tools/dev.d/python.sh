@@ -29,8 +29,10 @@ chart() {
 python_module_flags() {
   local python=.tools/venv/bin/python
   $python -c 'import nanobind' 2>/dev/null || pip_install nanobind==3.1.0
+  $python -c 'import tvm_ffi' 2>/dev/null || pip_install apache-tvm-ffi==0.1.16
   echo -x c++ -std=c++20 -I. -Iinclude -Wall -Wextra -Wno-pragma-once-outside-header \
     -isystem "$(cuda_root)/include" -isystem "$($python -m nanobind --include_dir)" \
+    -isystem "$($python -c 'import tvm_ffi; print(*tvm_ffi.__path__)')/include" \
     -isystem "$($python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 }
 

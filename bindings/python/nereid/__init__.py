@@ -9,17 +9,15 @@ from nereid._errors import Error, InvalidArgument, Unsupported
 from nereid._interop import Tensor
 from nereid._page_pool import PagedBatch, PagePool
 from nereid._paged import PagedPlan, append, find_shared_prefixes, paged_attention
-from nereid._rope import (
+from nereid._frequencies import (
     DynamicNtkScaling,
     LinearScaling,
     Llama3Scaling,
     LongRopeScaling,
     RopeFrequencies,
-    Rotary,
     YarnScaling,
-    rope,
-    triton_rotate_half_,
 )
+from nereid._rope import Rotary, rope, triton_rotate_half_
 from nereid._runtime import DeviceInfo, KernelInfo, Runtime, device, kernels, prepare
 from nereid._scoring import Scales, ScoreFunction, Scoring
 from nereid._shapes import FlashShape, MergeShape, PagedShape, RopeShape, RotaryAppendShape

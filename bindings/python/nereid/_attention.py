@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from nereid._dispatch import operations
 from nereid._errors import InvalidArgument
-from nereid._interop import AnyTensor, Tensor, operations, output_like
+from nereid._interop import AnyTensor, Tensor
 from nereid._runtime import Runtime
 from nereid._scoring import Scales, Scoring
 
@@ -22,6 +23,7 @@ def flash_attention(
     query_offsets: Tensor | None = None,
     key_offsets: Tensor | None = None,
     heads_first: bool = False,
+    batch_invariant: bool = False,
     config: dict[str, int] | None = None,
     runtime: Runtime | None = None,
     stream: int | None = None,
@@ -29,12 +31,27 @@ def flash_attention(
     """softmax(scale * q k^T) v, on [batch, tokens, heads, dim], or packed [tokens, heads, dim].
 
     `lse`, if given, receives the log-sum-exp: float32 [batch, heads, queries], or packed
-    [queries, heads].
+    [queries, heads]. With `batch_invariant`, a sequence's output has the same bits whatever else
+    is in the batch.
     """
     result: AnyTensor = operations().flash_attention(
-        runtime, stream, q, k, v, heads_first, out, lse, causal, scale, scoring, scales,
-        query_offsets, key_offsets, config,
-    )  # fmt: skip
+        q,
+        k,
+        v,
+        heads_first=heads_first,
+        out=out,
+        lse=lse,
+        causal=causal,
+        scale=scale,
+        scoring=scoring,
+        scales=scales,
+        query_offsets=query_offsets,
+        key_offsets=key_offsets,
+        config=config,
+        batch_invariant=batch_invariant,
+        runtime=runtime,
+        stream=stream,
+    )
     return result
 
 
@@ -55,6 +72,7 @@ def merge(
         raise InvalidArgument("there must be a part to merge")
     outs = [part_out for part_out, _ in parts]
     lses = [part_lse for _, part_lse in parts]
-    result: AnyTensor = output_like(outs[0], outs[0]) if out is None else out
-    operations().merge(runtime, stream, outs, lses, result, lse, config)
+    result: AnyTensor = operations().merge(
+        outs, lses, out=out, lse=lse, config=config, runtime=runtime, stream=stream
+    )
     return result

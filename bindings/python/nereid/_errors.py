@@ -27,13 +27,24 @@ class InvalidArgument(Error, ValueError):
 
 
 class Unsupported(Error, NotImplementedError):
-    """A sound request that no kernel serves."""
+    """A valid request that no kernel serves."""
 
     code = "unsupported"
 
 
 def no_dropout(probability: float) -> Unsupported:
     return Unsupported(f"Nereid has no dropout, but its probability is {probability}")
+
+
+def no_gradient(name: str) -> Unsupported:
+    return Unsupported(
+        f"{name} needs a gradient, but Nereid has no backward pass. "
+        "Call it under torch.no_grad() or torch.inference_mode()"
+    )
+
+
+def old_torch(task: str) -> Unsupported:
+    return Unsupported(f"this torch cannot {task}; Nereid needs torch 2.11 or later")
 
 
 def from_library(code: int, message: bytes) -> Error:

@@ -3,8 +3,7 @@
 import sys
 from typing import Any, Protocol, TypeVar
 
-from nereid import _core
-from nereid._errors import Unsupported
+from nereid._errors import no_gradient, old_torch
 
 
 class Tensor(Protocol):
@@ -18,32 +17,21 @@ AnyTensor = TypeVar("AnyTensor", bound=Tensor)
 _modules = sys.modules
 
 
-def operations() -> Any:
-    """The library's calls: direct, or as custom operators while torch traces."""
-    if "torch.compiler" in _modules:
-        if _modules["torch.compiler"].is_compiling():
-            from nereid import _torch_ops
-
-            return _torch_ops
-        if _modules["torch._C"]._is_tracing():  # It would keep the result as a constant.
-            raise Unsupported("torch.jit.trace cannot record Nereid's calls; use torch.compile")
-    return _core
-
-
 def is_torch(tensor: object) -> bool:
     return "torch" in _modules and isinstance(tensor, _modules["torch"].Tensor)
 
 
-def output_like(q: Any, v: Any, heads_first: bool = False) -> Any:
+def output_like(q: Any, v: Any, heads_first: bool = False, kin: Any = None) -> Any:
     """A dense tensor like q but as wide as v, from the allocator of q's own library.
 
-    With `heads_first`, its heads and tokens lie in memory in the order of q's.
+    With `heads_first`, its heads and tokens lie in memory in the order of q's. A torch tensor
+    is made by `kin`, if that is given, and so is of its subclass and is mapped by its vmap.
     """
     if is_torch(q):
         if heads_first and q.ndim >= 3 and q.stride(-2) > q.stride(-3):
-            return output_like(q.transpose(-2, -3), v).transpose(-2, -3)
-        dtype = _modules["torch"].bfloat16 if q.itemsize == 1 else None
-        return q.new_empty((*q.shape[:-1], v.shape[-1]), dtype=dtype)
+            return output_like(q.transpose(-2, -3), v, kin=kin).transpose(-2, -3)
+        dtype = _modules["torch"].bfloat16 if q.itemsize == 1 else q.dtype
+        return (q if kin is None else kin).new_empty((*q.shape[:-1], v.shape[-1]), dtype=dtype)
     if not hasattr(q, "__array_namespace__"):
         raise TypeError(f"cannot allocate a result like a {type(q).__name__}; give `out`")
     shape = (*q.shape[:-1], v.shape[-1])
@@ -67,15 +55,6 @@ def quick_allocators() -> tuple[Any, Any, Any, Any]:
     return torch.Tensor, on_cpu, on_gpu, current_gpu
 
 
-def refuse_gradient(name: str) -> None:
-    """For a tensor that has `requires_grad`."""
-    if "torch" not in _modules or _modules["torch"].is_grad_enabled():
-        raise Unsupported(
-            f"{name} needs a gradient, but Nereid has no backward pass. "
-            "Call it under torch.no_grad() or torch.inference_mode()"
-        )
-
-
 def current_place(stream: int | None) -> tuple[int | None, int]:
     """The GPU, if torch chooses it, and the stream of a call that has no tensors."""
     torch = _modules.get("torch")
@@ -96,7 +75,12 @@ def export(name: str, tensor: Any, stream: int | None) -> tuple[object, int]:
         torch = _modules["torch"]
         if stream is None and tensor.is_cuda:
             stream = torch.cuda.current_stream(tensor.device).cuda_stream
-        return torch.utils.dlpack.to_dlpack(tensor.detach()), stream or 0
+        try:
+            return torch.utils.dlpack.to_dlpack(tensor.detach()), stream or 0
+        except (BufferError, RuntimeError) as error:
+            raise old_torch(f"export {name}, which is {tensor.dtype}") from error
+    if getattr(tensor, "requires_grad", False) is True:
+        raise no_gradient(name)
     on_cpu = tensor.__dlpack_device__()[0] == 1
     ready_on = None if on_cpu else stream or 1  # DLPack calls the default stream 1.
     return tensor.__dlpack__(stream=ready_on, max_version=(1, 0)), stream or 0

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Generic, NamedTuple
 
 from nereid import _core
-from nereid._interop import AnyTensor, Tensor
+from nereid._interop import AnyTensor, Tensor, is_torch
 from nereid._runtime import Runtime
 from nereid._shapes import PagedShape
 
@@ -18,6 +18,14 @@ class PagedBatch(NamedTuple):
     query_offsets: Tensor
     page_offsets: Tensor
     block_table: Tensor
+
+
+class _Size(NamedTuple):
+    layers: int
+    pages: int
+    max_length: int
+    max_batch: int
+    max_tokens: int
 
 
 class PagePool(Generic[AnyTensor]):
@@ -40,11 +48,17 @@ class PagePool(Generic[AnyTensor]):
         runtime: Runtime | None = None,
         stream: int | None = None,
     ) -> None:
-        size = (layers, pages, max_length, max_batch, max_tokens)
-        self._pool = _core.PagePool(runtime, stream, shape, *size)
+        size = _Size(layers, pages, max_length, max_batch, max_tokens)
+        self._pool = _core.PagePool(runtime, stream, shape, size)
         self._from_dlpack = from_dlpack
         caches = map(self._pool.cache, range(layers))
         self._caches = [(from_dlpack(k), from_dlpack(v)) for k, v in caches]
+        self._is_torch = is_torch(self._caches[0][0])
+        # The views whose memory `extend` writes. It copies pages only once there are forks.
+        self._last_step: tuple[Tensor, ...] = ()
+        self._padded: dict[tuple[int, int], PagedBatch] = {}
+        self._lasting_views: list[Tensor] = []
+        self._has_forked = False
 
     def cache(self, layer: int) -> tuple[AnyTensor, AnyTensor]:
         return self._caches[layer]
@@ -55,6 +69,9 @@ class PagePool(Generic[AnyTensor]):
 
     def fork(self, parent: int) -> int:
         """A sequence with the same tokens, in the same pages until either writes."""
+        if not self._has_forked:
+            self._has_forked = True
+            self._lasting_views += [view for cache in self._caches for view in cache]
         return self._pool.fork(parent)
 
     def truncate(self, sequence: int, length: int) -> None:
@@ -65,11 +82,23 @@ class PagePool(Generic[AnyTensor]):
 
     def extend(self, batch: Mapping[int, int]) -> PagedBatch:
         """Begins a step, in which each of these sequences grows by so many tokens."""
-        return PagedBatch(*map(self._from_dlpack, self._pool.extend(list(batch.items()))))
+        if self._is_torch and _core.is_torch_watching():
+            from nereid._torch.refusals import refuse_pool_in_trace
+
+            refuse_pool_in_trace()
+        step = PagedBatch(*map(self._from_dlpack, self._pool.extend(list(batch.items()))))
+        if self._is_torch:
+            _core.move_versions((*self._last_step, *self._lasting_views))
+            self._last_step = step
+        return step
 
     def padded_batch(self, sequences: int, tokens: int) -> PagedBatch:
         """The tensors of every step up to this size, for a graph."""
-        return PagedBatch(*map(self._from_dlpack, self._pool.padded_batch(sequences, tokens)))
+        if (sequences, tokens) not in self._padded:
+            padded = PagedBatch(*map(self._from_dlpack, self._pool.padded_batch(sequences, tokens)))
+            self._padded[sequences, tokens] = padded
+            self._lasting_views += padded
+        return self._padded[sequences, tokens]
 
     def length(self, sequence: int) -> int:
         return self._pool.length(sequence)

@@ -1,15 +1,16 @@
 """Attention over a pool of pages, and writing to it."""
 
 from nereid import _core
-from nereid._handles import Wrapper
-from nereid._interop import AnyTensor, Tensor, operations
+from nereid._dispatch import operations
+from nereid._handles import Resource
+from nereid._interop import AnyTensor, Tensor
 from nereid._rope import Rotary
 from nereid._runtime import Runtime
 from nereid._scoring import Scales, Scoring
 from nereid._shapes import PagedShape
 
 
-class PagedPlan(Wrapper[_core.PagedPlan]):
+class PagedPlan(Resource[_core.PagedPlan]):
     """The workspace and the error flags of paged calls, on the current GPU.
 
     Calls that may overlap in time each need their own. Make it before a graph's capture, and keep
@@ -42,11 +43,22 @@ def append(
 ) -> None:
     """Writes new tokens to their slots. A negative slot is padding.
 
-    `rotary` turns k on its way, and q in place or into `q_out`.
+    `rotary` rotates k on its way, and q in place or into `q_out`.
     """
     k_cache, v_cache = cache
     operations().append(
-        plan, stream, k, v, k_cache, v_cache, slots, scales, q, q_out, rotary, config
+        k,
+        v,
+        k_cache,
+        v_cache,
+        slots,
+        plan=plan,
+        scales=scales,
+        q=q,
+        q_out=q_out,
+        rotary=rotary,
+        config=config,
+        stream=stream,
     )
 
 
@@ -75,10 +87,27 @@ def paged_attention(
     """Attention of q, [queries, heads, dim], over k and v, [pages, kv_heads, page_size, dim]."""
     k_cache, v_cache = cache
     result: AnyTensor = operations().paged_attention(
-        plan, stream, q, k_cache, v_cache, block_table, lengths, out, lse, scale,
-        scoring, scales, query_offsets, page_offsets, causal, tree_mask,
-        shared_prefixes, batch_invariant, max_queries, config,
-    )  # fmt: skip
+        q,
+        k_cache,
+        v_cache,
+        block_table,
+        lengths,
+        plan=plan,
+        stream=stream,
+        out=out,
+        lse=lse,
+        scale=scale,
+        scoring=scoring,
+        scales=scales,
+        query_offsets=query_offsets,
+        page_offsets=page_offsets,
+        causal=causal,
+        tree_mask=tree_mask,
+        shared_prefixes=shared_prefixes,
+        batch_invariant=batch_invariant,
+        max_queries=max_queries,
+        config=config,
+    )
     return result
 
 
@@ -93,5 +122,10 @@ def find_shared_prefixes(
 ) -> None:
     """Finds the sequences that begin with the same pages. Call it once a step, for all layers."""
     operations().find_shared_prefixes(
-        plan, stream, block_table, lengths, query_offsets, page_offsets
+        block_table,
+        lengths,
+        plan=plan,
+        stream=stream,
+        query_offsets=query_offsets,
+        page_offsets=page_offsets,
     )

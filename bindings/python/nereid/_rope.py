@@ -1,84 +1,16 @@
 """Rotary position embedding."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from nereid import _core
-from nereid._handles import Wrapper
-from nereid._interop import Tensor, operations
+from nereid._dispatch import operations
+from nereid._frequencies import RopeFrequencies
+from nereid._interop import Tensor
 from nereid._runtime import Runtime
 
 
-@dataclass(frozen=True)
-class LinearScaling:
-    factor: float
-
-
-@dataclass(frozen=True)
-class DynamicNtkScaling:
-    factor: float
-    original_length: int
-    length: int
-
-
-@dataclass(frozen=True)
-class YarnScaling:
-    factor: float
-    original_length: int
-    beta_fast: float = 32
-    beta_slow: float = 1
-    truncate: bool = True
-    mscale: float = 1
-    mscale_all_dim: float = 0
-    magnitude: float | None = None
-
-
-@dataclass(frozen=True)
-class LongRopeScaling:
-    short_factors: Sequence[float]
-    long_factors: Sequence[float]
-    factor: float
-    original_length: int
-    length: int
-    magnitude: float | None = None
-
-
-@dataclass(frozen=True)
-class Llama3Scaling:
-    factor: float = 8
-    original_length: int = 8192
-    low_freq_factor: float = 1
-    high_freq_factor: float = 4
-
-
-RopeScaling = LinearScaling | DynamicNtkScaling | YarnScaling | LongRopeScaling | Llama3Scaling
-
-
-class RopeFrequencies(Wrapper[_core.RopeFrequencies]):
-    """`base ** (-2n / rotary_dim)` for pair n, then scaled."""
-
-    def __init__(self, rotary_dim: int, base: float, scaling: RopeScaling | None = None) -> None:
-        super().__init__(_core.scaled_frequencies(rotary_dim, base, scaling))
-
-    @classmethod
-    def from_radians(cls, radians: Sequence[float], magnitude: float = 1) -> "RopeFrequencies":
-        """The caller's own, in radians per position."""
-        frequencies = cls.__new__(cls)
-        Wrapper.__init__(frequencies, _core.RopeFrequencies(radians, magnitude))
-        return frequencies
-
-    @property
-    def radians(self) -> list[float]:
-        return self._native.radians()
-
-    @property
-    def magnitude(self) -> float:
-        return self._native.magnitude()
-
-
 class Rotary(NamedTuple):
-    """How heads turn. The angles come from one of `base`, `frequencies`, or `cos` and `sin`."""
+    """How heads are rotated. The angles come from one of `base`, `frequencies`, or `cos` and `sin`."""
 
     positions: Tensor | None = None
     base: float | None = None
@@ -104,12 +36,22 @@ def rope(
     runtime: Runtime | None = None,
     stream: int | None = None,
 ) -> None:
-    """Turns q and k, [batch, tokens, heads, head_dim], in place or into `q_out` and `k_out`."""
-    operations().rope(runtime, stream, q, q_out, k, k_out, heads_first, rotary, config)
+    """Rotates q and k, [batch, tokens, heads, head_dim], in place or into `q_out` and `k_out`."""
+    operations().rope(
+        q,
+        k,
+        q_out=q_out,
+        k_out=k_out,
+        heads_first=heads_first,
+        rotary=rotary,
+        config=config,
+        runtime=runtime,
+        stream=stream,
+    )
 
 
 def triton_rotate_half_(
     qk: Tensor, position_ids: Tensor, config: dict[str, int] | None = None
 ) -> None:
-    """GPTQ-for-LLaMa's kernel: turns qk, [batch, seq, 2, heads, head_dim], in place."""
-    operations().stacked_rope(None, None, qk, position_ids, config)
+    """GPTQ-for-LLaMa's kernel: rotates qk, [batch, seq, 2, heads, head_dim], in place."""
+    operations().stacked_rope(qk, position_ids, config)

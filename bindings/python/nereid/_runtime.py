@@ -4,11 +4,11 @@ import os
 from typing import NamedTuple
 
 from nereid import _core
-from nereid._handles import Wrapper
+from nereid._handles import Resource
 from nereid._shapes import Shape
 
 
-class Runtime(Wrapper[_core.Runtime]):
+class Runtime(Resource[_core.Runtime]):
     """Owns loaded kernels and the tuning policy. Calls that are given none share a default one.
 
     An option that is left out comes from the NEREID_* variables. Keep a runtime for as long as its

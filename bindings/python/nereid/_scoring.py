@@ -1,14 +1,14 @@
 """What flash and paged attention can do to their scores."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nereid import _core
-from nereid._handles import Wrapper
+from nereid._handles import Value
 from nereid._interop import Tensor
 
 
-class ScoreFunction(Wrapper[_core.ScoreFunction]):
+class ScoreFunction(Value[_core.ScoreFunction]):
     """Bodies of C++ functions, compiled into the kernel. Make it once, for many calls.
 
     `tensors` gives the dtype and the rank of each tensor that they read, by name.
@@ -22,7 +22,17 @@ class ScoreFunction(Wrapper[_core.ScoreFunction]):
         score: str = "",
         tensors: Mapping[str, tuple[object, int]] | None = None,
     ) -> None:
-        super().__init__(_core.score_function(range, mask, score, dict(tensors or {})))
+        named = {
+            name: (str(getattr(dtype, "__name__", dtype)), rank)
+            for name, (dtype, rank) in dict(tensors or {}).items()
+        }
+        super().__init__(range=range, mask=mask, score=score, tensors=named)
+
+    @staticmethod
+    def _make(**recipe: Any) -> _core.ScoreFunction:
+        return _core.score_function(
+            recipe["range"], recipe["mask"], recipe["score"], recipe["tensors"]
+        )
 
 
 class Scoring(NamedTuple):

@@ -4,10 +4,13 @@ import math
 
 import torch
 
+from nereid._dispatch import operations
 from nereid._errors import InvalidArgument, no_dropout
-from nereid._interop import operations
 from nereid._padding import attend_padded
 from nereid._scoring import Scoring
+from nereid._torch.refusals import require_strided
+
+_is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 
 
 def scaled_dot_product_attention(
@@ -23,15 +26,15 @@ def scaled_dot_product_attention(
     """As `torch.nn.functional.scaled_dot_product_attention`, whose causal mask is top-left."""
     if dropout_p:
         raise no_dropout(dropout_p)
-    if torch.is_autocast_enabled() if query.is_cuda else torch.is_autocast_enabled("cpu"):
-        dtype = torch.get_autocast_dtype(query.device.type)
-        if torch.float64 not in (query.dtype, key.dtype, value.dtype):  # Autocast leaves it alone.
-            query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
+    if _is_any_autocast_enabled():
+        query, key, value = _autocast(query), _autocast(key), _autocast(value)
+        if attn_mask is not None and not hasattr(attn_mask, "variant"):
+            attn_mask = _autocast(attn_mask)
 
     if attn_mask is None:
         try:
             usual: torch.Tensor | None = operations().usual_sdpa(
-                None, None, query, key, value, is_causal, enable_gqa, scale
+                query, key, value, is_causal=is_causal, enable_gqa=enable_gqa, scale=scale
             )
             if usual is not None:
                 return usual
@@ -40,6 +43,8 @@ def scaled_dot_product_attention(
             if query.ndim == key.ndim == value.ndim == 4:
                 raise
 
+    if query.is_nested or key.is_nested or value.is_nested:  # They have no shape to look at.
+        require_strided(query=query, key=key, value=value)
     q, k, v = query.shape, key.shape, value.shape
     if not (
         len(q) == len(k) == len(v) == 4
@@ -70,10 +75,18 @@ def scaled_dot_product_attention(
             query, key, value, scale, causal=causal, scoring=scoring, heads_first=True
         )
     out: torch.Tensor = operations().flash_attention(
-        None, None, query, key, value, True, None, None, causal, scale, scoring, None,
-        None, None, None,
-    )  # fmt: skip
+        query, key, value, heads_first=True, causal=causal, scale=scale, scoring=scoring
+    )
     return out
+
+
+def _autocast(tensor: torch.Tensor) -> torch.Tensor:
+    """As autocast treats each argument of torch's own attention."""
+    device = "cuda" if tensor.is_cuda else "cpu"
+    if tensor.is_meta or not torch.is_autocast_enabled(device):
+        return tensor
+    is_eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
+    return tensor.to(torch.get_autocast_dtype(device)) if is_eligible else tensor
 
 
 def _align_top_left(

@@ -28,6 +28,7 @@ class _AttentionShape:
     scale: float | None = None
     scoring: Scoring | None = None
     strided: bool = False
+    batch_invariant: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +45,6 @@ class PagedShape(_AttentionShape):
     ragged: bool = False
     causal: bool = True
     tree_mask: bool = False
-    batch_invariant: bool = False
 
 
 @dataclass(frozen=True)

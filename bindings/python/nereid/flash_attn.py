@@ -1,7 +1,8 @@
 """Drop-ins for the three functions of FlashAttention 2 that inference uses.
 
-Results are always deterministic, and the kernels divide their own work, so `deterministic`,
-`num_splits` and `max_seqlen_k` change nothing. `max_seqlen_q` only helps to choose a kernel.
+Results never vary from run to run. With `deterministic=True` or `num_splits=1`, a sequence's bits do
+not depend on the rest of its batch either. Otherwise the kernels choose their own split-KV.
+`max_seqlen_k` changes nothing, and `max_seqlen_q` only helps to choose a kernel.
 """
 
 from typing import Any
@@ -9,10 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nereid._dispatch import operations
 from nereid._errors import no_dropout
-from nereid._interop import operations
 from nereid._padding import attend_padded
 from nereid._scoring import Scoring
+from nereid._torch.refusals import require_strided
 
 __all__ = ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"]
 
@@ -39,14 +41,29 @@ def flash_attn_func(
         raise no_dropout(dropout_p)
     lse = None
     if return_attn_probs:
-        lse = q.new_empty((q.shape[0], q.shape[-2], q.shape[1]), dtype=torch.float32)
+        lse = _new_lse((0, -2, 1), q, k, v, alibi_slopes)
     scoring = _scoring(window_size, softcap, alibi_slopes)
     out = operations().flash_attention_unless_odd(
-        None, None, q, k, v, False, None, lse, causal, softmax_scale, scoring, None,
-        None, None, None,
-    )  # fmt: skip
+        q,
+        k,
+        v,
+        lse=lse,
+        causal=causal,
+        scale=softmax_scale,
+        scoring=scoring,
+        batch_invariant=deterministic,
+    )
     if out is None:
-        out = attend_padded(q, k, v, softmax_scale, lse=lse, causal=causal, scoring=scoring)
+        out = attend_padded(
+            q,
+            k,
+            v,
+            softmax_scale,
+            lse=lse,
+            causal=causal,
+            scoring=scoring,
+            batch_invariant=deterministic,
+        )
     return (out, lse, q.new_empty(0)) if return_attn_probs else out
 
 
@@ -74,26 +91,53 @@ def flash_attn_varlen_func(
     """
     if dropout_p:
         raise no_dropout(dropout_p)
-    lse = q.new_empty((q.shape[1], q.shape[0]), dtype=torch.float32) if return_attn_probs else None
-    by_token = None if lse is None else lse.T
+    lse = by_token = None
+    if return_attn_probs:
+        lse = _new_lse((1, 0), q, k, v, cu_seqlens_q, cu_seqlens_k, alibi_slopes, block_table)
+        by_token = lse.T
     scoring = _scoring(window_size, softcap, alibi_slopes)
     if block_table is None:
         out = operations().flash_attention_unless_odd(
-            None, None, q, k, v, False, None, by_token, causal, softmax_scale, scoring, None,
-            cu_seqlens_q, cu_seqlens_k, None,
-        )  # fmt: skip
+            q,
+            k,
+            v,
+            lse=by_token,
+            causal=causal,
+            scale=softmax_scale,
+            scoring=scoring,
+            query_offsets=cu_seqlens_q,
+            key_offsets=cu_seqlens_k,
+            batch_invariant=deterministic,
+        )
         if out is None:
             out = attend_padded(
-                q, k, v, softmax_scale, lse=by_token, causal=causal, scoring=scoring,
-                query_offsets=cu_seqlens_q, key_offsets=cu_seqlens_k,
-            )  # fmt: skip
+                q,
+                k,
+                v,
+                softmax_scale,
+                lse=by_token,
+                causal=causal,
+                scoring=scoring,
+                query_offsets=cu_seqlens_q,
+                key_offsets=cu_seqlens_k,
+                batch_invariant=deterministic,
+            )
     else:
         most = max_seqlen_q if isinstance(max_seqlen_q, int) else 0  # A tensor would need a wait.
         out = operations().kv_cache_attention(
-            None, None, q, k, v, None, by_token, None, None, None, None, False,
-            None, None, cu_seqlens_k, cu_seqlens_q, most, None, None, block_table,
-            causal, softmax_scale, scoring,
-        )  # fmt: skip
+            q,
+            k,
+            v,
+            lse=by_token,
+            cu_seqlens_k=cu_seqlens_k,
+            cu_seqlens_q=cu_seqlens_q,
+            max_seqlen_q=most,
+            block_table=block_table,
+            causal=causal,
+            softmax_scale=softmax_scale,
+            scoring=scoring,
+            batch_invariant=deterministic,
+        )
     return (out, lse, q.new_empty(0)) if return_attn_probs else out
 
 
@@ -118,20 +162,50 @@ def flash_attn_with_kvcache(
     num_splits: int = 0,
     return_softmax_lse: bool = False,
 ) -> Any:
-    """Appends k and v at `cache_seqlens`, turned if there are tables, and attends to the cache.
+    """Appends k and v at `cache_seqlens`, rotated if there are tables, and attends to the cache.
 
     Returns out or, with `return_softmax_lse`, `(out, lse)`. lse is [batch, heads, seqlen].
     """
-    lse = q.new_empty(q.shape[:-1], dtype=torch.float32) if return_softmax_lse else None
-    cached, cached_by_all = None, cache_seqlens
+    lse = None
+    if return_softmax_lse:
+        tables = cache_seqlens, cache_batch_idx, cache_leftpad, block_table
+        lse = _new_lse((0, 1, -2), q, k_cache, v_cache, alibi_slopes, *tables)
+    lengths, one_length = None, cache_seqlens
     if isinstance(cache_seqlens, Tensor):
-        cached, cached_by_all = cache_seqlens, None
+        lengths, one_length = cache_seqlens, None
     out = operations().kv_cache_attention(
-        None, None, q, k_cache, v_cache, None, lse, k, v, rotary_cos, rotary_sin,
-        rotary_interleaved, cached, cached_by_all, None, None, 0, cache_batch_idx, cache_leftpad,
-        block_table, causal, softmax_scale, _scoring(window_size, softcap, alibi_slopes),
-    )  # fmt: skip
+        q,
+        k_cache,
+        v_cache,
+        k=k,
+        lse=lse,
+        v=v,
+        rotary_cos=rotary_cos,
+        rotary_sin=rotary_sin,
+        interleaved=rotary_interleaved,
+        cache_seqlens=lengths,
+        cache_seqlen=one_length,
+        cache_batch_idx=cache_batch_idx,
+        cache_leftpad=cache_leftpad,
+        block_table=block_table,
+        causal=causal,
+        softmax_scale=softmax_scale,
+        scoring=_scoring(window_size, softcap, alibi_slopes),
+        batch_invariant=num_splits == 1,
+    )
     return out if lse is None else (out, lse.transpose(1, 2).contiguous())
+
+
+def _new_lse(axes: tuple[int, ...], q: Tensor, *others: object) -> Tensor:
+    """With these axes of q. Under vmap it is mapped if any input is, as their sum would be."""
+    if q.is_nested:  # It has no shape to look at.
+        require_strided(q=q)
+    shape = q.shape
+    if torch._C._are_functorch_transforms_active():
+        for each in others:
+            if isinstance(each, Tensor):
+                q = q.new_empty(0, dtype=torch.float32) + each.new_empty(0, dtype=torch.float32)
+    return q.new_empty([shape[axis] for axis in axes], dtype=torch.float32)
 
 
 def _scoring(window: tuple[int, int], soft_cap: float, slopes: Tensor | None) -> Scoring | None:

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "autotune/config.hpp"
 #include "support/fail.hpp"
@@ -42,25 +43,49 @@ Runtime& runtime_from(nb::handle wrapper) {
   return *shared;
 }
 
+Arguments::Arguments(const Given& given)
+    : tensors(given.caller),
+      unread_(given.positional),
+      keyword_values_(given.positional.data() + given.positional.size()) {
+  if (given.keywords == nullptr) return;
+  keywords_ = items_of(given.keywords);
+  if (keywords_.size() >= 64) throw nb::type_error("too many arguments");
+  unread_keywords_ = (std::uint64_t{1} << keywords_.size()) - 1;
+}
+
+nb::handle Arguments::keyword(std::string_view name) {
+  for (std::uint64_t rest = unread_keywords_; rest != 0; rest &= rest - 1) {
+    const int index = std::countr_zero(rest);
+    PyObject* given = keywords_[index];
+    if (std::cmp_equal(PyUnicode_GET_LENGTH(given), name.size()) &&
+        name == std::string_view(static_cast<const char*>(PyUnicode_DATA(given)), name.size())) {
+      unread_keywords_ &= ~(std::uint64_t{1} << index);
+      return keyword_values_[index];
+    }
+  }
+  return Py_None;
+}
+
+void Arguments::require_all_read() const {
+  if (!unread_.empty()) throw nb::type_error("too many arguments");
+  if (unread_keywords_ != 0)
+    fail_on_type("an argument's name", keywords_[std::countr_zero(unread_keywords_)]);
+}
+
 Imported Arguments::imported(const char* name, Access access) {
-  const nb::handle object = next();
+  const nb::handle object = next(name);
   if (object.is_none()) fail_on_type(name, object);
   return {object, tensors.import(name, object, access)};
 }
 
 Tensor Arguments::result(const Imported& q, const Imported& v, bool heads_first) {
-  result_ = nb::borrow(next());
+  result_ = nb::borrow(next("out"));
   if (!result_.is_none()) return tensors.import("out", result_, Access::write);
-  return new_result(q, v, heads_first);
-}
-
-Tensor Arguments::new_result(const Imported& q, const Imported& v, bool heads_first) {
   result_ = output_like(q, v, heads_first, tensors.gpu());
   return tensors.import("out", result_, Access::fresh);
 }
 
-std::vector<Tensor> Arguments::inputs(const char* name) {
-  const nb::handle list = next();
+std::vector<Tensor> Arguments::inputs(const char* name, nb::handle list) {
   if (!nb::isinstance<nb::tuple>(list) && !nb::isinstance<nb::list>(list)) fail_on_type(name, list);
   std::vector<Tensor> all(nb::len(list));
   for (std::size_t index = 0; index < all.size(); ++index)
@@ -69,7 +94,7 @@ std::vector<Tensor> Arguments::inputs(const char* name) {
 }
 
 const Config* Arguments::config() {
-  const nb::handle settings = next();
+  const nb::handle settings = next("config");
   if (settings.is_none()) return nullptr;
   if (!nb::isinstance<nb::dict>(settings)) fail_on_type("config", settings);
   for (const auto [name, value] : nb::borrow<nb::dict>(settings)) {
@@ -85,8 +110,9 @@ Scoring Arguments::scoring() {
     scoring.soft_cap = value<double>("soft_cap");
     scoring.alibi_slopes = input("alibi_slopes");
     scoring.bias = input("bias");
-    scoring.function = native<ScoreFunction>("function", next());
-    scoring.function_tensors = function_tensors_ = inputs("function_tensors");
+    scoring.function = native<ScoreFunction>("function", next("function"));
+    scoring.function_tensors = function_tensors_ =
+        inputs("function_tensors", next("function_tensors"));
     scoring.mask = input("mask");
     std::tie(scoring.window.left, scoring.window.right) =
         value<std::pair<std::int64_t, std::int64_t>>("window");

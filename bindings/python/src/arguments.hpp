@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <span>
+#include <string_view>
 #include <utility>
 
 #include "bindings/python/src/outputs.hpp"
@@ -26,6 +27,7 @@ template <class T>
 /// As Python's `if` sees it.
 template <>
 [[nodiscard]] inline bool convert(const char* /*name*/, nb::handle object) {
+  if (object.is_none()) return false;
   return !object.is(Py_False) && (object.is(Py_True) || static_cast<bool>(nb::bool_(object)));
 }
 
@@ -45,23 +47,30 @@ template <class T>
 /// None stands for the one that the process shares.
 [[nodiscard]] Runtime& runtime_from(nb::handle wrapper);
 
-/// Reads a call's arguments in the order of its schema in _torch_ops.py. They must outlive it,
-/// and what it gives may point into them.
+/// A call's arguments, as Python's vectorcall protocol passes them.
+struct Given {
+  std::span<PyObject* const> positional;
+  PyObject* keywords = nullptr;  ///< A tuple of names, whose values follow the positional ones.
+  Caller caller = Caller::user;
+};
+
+/// Reads a call's arguments: the positional ones in order, then the keywords by name. One that is
+/// left out reads as None. They must outlive it, and what it gives may point into them.
 class Arguments {
  public:
-  using Items = std::span<PyObject* const>;
+  explicit Arguments(const Given& given);
 
-  explicit Arguments(Items items) : unread_(items) {}
-  explicit Arguments(const nb::tuple& tuple) : unread_(items_of(tuple)) {}
-
-  [[nodiscard]] nb::handle next() {
-    if (unread_.empty()) throw nb::type_error("too few arguments");
+  [[nodiscard]] nb::handle next(std::string_view name) {
+    if (unread_.empty()) return keyword(name);
     return std::exchange(unread_, unread_.subspan(1)).front();
   }
-  /// Unless the next is None, it is a named tuple, whose fields `read` reads.
+  [[nodiscard]] nb::handle keyword(std::string_view name);
+  void require_all_read() const;
+
+  /// Unless it is None, the argument is a named tuple, whose fields `read` reads.
   template <class Read>
   void group(const char* name, std::size_t fields, Read read) {
-    const nb::handle tuple = next();
+    const nb::handle tuple = next(name);
     if (tuple.is_none()) return;
     if (!nb::isinstance<nb::tuple>(tuple) || items_of(tuple).size() != fields)
       fail_on_type(name, tuple);
@@ -71,25 +80,24 @@ class Arguments {
   }
   template <class T>
   [[nodiscard]] T value(const char* name) {
-    return convert<T>(name, next());
+    return convert<T>(name, next(name));
   }
   template <class T>
   [[nodiscard]] std::optional<T> optional(const char* name) {
-    const nb::handle object = next();
+    const nb::handle object = next(name);
     return object.is_none() ? std::nullopt : std::optional(convert<T>(name, object));
   }
   [[nodiscard]] Tensor input(const char* name) {
-    return tensors.import(name, next(), Access::read);
+    return tensors.import(name, next(name), Access::read);
   }
   [[nodiscard]] Tensor output(const char* name) {
-    return tensors.import(name, next(), Access::write);
+    return tensors.import(name, next(name), Access::write);
   }
   [[nodiscard]] Imported imported(const char* name, Access access = Access::read);
   /// Reads `out`, and makes it if it is None.
   [[nodiscard]] Tensor result(const Imported& q, const Imported& v, bool heads_first = false);
-  [[nodiscard]] Tensor new_result(const Imported& q, const Imported& v, bool heads_first);
   [[nodiscard]] const nb::object& result() const { return result_; }
-  [[nodiscard]] std::vector<Tensor> inputs(const char* name);
+  [[nodiscard]] std::vector<Tensor> inputs(const char* name, nb::handle list);
   [[nodiscard]] const Config* config();
   [[nodiscard]] Scoring scoring();
   [[nodiscard]] Scales scales();
@@ -97,11 +105,16 @@ class Arguments {
   TensorImporter tensors;
 
  private:
+  using Items = std::span<PyObject* const>;
+
   static Items items_of(nb::handle tuple) {
     return {PySequence_Fast_ITEMS(tuple.ptr()), static_cast<std::size_t>(Py_SIZE(tuple.ptr()))};
   }
 
   Items unread_;
+  Items keywords_;
+  PyObject* const* keyword_values_;
+  std::uint64_t unread_keywords_ = 0;  ///< A bit for each.
   nb::object result_;
   Config config_;
   std::vector<Tensor> function_tensors_;

@@ -1,106 +1,106 @@
 #include "bindings/python/src/dlpack.hpp"
 
+#include <nanobind/ndarray.h>
+
 #include <algorithm>
 #include <array>
-#include <utility>
 
 #include "support/fail.hpp"
 
 namespace nereid::python {
 namespace {
 
-using nb::dlpack::dltensor;
-using nb::dlpack::dtype_code;
-
-/// Version 1 of the table behind `__dlpack_c_exchange_api__`. Through it, a tensor costs tens of
-/// nanoseconds, where `__dlpack__` costs microseconds.
-struct ExchangeApi {
-  std::uint32_t major;
-  std::uint32_t minor;
-  const void* older;
-  std::array<void*, 3> owning_conversions;
-  int (*view)(void* object, dltensor* view);  // May be null.
-  int (*current_stream)(std::int32_t device_type, std::int32_t device_id, Stream* stream);
-};
+constexpr const char* versioned_capsule = "dltensor_versioned";
 
 /// What a type of tensor offers.
 struct TensorType {
   nb::handle type;
-  const ExchangeApi* api = nullptr;
-  const PyGetSetDef* requires_grad = nullptr;  // If C code gives that attribute.
+  /// Through it, a tensor costs tens of nanoseconds, where `__dlpack__` costs microseconds.
+  const DLPackExchangeAPI* api = nullptr;
   bool is_torch = false;
+  bool is_plain_torch = false;
 };
 
-TensorType last_type;  // A program has one type, as a rule, so the last is kept. The GIL guards it.
-
 [[gnu::cold]] TensorType learn_type_of(nb::handle object) {
-  TensorType found = {object.type().inc_ref()};
+  TensorType found = {object.type()};
   const nb::object capsule = nb::getattr(found.type, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") != 0) {
-    const auto* api = static_cast<const ExchangeApi*>(nb::borrow<nb::capsule>(capsule).data());
-    if (api->major == 1 && api->view != nullptr) found.api = api;
+    const auto* api =
+        static_cast<const DLPackExchangeAPI*>(nb::borrow<nb::capsule>(capsule).data());
+    if (api->header.version.major == DLPACK_MAJOR_VERSION &&
+        api->dltensor_from_py_object_no_sync != nullptr)
+      found.api = api;
   }
   found.is_torch = nb::cast<bool>(interop("is_torch")(object));
-  const nb::object flag = nb::getattr(found.type, "requires_grad", nb::none());
-  if (Py_IS_TYPE(flag.ptr(), &PyGetSetDescr_Type) != 0 &&
-      PyObject_TypeCheck(object.ptr(), PyDescr_TYPE(flag.ptr())) != 0)
-    found.requires_grad = reinterpret_cast<PyGetSetDescrObject*>(flag.ptr())->d_getset;
-  std::exchange(last_type, found).type.dec_ref();
+  found.is_plain_torch = found.is_torch && is_plain_torch_type(found.type);
   return found;
 }
 
+/// A program has few types, such as tensors and parameters. The GIL guards those that are kept.
 TensorType type_of(nb::handle object) {
-  return object.type().is(last_type.type) ? last_type : learn_type_of(object);
-}
-
-constexpr nb::dlpack::dtype scalar(dtype_code code, std::uint8_t bits) {
-  return {static_cast<std::uint8_t>(code), bits, 1};
-}
-
-using DtypePair = std::pair<Dtype, nb::dlpack::dtype>;
-constexpr std::array<DtypePair, 8> dtypes = {{{Dtype::bf16, scalar(dtype_code::Bfloat, 16)},
-                                              {Dtype::f16, scalar(dtype_code::Float, 16)},
-                                              {Dtype::f32, scalar(dtype_code::Float, 32)},
-                                              {Dtype::i32, scalar(dtype_code::Int, 32)},
-                                              {Dtype::i64, scalar(dtype_code::Int, 64)},
-                                              {Dtype::e4m3, scalar(dtype_code::Float8_E4M3FN, 8)},
-                                              {Dtype::i8, scalar(dtype_code::Int, 8)},
-                                              {Dtype::boolean, scalar(dtype_code::Bool, 8)}}};
-
-bool is_integer(nb::dlpack::dtype dtype) { return dtype.code == static_cast<int>(dtype_code::Int); }
-
-std::string attribute_text(nb::handle object, const char* name) {
-  return nb::str(nb::getattr(object, name, nb::str("unknown"))).c_str();
-}
-
-bool requires_grad(nb::handle object) {
-  const PyGetSetDef* direct = type_of(object).requires_grad;
-  if (direct == nullptr) {
-    static const nb::handle name = PyUnicode_InternFromString("requires_grad");
-    return nb::getattr(object, name, nb::none()).is(Py_True);
+  static std::array<TensorType, 4> recent;
+  for (const TensorType& known : recent) {
+    if (known.type.is(object.type())) return known;
   }
-  const nb::object flag = nb::steal(direct->get(object.ptr(), direct->closure));
-  if (!flag) throw nb::python_error();
-  return flag.is(Py_True);
+  const TensorType found = learn_type_of(object);
+  found.type.inc_ref();
+  const nb::object oldest = nb::steal(recent.back().type);
+  std::shift_right(recent.begin(), recent.end(), 1);
+  return recent.front() = found;
 }
 
-/// DLPack cannot say that torch has yet to negate a view, as in `x.conj().imag`. Such a view skips
-/// every other element, so dense rows need not ask.
-void refuse_lazy_negation(const char* name, nb::handle object, const dltensor& view) {
-  const int last = view.ndim - 1;
-  const bool dense =
-      last >= 0 && view.shape[last] > 1 && (view.strides == nullptr || view.strides[last] == 1);
-  require(dense || !type_of(object).is_torch || !nb::cast<bool>(object.attr("is_neg")()),
-          "{} is a view that torch has yet to negate; pass its `resolve_neg()`", name);
+struct DtypeName {
+  Dtype ours;
+  DLDataTypeCode code;
+};
+constexpr std::array<DtypeName, 8> dtypes = {{{Dtype::bf16, kDLBfloat},
+                                              {Dtype::f16, kDLFloat},
+                                              {Dtype::f32, kDLFloat},
+                                              {Dtype::i32, kDLInt},
+                                              {Dtype::i64, kDLInt},
+                                              {Dtype::e4m3, kDLFloat8_e4m3fn},
+                                              {Dtype::i8, kDLInt},
+                                              {Dtype::boolean, kDLBool}}};
+
+Dtype dtype_of(const char* name, nb::handle object, DLDataType given) {
+  for (const auto [ours, code] : dtypes) {
+    if (given.code == code && given.bits == 8 * size_of(ours) && given.lanes == 1) return ours;
+  }
+  fail(ErrorCode::unsupported, "{} is {}, which no kernel takes", name,
+       nb::str(nb::getattr(object, "dtype", nb::str("of a dtype"))).c_str());
 }
 
-bool are_same(nb::dlpack::device one, nb::dlpack::device other) {
+const std::byte* data_of(const DLTensor& view) {
+  return static_cast<const std::byte*>(view.data) + view.byte_offset;
+}
+
+/// torch adds a view's offset to the null pointer of a storage that has been freed, as FSDP's are.
+bool has_memory(nb::handle object, const TensorType& type, const DLTensor& view) {
+  constexpr std::uintptr_t beyond_any_offset = std::uintptr_t{1} << 40;
+  const auto address = reinterpret_cast<std::uintptr_t>(view.data);
+  if (address >= beyond_any_offset) return true;
+  if (address == 0 || !type.is_torch) return address != 0;
+  static const nb::handle offset = PyUnicode_InternFromString("storage_offset");
+  return address + view.byte_offset !=
+         nb::cast<std::uintptr_t>(object.attr(offset)()) * (view.dtype.bits / 8);
+}
+
+bool are_same(DLDevice one, DLDevice other) {
   return one.device_type == other.device_type && one.device_id == other.device_id;
 }
 
-std::string describe(nb::dlpack::device device) {
-  return device.device_type == nb::device::cpu::value ? "the CPU"
-                                                      : fmt::format("cuda:{}", device.device_id);
+std::string describe(DLDevice device) {
+  return device.device_type == kDLCPU ? "the CPU" : fmt::format("cuda:{}", device.device_id);
+}
+
+nb::object capsule_from_table(const DLPackExchangeAPI& api, nb::handle object) {
+  DLManagedTensorVersioned* managed = nullptr;
+  if (api.managed_tensor_from_py_object_no_sync(object.ptr(), &managed) != 0)
+    throw nb::python_error();
+  return nb::capsule(managed, versioned_capsule, [](void* pointer) noexcept {
+    auto* self = static_cast<DLManagedTensorVersioned*>(pointer);
+    if (self->deleter != nullptr) self->deleter(self);
+  });
 }
 
 }  // namespace
@@ -123,63 +123,91 @@ void TensorImporter::choose_stream(nb::handle stream) {
 }
 
 Tensor TensorImporter::view_of(const char* name, nb::handle object, Access access) {
-  dltensor view;
-  const ExchangeApi* api = type_of(object).api;
-  if (api == nullptr) {
-    view = import_by_capsule(name, object, access);
-  } else if (api->view(object.ptr(), &view) != 0) {
-    throw nb::python_error();
+  const TensorType type = type_of(object);
+  const bool asks_torch = type.is_torch && caller_ == Caller::user && access != Access::fresh;
+  if (asks_torch) {
+    if (!type.is_plain_torch) throw NeedsDispatcher();
+    torch_.require_plain(object);
   }
-  if (access != Access::fresh && !is_integer(view.dtype)) {
-    if (requires_grad(object)) interop("refuse_gradient")(name);
-    refuse_lazy_negation(name, object, view);
-  }
-  if (first_name_ == nullptr || !are_same(view.device, device_)) check_device(name, view.device);
-  if (!stream_ && api != nullptr && view.device.device_type != nb::device::cpu::value &&
-      api->current_stream(view.device.device_type, view.device.device_id, &stream_.emplace()) != 0)
-    throw nb::python_error();
 
-  const auto* known = std::ranges::find(dtypes, view.dtype, &DtypePair::second);
-  if (known == dtypes.end()) {
-    fail(ErrorCode::unsupported, "{} is {}, which no kernel takes", name,
-         attribute_text(object, "dtype"));
+  DLTensor view;
+  if (access == Access::write && !type.is_torch) {
+    view = writable_view(name, object);
+  } else if (type.api == nullptr) {
+    view = export_once(name, object).dl_tensor;
+  } else if (type.api->dltensor_from_py_object_no_sync(object.ptr(), &view) != 0) {
+    throw nb::python_error();
   }
+  if (asks_torch && view.dtype.code != kDLInt) torch_.require_no_gradient(object);
+  if (access == Access::write && type.is_torch) torch_.will_write(object);
+
+  if (first_name_ == nullptr || !are_same(view.device, device_)) check_device(name, view.device);
+  if (!stream_ && type.api != nullptr && view.device.device_type != kDLCPU) {
+    void* current = nullptr;
+    if (type.api->current_work_stream(view.device.device_type, view.device.device_id, &current) !=
+        0)
+      throw nb::python_error();
+    stream_ = static_cast<Stream>(current);
+  }
+
+  const Dtype dtype = dtype_of(name, object, view.dtype);
   require(view.ndim <= Tensor::max_rank, "{} has {} axes, which is too many", name, view.ndim);
-  const void* data = static_cast<const std::byte*>(view.data) + view.byte_offset;
-  if (view.ndim == 0) return {data, known->first, {1}};
-  return {data, known->first, std::span(view.shape, view.ndim),
+  const std::span shape(view.shape, view.ndim);
+  require(access == Access::fresh || has_memory(object, type, view) ||
+              std::ranges::find(shape, 0) != shape.end(),
+          "{} has no memory: its data pointer is null", name);
+  if (view.ndim == 0) return {data_of(view), dtype, {1}};
+  return {data_of(view), dtype, shape,
           std::span(view.strides, view.strides == nullptr ? 0 : view.ndim)};
 }
 
-dltensor TensorImporter::import_by_capsule(const char* name, nb::handle object, Access access) {
-  const nb::object chosen =
-      stream_ ? nb::cast(reinterpret_cast<std::uintptr_t>(*stream_)) : nb::none();
-  const nb::object exported = interop("export")(name, object, chosen);
-  stream_ = stream_from(exported[1]);
-  if (access != Access::read) {
-    nb::ndarray<> writable;
-    require(nb::try_cast(exported[0], writable, false), "{} is written, but is read-only", name);
-    kept_.emplace_back(writable);
+/// A capsule that nobody has renamed frees its tensor when it goes, so keeping it is enough.
+DLManagedTensorVersioned TensorImporter::export_once(const char* name, nb::handle object) {
+  if (const DLPackExchangeAPI* api = type_of(object).api; api != nullptr) {
+    capsules_.push_back(capsule_from_table(*api, object));
   } else {
-    kept_.push_back(nb::cast<nb::ndarray<nb::ro>>(exported[0], false));
+    const nb::object chosen =
+        stream_ ? nb::cast(reinterpret_cast<std::uintptr_t>(*stream_)) : nb::none();
+    const nb::object exported = interop("export")(name, object, chosen);
+    stream_ = stream_from(exported[1]);
+    capsules_.emplace_back(exported[0]);
   }
-  const auto& array = kept_.back();
-  return {.data = const_cast<void*>(array.data()),
-          .device = {array.device_type(), array.device_id()},
-          .ndim = static_cast<std::int32_t>(array.ndim()),
-          .dtype = array.dtype(),
-          .shape = const_cast<std::int64_t*>(array.shape_ptr()),
-          .strides = const_cast<std::int64_t*>(array.stride_ptr())};
+  PyObject* capsule = capsules_.back().ptr();
+  if (PyCapsule_IsValid(capsule, "dltensor") != 0) {
+    const auto* old = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
+    DLManagedTensorVersioned without_flags = {};
+    without_flags.dl_tensor = old->dl_tensor;
+    return without_flags;
+  }
+  require(PyCapsule_IsValid(capsule, versioned_capsule) != 0,
+          "the __dlpack__ of {} gave no DLPack capsule", name);
+  const auto* managed =
+      static_cast<DLManagedTensorVersioned*>(PyCapsule_GetPointer(capsule, versioned_capsule));
+  require_supported(managed->version.major == DLPACK_MAJOR_VERSION,
+                    "{} is a tensor of DLPack {}, not {}", name, managed->version.major,
+                    DLPACK_MAJOR_VERSION);
+  return *managed;
 }
 
-void TensorImporter::check_device(const char* name, nb::dlpack::device device) {
+/// Not every producer flags its copies, but two copies that are both alive cannot share an address.
+DLTensor TensorImporter::writable_view(const char* name, nb::handle object) {
+  const DLManagedTensorVersioned first = export_once(name, object);
+  require((first.flags & DLPACK_FLAG_BITMASK_READ_ONLY) == 0, "{} is written, but is read-only",
+          name);
+  const std::span shape(first.dl_tensor.shape, first.dl_tensor.ndim);
+  require(std::ranges::find(shape, 0) != shape.end() ||
+              ((first.flags & DLPACK_FLAG_BITMASK_IS_COPIED) == 0 &&
+               data_of(export_once(name, object).dl_tensor) == data_of(first.dl_tensor)),
+          "{} is written, but its __dlpack__ exports a copy", name);
+  return first.dl_tensor;
+}
+
+void TensorImporter::check_device(const char* name, DLDevice device) {
   // torch says this of pinned memory, which the interpreter reads like any other.
-  if (device.device_type == nb::device::cuda_host::value) device = {nb::device::cpu::value, 0};
-  if (device.device_type == nb::device::cuda_managed::value)
-    device.device_type = nb::device::cuda::value;
-  require_supported(
-      device.device_type == nb::device::cpu::value || device.device_type == nb::device::cuda::value,
-      "{} is on neither an NVIDIA GPU nor the CPU", name);
+  if (device.device_type == kDLCUDAHost) device = {kDLCPU, 0};
+  if (device.device_type == kDLCUDAManaged) device.device_type = kDLCUDA;
+  require_supported(device.device_type == kDLCPU || device.device_type == kDLCUDA,
+                    "{} is on neither an NVIDIA GPU nor the CPU", name);
   if (first_name_ == nullptr) {
     first_name_ = name;
     device_ = device;
@@ -191,7 +219,7 @@ void TensorImporter::check_device(const char* name, nb::dlpack::device device) {
 
 Place TensorImporter::place_for(const Runtime& runtime) const {
   if (first_name_ == nullptr) return {};
-  const bool on_cpu = device_.device_type == nb::device::cpu::value;
+  const bool on_cpu = device_.device_type == kDLCPU;
   if (runtime.options().interpret) {
     require(on_cpu, "{} is on a GPU, but the interpreter is on, and takes CPU tensors",
             first_name_);
@@ -206,10 +234,12 @@ Place TensorImporter::place_for(const Runtime& runtime) const {
 
 nb::object export_tensor(const Tensor& tensor, int gpu, nb::handle owner) {
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  return nb::ndarray<nb::array_api>(
-             tensor.data(), shape.size(), shape.data(), owner, tensor.strides().data(),
-             std::ranges::find(dtypes, tensor.dtype(), &DtypePair::first)->second,
-             gpu == no_gpu ? nb::device::cpu::value : nb::device::cuda::value, std::max(gpu, 0))
+  const nb::dlpack::dtype dtype = {
+      static_cast<std::uint8_t>(std::ranges::find(dtypes, tensor.dtype(), &DtypeName::ours)->code),
+      static_cast<std::uint8_t>(8 * size_of(tensor.dtype())), 1};
+  return nb::ndarray<nb::array_api>(tensor.data(), shape.size(), shape.data(), owner,
+                                    tensor.strides().data(), dtype,
+                                    gpu == no_gpu ? kDLCPU : kDLCUDA, std::max(gpu, 0))
       .cast();
 }
 

@@ -1,19 +1,18 @@
 // Tensors to and from Python, through DLPack.
 #pragma once
 
+#include <dlpack/dlpack.h>
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 
 #include <cstdint>
 #include <optional>
 #include <vector>
 
+#include "bindings/python/src/torch_call.hpp"
 #include "nereid/runtime.hpp"
 #include "nereid/tensor.hpp"
 
 namespace nereid::python {
-
-namespace nb = nanobind;
 
 /// The ordinal of no GPU.
 constexpr int no_gpu = -1;
@@ -38,9 +37,14 @@ enum class Access : std::uint8_t {
   fresh,  ///< Written, and just allocated, so that nothing about it needs asking.
 };
 
+/// Whether torch may yet have a say in a call.
+enum class Caller : std::uint8_t { user, dispatcher };
+
 /// Gives views of one call's tensors, which last as long as it does.
 class TensorImporter {
  public:
+  explicit TensorImporter(Caller caller) : caller_(caller) {}
+
   /// With no stream, it is the current one of the first tensor's library.
   void choose_stream(nb::handle stream);
   /// None gives a tensor that is left out.
@@ -49,21 +53,25 @@ class TensorImporter {
   }
   /// That of the tensors so far.
   [[nodiscard]] int gpu() const {
-    return device_.device_type == nb::device::cuda::value ? device_.device_id : no_gpu;
+    return device_.device_type == kDLCUDA ? device_.device_id : no_gpu;
   }
   /// Throws unless the runtime can reach the tensors.
   [[nodiscard]] Place place_for(const Runtime& runtime) const;
+  /// Tells the tensors' library of the writes, once they are queued.
+  void finish() const { torch_.finish(); }
 
  private:
   [[nodiscard]] Tensor view_of(const char* name, nb::handle object, Access access);
-  [[nodiscard]] nb::dlpack::dltensor import_by_capsule(const char* name, nb::handle object,
-                                                       Access access);
-  void check_device(const char* name, nb::dlpack::device device);
+  [[nodiscard]] DLManagedTensorVersioned export_once(const char* name, nb::handle object);
+  [[nodiscard]] DLTensor writable_view(const char* name, nb::handle object);
+  void check_device(const char* name, DLDevice device);
 
+  Caller caller_;
+  TorchCall torch_;
   const char* first_name_ = nullptr;
-  nb::dlpack::device device_;
+  DLDevice device_ = {kDLCPU, 0};
   std::optional<Stream> stream_;
-  std::vector<nb::ndarray<nb::ro>> kept_;
+  std::vector<nb::object> capsules_;
 };
 
 /// An object with `__dlpack__`, which keeps `owner` alive.

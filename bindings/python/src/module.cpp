@@ -23,6 +23,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::set_leak_warnings(false);
   nb::register_exception_translator(raise_in_python);
   module.attr("version") = std::string(nereid::version());
+  module.def("is_torch_watching", nereid::python::is_torch_watching);
+  module.def("move_versions", nereid::python::move_versions);
   nereid::python::define_objects(module);
   nereid::python::define_operations(module);
 }

@@ -2,6 +2,8 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
 
+#include <array>
+
 #include "bindings/python/src/arguments.hpp"
 
 namespace nereid::python {
@@ -115,6 +117,7 @@ Shape attention_shape(const Fields& read) {
   Shape s;
   read("dtype", s.dtype)("q_heads", s.q_heads)("kv_heads", s.kv_heads)("head_dim", s.head_dim);
   read("value_dim", s.value_dim)("causal", s.causal)("scale", s.scale)("strided", s.strided);
+  read("batch_invariant", s.batch_invariant);
   return s;
 }
 
@@ -124,7 +127,7 @@ PagedShape paged_shape(nb::handle shape) {
   auto s = attention_shape<PagedShape>(read);
   s.kv_dtype = s.dtype;
   read("page_size", s.page_size)("kv_dtype", s.kv_dtype)("shared_prefixes", s.shared_prefixes);
-  read("ragged", s.ragged)("tree_mask", s.tree_mask)("batch_invariant", s.batch_invariant);
+  read("ragged", s.ragged)("tree_mask", s.tree_mask);
   return s;
 }
 
@@ -150,8 +153,10 @@ std::size_t prepare_shape(nb::handle wrapper, nb::handle stream, nb::handle shap
     });
   };
   const auto load_attention = [&](auto converted) {
-    const nb::tuple fields = nb::make_tuple(read.at("scoring"));
-    Arguments scoring(fields);
+    const nb::object given = read.at("scoring");
+    const std::array arguments = {given.ptr()};
+    // Only dtypes are read, which is nothing that torch need know of.
+    Arguments scoring({.positional = arguments, .caller = Caller::dispatcher});
     converted.scoring = scoring.scoring();
     return load(converted);
   };
@@ -211,6 +216,14 @@ void define_scoring_and_angles(nb::module_& module) {
   module.def("scaled_frequencies", scaled_frequencies, nb::arg(), nb::arg(), nb::arg().none());
 }
 
+PagePoolSize pool_size(nb::handle size) {
+  const Fields read(size);
+  PagePoolSize s;
+  read("layers", s.layers)("pages", s.pages)("max_length", s.max_length);
+  read("max_batch", s.max_batch)("max_tokens", s.max_tokens);
+  return s;
+}
+
 struct PlacedPool {
   PagePool pool;
   Place place;
@@ -254,18 +267,17 @@ void define_plan_and_pool(nb::module_& module) {
   nb::class_<PlacedPool>(module, "PagePool")
       .def(
           "__init__",
-          [](PlacedPool* self, nb::handle wrapper, nb::handle stream, nb::handle shape, int layers,
-             int pages, int max_length, int max_batch, int max_tokens) {
+          [](PlacedPool* self, nb::handle wrapper, nb::handle stream, nb::handle shape,
+             nb::handle given_size) {
             Runtime& runtime = runtime_from(wrapper);
             const PagedShape converted = paged_shape(shape);
-            const PagePoolSize size = {layers, pages, max_length, max_batch, max_tokens};
+            const PagePoolSize size = pool_size(given_size);
             const Place place = place_from(runtime, stream);
             run_at(place, [&](Stream chosen) {
               new (self) PlacedPool{{runtime, converted, size, chosen}, place};
             });
           },
-          nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-          nb::arg(), nb::keep_alive<1, 2>())
+          nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::keep_alive<1, 2>())
       .def("cache",
            [](Self self, int layer) {
              const PagedCache cache = self.p->pool.cache(layer);

@@ -1,4 +1,4 @@
-// The calls that launch kernels. Each takes its runtime or plan and its stream first.
+// The calls that launch kernels. _torch/schemas.py lists the same arguments in the same order.
 #include <algorithm>
 #include <array>
 #include <functional>
@@ -11,14 +11,12 @@
 namespace nereid::python {
 namespace {
 
-using Given = Arguments::Items;
-
 /// A call of `Owner`, which is a runtime or a plan.
 template <class Owner>
 class Call : public Arguments {
  public:
-  explicit Call(Given given) : Arguments(given), owner_(read_owner()) {
-    tensors.choose_stream(next());
+  explicit Call(const Given& given) : Arguments(given), owner_(read_owner()) {
+    tensors.choose_stream(keyword("stream"));
   }
 
   [[nodiscard]] Owner& owner() const { return owner_; }
@@ -30,17 +28,23 @@ class Call : public Arguments {
     }
   }
 
+  template <class Work>
+  void launch(Work work) const {
+    require_all_read();
+    run_at(place(), work);
+    tensors.finish();
+  }
   template <class Args>
   void launch(void (*operation)(Owner&, const Args&, Stream), const Args& args) const {
-    run_at(place(), [&](Stream stream) { operation(owner_, args, stream); });
+    launch([&](Stream stream) { operation(owner_, args, stream); });
   }
 
  private:
   Owner& read_owner() {
-    const nb::handle wrapper = next();
     if constexpr (std::is_same_v<Owner, Runtime>) {
-      return runtime_from(wrapper);
+      return runtime_from(keyword("runtime"));
     } else {
+      const nb::handle wrapper = keyword("plan");
       if (wrapper.is_none()) fail_on_type("plan", wrapper);
       return *native<Owner>("plan", wrapper);
     }
@@ -64,7 +68,7 @@ constexpr std::size_t rotary_fields = 10;
 void read_rotary(Arguments& call, RopeArgs& args) {
   args.positions = call.input("positions");
   args.base = call.optional<double>("base");
-  args.frequencies = native<RopeFrequencies>("frequencies", call.next());
+  args.frequencies = native<RopeFrequencies>("frequencies", call.next("frequencies"));
   args.cos = call.input("cos");
   args.sin = call.input("sin");
   args.rotary_dim = call.value<int>("rotary_dim");
@@ -78,18 +82,19 @@ void read_rotary(Arguments& call, RopeArgs& args) {
 }
 
 /// Reads an input and its output. With no output, the input is what is written.
-void read_turned(Arguments& call, const char* name, const char* out_name, Tensor& in, Tensor& out) {
-  const nb::handle source = call.next();
-  const nb::handle target = call.next();
+void read_rotated(Arguments& call, const char* name, const char* out_name, Tensor& in,
+                  Tensor& out) {
+  const nb::handle source = call.next(name);
+  const nb::handle target = call.keyword(out_name);
   in = call.tensors.import(name, source, target.is_none() ? Access::write : Access::read);
   out = call.tensors.import(out_name, target, Access::write);
 }
 
-void call_rope(Given given) {
+void call_rope(const Given& given) {
   Call<Runtime> call(given);
   RopeArgs args;
-  read_turned(call, "q", "q_out", args.q, args.q_out);
-  read_turned(call, "k", "k_out", args.k, args.k_out);
+  read_rotated(call, "q", "q_out", args.q, args.q_out);
+  read_rotated(call, "k", "k_out", args.k, args.k_out);
   if (call.value<bool>("heads_first"))
     put_tokens_first({&args.q, &args.k, &args.q_out, &args.k_out});
   call.group("rotary", rotary_fields, [&] { read_rotary(call, args); });
@@ -97,7 +102,7 @@ void call_rope(Given given) {
   call.launch(rope, args);
 }
 
-void call_stacked_rope(Given given) {
+void call_stacked_rope(const Given& given) {
   Call<Runtime> call(given);
   const Tensor qk = call.output("qk");
   Argument("qk", qk).has_shape("[batch, seq, 2, heads, head_dim]",
@@ -124,19 +129,20 @@ nb::object finish_flash_attention(Call<Runtime>& call, const Imported& q) {
                     .scales = call.scales(),
                     .query_offsets = call.input("query_offsets"),
                     .key_offsets = call.input("key_offsets"),
-                    .config = call.config()};
+                    .config = call.config(),
+                    .batch_invariant = call.value<bool>("batch_invariant")};
   if (heads_first) put_tokens_first({&args.q, &args.k, &args.v, &args.out});
   call.launch(flash_attention, args);
   return call.result();
 }
 
-nb::object call_flash_attention(Given given) {
+nb::object call_flash_attention(const Given& given) {
   Call<Runtime> call(given);
   return finish_flash_attention(call, call.imported("q"));
 }
 
 /// It gives None if the head dim needs padding, which Python is slow to find out.
-nb::object call_flash_attention_unless_odd(Given given) {
+nb::object call_flash_attention_unless_odd(const Given& given) {
   Call<Runtime> call(given);
   const Imported q = call.imported("q");
   return q.view.shape().back() % 8 != 0 ? nb::none() : finish_flash_attention(call, q);
@@ -155,7 +161,7 @@ nb::object call_flash_attention_unless_odd(Given given) {
 
 /// PyTorch's attention with no mask. It gives None if the tensors need any work first, which
 /// Python would take a microsecond to find out.
-nb::object call_usual_sdpa(Given given) {
+nb::object call_usual_sdpa(const Given& given) {
   Call<Runtime> call(given);
   const Imported q = call.imported("q");
   const Imported k = call.imported("k");
@@ -166,44 +172,50 @@ nb::object call_usual_sdpa(Given given) {
   const FlashArgs args = {.q = q.view.transpose(1, 2),
                           .k = k.view.transpose(1, 2),
                           .v = v.view.transpose(1, 2),
-                          .out = call.new_result(q, v, true).transpose(1, 2),
+                          .out = call.result(q, v, true).transpose(1, 2),
                           .causal = causal,
                           .scale = call.optional<double>("scale")};
   call.launch(flash_attention, args);
   return call.result();
 }
 
-void call_merge(Given given) {
+nb::object call_merge(const Given& given) {
   Call<Runtime> call(given);
-  const std::vector<Tensor> outs = call.inputs("a part's out");
-  const std::vector<Tensor> lses = call.inputs("a part's lse");
+  const nb::handle given_outs = call.next("outs");
+  const std::vector<Tensor> outs = call.inputs("a part's out", given_outs);
+  const std::vector<Tensor> lses = call.inputs("a part's lse", call.next("lses"));
+  require(!outs.empty() && outs[0] && outs.size() == lses.size(), "a part needs an out and an lse");
   std::vector<AttentionResult> parts;
   std::ranges::transform(outs, lses, std::back_inserter(parts),
                          [](const auto&... halves) { return AttentionResult{halves...}; });
-  const MergeArgs args = {parts, {call.output("out"), call.output("lse")}, call.config()};
+  const nb::object first_out = given_outs[0];
+  const Imported first = {first_out, outs[0]};
+  const MergeArgs args = {parts, {call.result(first, first), call.output("lse")}, call.config()};
   call.launch(merge, args);
+  return call.result();
 }
 
-void call_append(Given given) {
+void call_append(const Given& given) {
   Call<PagedPlan> call(given);
   AppendArgs args = {.k = call.input("k"),
                      .v = call.input("v"),
-                     .cache = {call.output("cache.k"), call.output("cache.v")},
+                     .cache = {call.output("k_cache"), call.output("v_cache")},
                      .slots = call.input("slots"),
                      .scales = call.scales()};
   RopeArgs rotary;
-  read_turned(call, "q", "q_out", rotary.q, rotary.q_out);
+  read_rotated(call, "q", "q_out", rotary.q, rotary.q_out);
   call.group("rotary", rotary_fields, [&] { read_rotary(call, args.rotary.emplace(rotary)); });
-  require(args.rotary || (!rotary.q && !rotary.q_out), "q is only for turning, so it needs rotary");
+  require(args.rotary || (!rotary.q && !rotary.q_out),
+          "q is only given to be rotated, so it needs rotary");
   args.config = call.config();
   call.launch(append, args);
 }
 
-nb::object call_paged_attention(Given given) {
+nb::object call_paged_attention(const Given& given) {
   Call<PagedPlan> call(given);
   const Imported q = call.imported("q");
-  const Imported k = call.imported("cache.k");
-  const Imported v = call.imported("cache.v");
+  const Imported k = call.imported("k_cache");
+  const Imported v = call.imported("v_cache");
   const PagedArgs args = {.q = q.view,
                           .cache = {k.view, v.view},
                           .block_table = call.input("block_table"),
@@ -225,7 +237,7 @@ nb::object call_paged_attention(Given given) {
   return call.result();
 }
 
-void call_find_shared_prefixes(Given given) {
+void call_find_shared_prefixes(const Given& given) {
   Call<PagedPlan> call(given);
   const PagedArgs args = {.block_table = call.input("block_table"),
                           .lengths = call.input("lengths"),
@@ -242,7 +254,7 @@ bool needs_gathering(const Tensor& q) {
 
 /// What memory it asks for comes from the allocator of q, which keeps it for the stream or the
 /// graph.
-nb::object call_kv_cache_attention(Given given) {
+nb::object call_kv_cache_attention(const Given& given) {
   Call<Runtime> call(given);
   std::vector<nb::object> borrowed;
   Imported q = call.imported("q");
@@ -250,38 +262,40 @@ nb::object call_kv_cache_attention(Given given) {
     q.object = borrowed.emplace_back(q.object.attr("contiguous")());
     q.view = call.tensors.import("q", q.object, Access::read);
   }
-  const Imported k = call.imported("k_cache", Access::write);
-  const Imported v = call.imported("v_cache", Access::write);
+  const nb::handle new_k = call.keyword("k");
+  const Access cache_access = new_k.is_none() ? Access::read : Access::write;
+  const Imported k = call.imported("k_cache", cache_access);
+  const Imported v = call.imported("v_cache", cache_access);
   const KvCacheArgs args = {.q = q.view,
                             .k_cache = k.view,
                             .v_cache = v.view,
                             .out = call.result(q, v),
                             .lse = call.output("lse"),
-                            .k = call.input("k"),
+                            .k = call.tensors.import("k", new_k, Access::read),
                             .v = call.input("v"),
                             .cos = call.input("rotary_cos"),
                             .sin = call.input("rotary_sin"),
                             .pairing = read_pairing(call),
                             .cached = call.input("cache_seqlens"),
-                            .cached_by_all = call.optional<std::int64_t>("cache_seqlens"),
+                            .cached_by_all = call.optional<std::int64_t>("cache_seqlen"),
                             .key_offsets = call.input("cu_seqlens_k"),
                             .query_offsets = call.input("cu_seqlens_q"),
-                            .max_queries = call.value<std::int64_t>("max_seqlen_q"),
+                            .max_queries = call.optional<std::int64_t>("max_seqlen_q").value_or(0),
                             .rows = call.input("cache_batch_idx"),
                             .left_padding = call.input("cache_leftpad"),
                             .block_table = call.input("block_table"),
                             .causal = call.value<bool>("causal"),
                             .scale = call.optional<double>("softmax_scale"),
-                            .scoring = call.scoring()};
+                            .scoring = call.scoring(),
+                            .batch_invariant = call.value<bool>("batch_invariant")};
   const auto allocate = [&](std::size_t bytes) {
     const nb::gil_scoped_acquire alone;
     const std::size_t elements = bytes / size_of(q.view.dtype());
     const nb::handle memory = borrowed.emplace_back(q.object.attr("new_empty")(elements));
     return call.tensors.import("the workspace", memory, Access::fresh).data();
   };
-  run_at(call.place(), [&](Stream stream) {
-    kv_cache_attention(call.owner(), args, std::ref(allocate), stream);
-  });
+  call.launch(
+      [&](Stream stream) { kv_cache_attention(call.owner(), args, std::ref(allocate), stream); });
   return call.result();
 }
 
@@ -290,42 +304,65 @@ void raise_current_exception() {
   Py_XDECREF(PyObject_CallNoArgs(nb::cpp_function([] { throw; }).ptr()));
 }
 
+/// Passes a call on to the function of the same name in _torch/calls.py.
+[[gnu::cold]] PyObject* call_through_dispatcher(const char* name, const Given& given) {
+  const nb::object function = nb::module_::import_("nereid._torch.calls").attr(name);
+  return PyObject_Vectorcall(function.ptr(), given.positional.data(), given.positional.size(),
+                             given.keywords);
+}
+
 template <auto call>
-PyObject* enter(PyObject* /*module*/, PyObject* const* given, Py_ssize_t count) try {
-  if constexpr (std::is_void_v<decltype(call({}))>) {
-    call(Given(given, count));
-    Py_RETURN_NONE;
-  } else {
-    return call(Given(given, count)).release().ptr();
+const char* name_of_call = nullptr;
+
+template <auto call, Caller caller>
+PyObject* enter(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count,
+                PyObject* keywords) try {
+  const Given given = {{arguments, static_cast<std::size_t>(count)}, keywords, caller};
+  try {
+    if constexpr (std::is_void_v<decltype(call(given))>) {
+      call(given);
+      Py_RETURN_NONE;
+    } else {
+      return call(given).release().ptr();
+    }
+  } catch (const NeedsDispatcher&) {
+    return call_through_dispatcher(name_of_call<call>, given);
   }
 } catch (const std::exception&) {
   raise_current_exception();
   return nullptr;
 }
 
-/// A function of nanobind's own would first copy its arguments into a tuple.
-template <auto call>
+/// A function of nanobind's own would first copy its arguments into a tuple and a dict.
+template <auto call, Caller caller>
 PyMethodDef method(const char* name) {
-  const auto untyped = reinterpret_cast<void (*)()>(&enter<call>);
-  return {name, reinterpret_cast<PyCFunction>(untyped), METH_FASTCALL, nullptr};
+  name_of_call<call> = name;
+  const auto untyped = reinterpret_cast<void (*)()>(&enter<call, caller>);
+  return {name, reinterpret_cast<PyCFunction>(untyped), METH_FASTCALL | METH_KEYWORDS, nullptr};
+}
+
+template <Caller caller>
+void add_calls(nb::handle module) {
+  static std::array methods = {
+      method<call_rope, caller>("rope"),
+      method<call_stacked_rope, caller>("stacked_rope"),
+      method<call_flash_attention, caller>("flash_attention"),
+      method<call_flash_attention_unless_odd, caller>("flash_attention_unless_odd"),
+      method<call_usual_sdpa, caller>("usual_sdpa"),
+      method<call_merge, caller>("merge"),
+      method<call_append, caller>("append"),
+      method<call_paged_attention, caller>("paged_attention"),
+      method<call_find_shared_prefixes, caller>("find_shared_prefixes"),
+      method<call_kv_cache_attention, caller>("kv_cache_attention"),
+      PyMethodDef{}};
+  if (PyModule_AddFunctions(module.ptr(), methods.data()) != 0) throw nb::python_error();
 }
 
 }  // namespace
 
 void define_operations(nb::module_& module) {
-  static std::array methods = {
-      method<call_rope>("rope"),
-      method<call_stacked_rope>("stacked_rope"),
-      method<call_flash_attention>("flash_attention"),
-      method<call_flash_attention_unless_odd>("flash_attention_unless_odd"),
-      method<call_usual_sdpa>("usual_sdpa"),
-      method<call_merge>("merge"),
-      method<call_append>("append"),
-      method<call_paged_attention>("paged_attention"),
-      method<call_find_shared_prefixes>("find_shared_prefixes"),
-      method<call_kv_cache_attention>("kv_cache_attention"),
-      PyMethodDef{}};
-  if (PyModule_AddFunctions(module.ptr(), methods.data()) != 0) throw nb::python_error();
+  add_calls<Caller::user>(module);
+  add_calls<Caller::dispatcher>(module.def_submodule("dispatched"));
 }
 
 }  // namespace nereid::python

@@ -10,6 +10,7 @@ needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
 
 # Most tests share one shape class, and so their kernels.
 Q_HEADS, KV_HEADS, DIM = 4, 2, 64
+SIZES = {"dtype": torch.float16, "q_heads": Q_HEADS, "kv_heads": KV_HEADS, "head_dim": DIM}
 
 
 def normal(*shape, dtype=torch.float16):

@@ -13,6 +13,7 @@ from support import (
     DIM,
     KV_HEADS,
     Q_HEADS,
+    SIZES,
     angles,
     assert_near,
     assert_result,
@@ -23,8 +24,6 @@ from support import (
     normal,
     turned,
 )
-
-SIZES = {"dtype": torch.float16, "q_heads": Q_HEADS, "kv_heads": KV_HEADS, "head_dim": DIM}
 
 
 def test_parts_merge_into_the_whole():
@@ -126,7 +125,7 @@ def test_prepared_kernels_are_all_that_a_strict_runtime_has():
     turns = nereid.RopeShape(dtype="f16", q_heads=Q_HEADS, k_heads=KV_HEADS, head_dim=DIM)
     for shape in (
         turns,
-        nereid.FlashShape(**SIZES, causal=True),
+        nereid.FlashShape(**SIZES, causal=True, batch_invariant=True),
         nereid.MergeShape(dtype=np.float16, dim=DIM),
         nereid.RotaryAppendShape(nereid.PagedShape(**SIZES), turns),
     ):
@@ -136,6 +135,7 @@ def test_prepared_kernels_are_all_that_a_strict_runtime_has():
     nereid.rope(q, k, rotary, runtime=runtime)
     out = nereid.flash_attention(q, k, v, causal=True, runtime=runtime)
     assert_near(out, attention(q, k, v, causal=True)[0])
+    nereid.flash_attention(q, k, v, causal=True, batch_invariant=True, runtime=runtime)
     assert nereid.kernels(runtime) == loaded
 
 
@@ -185,6 +185,28 @@ def test_a_read_only_array_is_not_written():
     q.flags.writeable = False
     with pytest.raises(nereid.InvalidArgument, match="q is written, but is read-only"):
         nereid.rope(q, None, nereid.Rotary(np.arange(1)), runtime=nereid.Runtime(interpret=True))
+
+
+class ExportsCopies:
+    def __init__(self, array, is_flagged):
+        self.array, self.is_flagged = array, is_flagged
+        self.__dlpack_device__ = array.__dlpack_device__
+
+    def __dlpack__(self, **options):
+        if self.is_flagged:
+            return self.array.__dlpack__(**options, copy=True)
+        return self.array.copy().__dlpack__()
+
+
+@pytest.mark.parametrize("is_flagged", [False, True])
+def test_a_copy_is_read_but_not_written(is_flagged):
+    copies = ExportsCopies(np.ones((1, 2, DIM), np.float32), is_flagged)
+    rotary, runtime = nereid.Rotary(np.zeros(1, np.int32)), nereid.Runtime(interpret=True)
+    with pytest.raises(nereid.InvalidArgument, match="q is written, but .* exports a copy"):
+        nereid.rope(copies, None, rotary, runtime=runtime)
+    out = np.zeros_like(copies.array)
+    nereid.rope(copies, None, rotary, q_out=out, runtime=runtime)
+    assert (out == 1).all()
 
 
 class OnlyDlpack:

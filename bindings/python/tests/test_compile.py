@@ -5,12 +5,11 @@ import sys
 
 import pytest
 import torch
-from test_api import SIZES
 from torch._inductor.utils import run_and_get_code
 
 import nereid
 from nereid.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
-from support import DEVICE, DIM, KV_HEADS, Q_HEADS, heads, integers, needs_gpu, normal
+from support import DEVICE, DIM, KV_HEADS, Q_HEADS, SIZES, heads, integers, needs_gpu, normal
 
 
 @pytest.fixture(autouse=True)
@@ -90,7 +89,7 @@ def test_views_are_written_at_their_own_offsets(mode, first, dynamic):
 def test_a_cache_is_written_without_a_copy():
     inputs = (*heads(2, 1, 1), normal(2, 2, 2, 16, KV_HEADS, DIM))
     _, (code,) = run_and_get_code(torch.compile(append_to_layer_1, fullgraph=True), *inputs)
-    assert "nereid.launch_kv_cache_attention_in_place" in code and "_fused_" not in code
+    assert "nereid.launch_kv_cache_attention" in code and "_fused_" not in code
 
 
 def test_the_own_api_with_its_objects():

@@ -339,6 +339,35 @@ def test_kvcache_refuses_more_kv_heads_than_query_heads():
         flash_attn_with_kvcache(q[:, :, :1], k, v, cache_seqlens=integers([3]))
 
 
+def test_deterministic_sequences_do_not_depend_on_their_place():
+    q, k, v = heads(1, 1, 1024)
+    batch = [each.expand(nereid.device().multiprocessors + 1, -1, -1, -1) for each in (q, k, v)]
+    out = flash_attn_func(*batch, deterministic=True)
+    assert torch.equal(out, flash_attn_func(q, k, v, deterministic=True).expand_as(out))
+
+
+def test_deterministic_packed_sequences_do_not_depend_on_their_batch():
+    def attend(count):
+        starts = integers(range(count + 1))
+        tensors = [each[0].repeat(count, 1, 1) for each in (q, k, v)]
+        return flash_attn_varlen_func(*tensors, starts, starts * 1024, 1, 1024, deterministic=True)
+
+    q, k, v = heads(1, 1, 1024)
+    out = attend(nereid.device().multiprocessors + 1)
+    assert torch.equal(out, attend(1).expand_as(out))
+
+
+@pytest.mark.parametrize("has_lengths", [False, True])
+def test_one_split_does_not_depend_on_the_batch(has_lengths):
+    def attend(count):
+        lengths = integers([2000] * count) if has_lengths else None
+        tensors = [each[:count] for each in (q, k, v)]
+        return flash_attn_with_kvcache(*tensors, cache_seqlens=lengths, num_splits=1)
+
+    q, k, v = heads(20, 1, 2000)
+    assert torch.equal(attend(20)[:1], attend(1))
+
+
 def test_dropout_is_refused():
     q, k, v = heads(1, 2, 2)
     offsets = integers([0, 2])

@@ -1,9 +1,11 @@
+from functools import partial
+
 import pytest
 import torch
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 
 import nereid
-from support import DEVICE, DIM, assert_near, counting, heads, normal
+from support import DEVICE, DIM, assert_near, attention, counting, heads, normal
 
 
 def by_head(*shape, **options):
@@ -96,6 +98,15 @@ def test_autocast():
     assert torch.equal(out, nereid.scaled_dot_product_attention(q, k, v, enable_gqa=True))
 
 
+def test_autocast_takes_the_mask_and_leaves_meta_tensors():
+    q, k, v = by_head(1, 9, 20)
+    bias = torch.full((9, 20), 4096.0, device=DEVICE) + normal(9, 20) / 4  # All 4096 in float16.
+    attend = partial(nereid.scaled_dot_product_attention, enable_gqa=True)
+    with torch.autocast(DEVICE, torch.float16):
+        assert torch.equal(attend(q, k, v, bias), attend(q, k, v, bias.half()))
+        assert attend(*[each.float().to("meta") for each in (q, k, v)]).dtype == torch.float32
+
+
 def test_refusals():
     q, k, v = by_head(1, 5, 5)
     with pytest.raises(nereid.InvalidArgument, match="enable_gqa"):
@@ -117,8 +128,8 @@ def test_lengths_must_agree_even_where_the_causal_mask_hides_them():
             nereid.scaled_dot_product_attention(*tensors, is_causal=True, enable_gqa=True)
 
 
-def test_a_view_that_torch_has_yet_to_negate_is_refused():
+def test_views_that_torch_has_yet_to_negate():
     q, k, v = by_head(1, 3, 5, dtype=torch.float32)
-    negated = torch.complex(v, v).conj().imag
-    with pytest.raises(nereid.InvalidArgument, match="resolve_neg"):
-        nereid.scaled_dot_product_attention(q, k, negated, enable_gqa=True)
+    wanted = attention(*[each.transpose(1, 2) for each in (q, k, -v)])[0].transpose(1, 2)
+    for negated in (torch._neg_view(v), torch.complex(v, v).conj().imag):
+        assert_near(nereid.scaled_dot_product_attention(q, k, negated, enable_gqa=True), wanted)

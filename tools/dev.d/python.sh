@@ -27,12 +27,13 @@ chart() {
 
 # The flags with which clang-tidy reads the module's sources, which only pip builds.
 python_module_flags() {
-  local python=.tools/venv/bin/python
+  local python=.tools/venv/bin/python dlpack
   $python -c 'import nanobind' 2>/dev/null || pip_install nanobind==3.1.0
-  $python -c 'import tvm_ffi' 2>/dev/null || pip_install apache-tvm-ffi==0.1.16
+  dlpack=$($python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')/tvm_ffi/include
+  [[ -d $dlpack ]] || pip_install apache-tvm-ffi==0.1.16
   echo -x c++ -std=c++20 -I. -Iinclude -Wall -Wextra -Wno-pragma-once-outside-header \
     -isystem "$(cuda_root)/include" -isystem "$($python -m nanobind --include_dir)" \
-    -isystem "$($python -c 'import tvm_ffi; print(*tvm_ffi.__path__)')/include" \
+    -isystem "$dlpack" \
     -isystem "$($python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 }
 

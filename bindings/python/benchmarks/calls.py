@@ -106,7 +106,7 @@ def small_calls() -> dict[str, Call]:
         "  appending": lambda: flash_attn_with_kvcache(
             one, k, v, new_k, new_v, None, None, lengths
         ),
-        "  also turning": lambda: flash_attn_with_kvcache(
+        "  also rotating": lambda: flash_attn_with_kvcache(
             one, k, v, new_k, new_v, angles, angles, lengths
         ),
         "torch.empty_like": lambda: torch.empty_like(q),
@@ -137,7 +137,7 @@ def decode_calls(batch: int, keys: int) -> dict[str, Call]:
     return {
         f"flash_attn_with_kvcache {size}": decode,
         f"  {size}, appending": partial(decode, *new),
-        f"  {size}, also turning": partial(decode, *new, table, table),
+        f"  {size}, also rotating": partial(decode, *new, table, table),
         f"  {size}, left padding": partial(decode, cache_leftpad=torch.ones_like(lengths)),
     }
 

@@ -6,9 +6,6 @@ from typing import TYPE_CHECKING, Any
 from nereid._attention import flash_attention, merge
 from nereid._core import version as __version__
 from nereid._errors import Error, InvalidArgument, Unsupported
-from nereid._interop import Tensor
-from nereid._page_pool import PagedBatch, PagePool
-from nereid._paged import PagedPlan, append, find_shared_prefixes, paged_attention
 from nereid._frequencies import (
     DynamicNtkScaling,
     LinearScaling,
@@ -17,6 +14,9 @@ from nereid._frequencies import (
     RopeFrequencies,
     YarnScaling,
 )
+from nereid._interop import Tensor
+from nereid._page_pool import PagedBatch, PagePool
+from nereid._paged import PagedPlan, append, find_shared_prefixes, paged_attention
 from nereid._rope import Rotary, rope, triton_rotate_half_
 from nereid._runtime import DeviceInfo, KernelInfo, Runtime, device, kernels, prepare
 from nereid._scoring import Scales, ScoreFunction, Scoring

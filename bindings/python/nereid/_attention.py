@@ -38,6 +38,8 @@ def flash_attention(
         q,
         k,
         v,
+        runtime=runtime,
+        stream=stream,
         heads_first=heads_first,
         out=out,
         lse=lse,
@@ -49,8 +51,6 @@ def flash_attention(
         key_offsets=key_offsets,
         config=config,
         batch_invariant=batch_invariant,
-        runtime=runtime,
-        stream=stream,
     )
     return result
 
@@ -73,6 +73,6 @@ def merge(
     outs = [part_out for part_out, _ in parts]
     lses = [part_lse for _, part_lse in parts]
     result: AnyTensor = operations().merge(
-        outs, lses, out=out, lse=lse, config=config, runtime=runtime, stream=stream
+        outs, lses, runtime=runtime, stream=stream, out=out, lse=lse, config=config
     )
     return result

@@ -64,23 +64,32 @@ def current_place(stream: int | None) -> tuple[int | None, int]:
     return current.device_index, current.cuda_stream if stream is None else 0
 
 
-def export(name: str, tensor: Any, stream: int | None) -> tuple[object, int]:
-    """A capsule that is ready on the call's stream, and that stream.
+# The rest is the slow way, for libraries that lack DLPack's exchange table.
 
-    This is the slow way, for libraries that lack DLPack's exchange table.
-    """
+_LEGACY_STREAM = 1  # What both protocols call the default stream.
+
+
+def stream_of(tensor: Any) -> int | None:
+    """The stream on which the tensor's library works, if it tells."""
+    if is_torch(tensor):
+        cuda = _modules["torch"].cuda
+        return cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else None
+    stream: int | None = getattr(tensor, "__cuda_array_interface__", {}).get("stream")
+    return 0 if stream == _LEGACY_STREAM else stream
+
+
+def export(name: str, tensor: Any, stream: int) -> object:
+    """A capsule that is ready on the call's stream."""
     if not hasattr(tensor, "__dlpack__"):
         raise TypeError(f"{name} must be a tensor with __dlpack__, not {type(tensor).__name__}")
     if is_torch(tensor):
-        torch = _modules["torch"]
-        if stream is None and tensor.is_cuda:
-            stream = torch.cuda.current_stream(tensor.device).cuda_stream
         try:
-            return torch.utils.dlpack.to_dlpack(tensor.detach()), stream or 0
+            return _modules["torch"].utils.dlpack.to_dlpack(tensor.detach())
         except (BufferError, RuntimeError) as error:
             raise old_torch(f"export {name}, which is {tensor.dtype}") from error
     if getattr(tensor, "requires_grad", False) is True:
         raise no_gradient(name)
     on_cpu = tensor.__dlpack_device__()[0] == 1
-    ready_on = None if on_cpu else stream or 1  # DLPack calls the default stream 1.
-    return tensor.__dlpack__(stream=ready_on, max_version=(1, 0)), stream or 0
+    return tensor.__dlpack__(
+        stream=None if on_cpu else stream or _LEGACY_STREAM, max_version=(1, 0)
+    )

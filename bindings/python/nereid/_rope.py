@@ -10,7 +10,7 @@ from nereid._runtime import Runtime
 
 
 class Rotary(NamedTuple):
-    """How heads are rotated. The angles come from one of `base`, `frequencies`, or `cos` and `sin`."""
+    """How heads are rotated. The angles come from `base`, or `frequencies`, or `cos` and `sin`."""
 
     positions: Tensor | None = None
     base: float | None = None
@@ -40,13 +40,13 @@ def rope(
     operations().rope(
         q,
         k,
+        runtime=runtime,
+        stream=stream,
         q_out=q_out,
         k_out=k_out,
         heads_first=heads_first,
         rotary=rotary,
         config=config,
-        runtime=runtime,
-        stream=stream,
     )
 
 

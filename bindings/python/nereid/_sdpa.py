@@ -63,7 +63,7 @@ def scaled_dot_product_attention(
                 raise InvalidArgument("give a CausalBias or is_causal=True, but not both")
             causal, is_causal = variant.name == "LOWER_RIGHT", variant.name == "UPPER_LEFT"
         else:
-            mask = attn_mask if attn_mask.ndim == 4 else attn_mask[(None,) * (4 - attn_mask.ndim)]
+            mask = attn_mask if attn_mask.ndim == 4 else _with_four_axes(attn_mask)
             scoring = Scoring(mask=mask) if mask.dtype == torch.bool else Scoring(bias=mask)
     if is_causal and q[2] == k[2]:
         causal = True
@@ -89,6 +89,12 @@ def _autocast(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to(torch.get_autocast_dtype(device)) if is_eligible else tensor
 
 
+def _with_four_axes(mask: torch.Tensor) -> torch.Tensor:
+    if mask.is_nested:
+        require_strided(attn_mask=mask)
+    return mask[(None,) * (4 - mask.ndim)]
+
+
 def _align_top_left(
     queries: int, key: torch.Tensor, value: torch.Tensor, scoring: Scoring
 ) -> tuple[torch.Tensor, torch.Tensor, Scoring]:
@@ -102,6 +108,7 @@ def _align_top_left(
     def columns(mask: object) -> torch.Tensor | None:
         if not isinstance(mask, torch.Tensor):
             return None
+        require_strided(attn_mask=mask)
         if mask.shape[-1] not in (1, keys):
             raise InvalidArgument(f"key has {keys} tokens, but attn_mask has {mask.shape[-1]}")
         return mask[..., :queries]

@@ -1,7 +1,7 @@
 """Drop-ins for the three functions of FlashAttention 2 that inference uses.
 
-Results never vary from run to run. With `deterministic=True` or `num_splits=1`, a sequence's bits do
-not depend on the rest of its batch either. Otherwise the kernels choose their own split-KV.
+Results never vary from run to run. With `deterministic=True` or `num_splits=1`, a sequence's bits
+do not depend on the rest of its batch either. Otherwise the kernels choose their own split-KV.
 `max_seqlen_k` changes nothing, and `max_seqlen_q` only helps to choose a kernel.
 """
 

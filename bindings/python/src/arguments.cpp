@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "autotune/config.hpp"
 #include "support/fail.hpp"
@@ -51,19 +50,6 @@ Arguments::Arguments(const Given& given)
   keywords_ = items_of(given.keywords);
   if (keywords_.size() >= 64) throw nb::type_error("too many arguments");
   unread_keywords_ = (std::uint64_t{1} << keywords_.size()) - 1;
-}
-
-nb::handle Arguments::keyword(std::string_view name) {
-  for (std::uint64_t rest = unread_keywords_; rest != 0; rest &= rest - 1) {
-    const int index = std::countr_zero(rest);
-    PyObject* given = keywords_[index];
-    if (std::cmp_equal(PyUnicode_GET_LENGTH(given), name.size()) &&
-        name == std::string_view(static_cast<const char*>(PyUnicode_DATA(given)), name.size())) {
-      unread_keywords_ &= ~(std::uint64_t{1} << index);
-      return keyword_values_[index];
-    }
-  }
-  return Py_None;
 }
 
 void Arguments::require_all_read() const {

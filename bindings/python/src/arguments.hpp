@@ -5,8 +5,11 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <bit>
+#include <cstring>
 #include <span>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 #include "bindings/python/src/outputs.hpp"
@@ -60,16 +63,28 @@ class Arguments {
  public:
   explicit Arguments(const Given& given);
 
-  [[nodiscard]] nb::handle next(std::string_view name) {
+  [[nodiscard, gnu::always_inline]] nb::handle next(std::string_view name) {
     if (unread_.empty()) return keyword(name);
     return std::exchange(unread_, unread_.subspan(1)).front();
   }
-  [[nodiscard]] nb::handle keyword(std::string_view name);
+  /// Inline, a literal name is compared as a word or two.
+  [[nodiscard, gnu::always_inline]] nb::handle keyword(std::string_view name) {
+    for (std::uint64_t rest = unread_keywords_; rest != 0; rest &= rest - 1) {
+      const int index = std::countr_zero(rest);
+      PyObject* given = keywords_[index];
+      if (std::cmp_equal(PyUnicode_GET_LENGTH(given), name.size()) &&
+          std::memcmp(PyUnicode_DATA(given), name.data(), name.size()) == 0) {
+        unread_keywords_ &= ~(std::uint64_t{1} << index);
+        return keyword_values_[index];
+      }
+    }
+    return Py_None;
+  }
   void require_all_read() const;
 
   /// Unless it is None, the argument is a named tuple, whose fields `read` reads.
   template <class Read>
-  void group(const char* name, std::size_t fields, Read read) {
+  [[gnu::always_inline]] void group(const char* name, std::size_t fields, Read read) {
     const nb::handle tuple = next(name);
     if (tuple.is_none()) return;
     if (!nb::isinstance<nb::tuple>(tuple) || items_of(tuple).size() != fields)
@@ -79,18 +94,18 @@ class Arguments {
     unread_ = rest;
   }
   template <class T>
-  [[nodiscard]] T value(const char* name) {
-    return convert<T>(name, next(name));
+  [[nodiscard, gnu::always_inline]] T value(const char* name) {
+    return converted<T>(name, next(name));
   }
   template <class T>
-  [[nodiscard]] std::optional<T> optional(const char* name) {
+  [[nodiscard, gnu::always_inline]] std::optional<T> optional(const char* name) {
     const nb::handle object = next(name);
-    return object.is_none() ? std::nullopt : std::optional(convert<T>(name, object));
+    return object.is_none() ? std::nullopt : std::optional(converted<T>(name, object));
   }
-  [[nodiscard]] Tensor input(const char* name) {
+  [[nodiscard, gnu::always_inline]] Tensor input(const char* name) {
     return tensors.import(name, next(name), Access::read);
   }
-  [[nodiscard]] Tensor output(const char* name) {
+  [[nodiscard, gnu::always_inline]] Tensor output(const char* name) {
     return tensors.import(name, next(name), Access::write);
   }
   [[nodiscard]] Imported imported(const char* name, Access access = Access::read);
@@ -107,6 +122,12 @@ class Arguments {
  private:
   using Items = std::span<PyObject* const>;
 
+  template <class T>
+  [[nodiscard]] T converted(const char* name, nb::handle object) {
+    // A tensor converts to a number, which would drop its gradient.
+    if (std::is_same_v<T, double> && PyFloat_Check(object.ptr()) == 0) tensors.ask_torch(object);
+    return convert<T>(name, object);
+  }
   static Items items_of(nb::handle tuple) {
     return {PySequence_Fast_ITEMS(tuple.ptr()), static_cast<std::size_t>(Py_SIZE(tuple.ptr()))};
   }

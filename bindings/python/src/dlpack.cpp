@@ -45,7 +45,7 @@ TensorType type_of(nb::handle object) {
   const TensorType found = learn_type_of(object);
   found.type.inc_ref();
   const nb::object oldest = nb::steal(recent.back().type);
-  std::shift_right(recent.begin(), recent.end(), 1);
+  std::ranges::rotate(recent, recent.end() - 1);
   return recent.front() = found;
 }
 
@@ -119,17 +119,20 @@ Stream stream_from(nb::handle number) {
 }
 
 void TensorImporter::choose_stream(nb::handle stream) {
-  if (!stream.is_none()) stream_ = stream_from(stream);
+  is_stream_given_ = !stream.is_none();
+  if (is_stream_given_) stream_ = stream_from(stream);
+}
+
+void TensorImporter::ask_torch(nb::handle object) {
+  const TensorType type = type_of(object);
+  if (!type.is_torch || caller_ == Caller::dispatcher) return;
+  if (!type.is_plain_torch) throw NeedsDispatcher();
+  torch_.require_plain(object);
 }
 
 Tensor TensorImporter::view_of(const char* name, nb::handle object, Access access) {
+  if (access != Access::fresh) ask_torch(object);
   const TensorType type = type_of(object);
-  const bool asks_torch = type.is_torch && caller_ == Caller::user && access != Access::fresh;
-  if (asks_torch) {
-    if (!type.is_plain_torch) throw NeedsDispatcher();
-    torch_.require_plain(object);
-  }
-
   DLTensor view;
   if (access == Access::write && !type.is_torch) {
     view = writable_view(name, object);
@@ -138,7 +141,6 @@ Tensor TensorImporter::view_of(const char* name, nb::handle object, Access acces
   } else if (type.api->dltensor_from_py_object_no_sync(object.ptr(), &view) != 0) {
     throw nb::python_error();
   }
-  if (asks_torch && view.dtype.code != kDLInt) torch_.require_no_gradient(object);
   if (access == Access::write && type.is_torch) torch_.will_write(object);
 
   if (first_name_ == nullptr || !are_same(view.device, device_)) check_device(name, view.device);
@@ -161,23 +163,26 @@ Tensor TensorImporter::view_of(const char* name, nb::handle object, Access acces
           std::span(view.strides, view.strides == nullptr ? 0 : view.ndim)};
 }
 
+void TensorImporter::follow_stream_of(nb::handle object) {
+  const nb::object own = interop("stream_of")(object);
+  if (!stream_) stream_ = own.is_none() ? nullptr : stream_from(own);
+  has_unknown_stream_ |= own.is_none() || stream_ != stream_from(own);
+}
+
 /// A capsule that nobody has renamed frees its tensor when it goes, so keeping it is enough.
 DLManagedTensorVersioned TensorImporter::export_once(const char* name, nb::handle object) {
   if (const DLPackExchangeAPI* api = type_of(object).api; api != nullptr) {
     capsules_.push_back(capsule_from_table(*api, object));
   } else {
-    const nb::object chosen =
-        stream_ ? nb::cast(reinterpret_cast<std::uintptr_t>(*stream_)) : nb::none();
-    const nb::object exported = interop("export")(name, object, chosen);
-    stream_ = stream_from(exported[1]);
-    capsules_.emplace_back(exported[0]);
+    if (!is_stream_given_) follow_stream_of(object);
+    const auto stream = reinterpret_cast<std::uintptr_t>(stream_.value_or(nullptr));
+    capsules_.push_back(interop("export")(name, object, stream));
   }
   PyObject* capsule = capsules_.back().ptr();
   if (PyCapsule_IsValid(capsule, "dltensor") != 0) {
     const auto* old = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
-    DLManagedTensorVersioned without_flags = {};
-    without_flags.dl_tensor = old->dl_tensor;
-    return without_flags;
+    return {
+        .version = {}, .manager_ctx = {}, .deleter = {}, .flags = 0, .dl_tensor = old->dl_tensor};
   }
   require(PyCapsule_IsValid(capsule, versioned_capsule) != 0,
           "the __dlpack__ of {} gave no DLPack capsule", name);

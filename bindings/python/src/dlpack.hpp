@@ -51,17 +51,23 @@ class TensorImporter {
   [[nodiscard]] Tensor import(const char* name, nb::handle object, Access access) {
     return object.is_none() ? Tensor() : view_of(name, object, access);
   }
+  /// Throws `NeedsDispatcher` if this is a tensor about which torch has something to say.
+  void ask_torch(nb::handle object);
   /// That of the tensors so far.
   [[nodiscard]] int gpu() const {
     return device_.device_type == kDLCUDA ? device_.device_id : no_gpu;
   }
   /// Throws unless the runtime can reach the tensors.
   [[nodiscard]] Place place_for(const Runtime& runtime) const;
+  /// Whether a tensor's library has a stream that may differ from the call's, and so not wait for
+  /// it.
+  [[nodiscard]] bool has_unknown_stream() const { return has_unknown_stream_; }
   /// Tells the tensors' library of the writes, once they are queued.
   void finish() const { torch_.finish(); }
 
  private:
   [[nodiscard]] Tensor view_of(const char* name, nb::handle object, Access access);
+  void follow_stream_of(nb::handle object);
   [[nodiscard]] DLManagedTensorVersioned export_once(const char* name, nb::handle object);
   [[nodiscard]] DLTensor writable_view(const char* name, nb::handle object);
   void check_device(const char* name, DLDevice device);
@@ -71,6 +77,8 @@ class TensorImporter {
   const char* first_name_ = nullptr;
   DLDevice device_ = {kDLCPU, 0};
   std::optional<Stream> stream_;
+  bool is_stream_given_ = false;
+  bool has_unknown_stream_ = false;
   std::vector<nb::object> capsules_;
 };
 

@@ -31,7 +31,11 @@ class Call : public Arguments {
   template <class Work>
   void launch(Work work) const {
     require_all_read();
-    run_at(place(), work);
+    run_at(place(), [&](Stream stream) {
+      work(stream);
+      if (tensors.has_unknown_stream() && tensors.gpu() != no_gpu)
+        jit::check(jit::driver().cuStreamSynchronize(stream), "wait for the call");
+    });
     tensors.finish();
   }
   template <class Args>
@@ -82,8 +86,8 @@ void read_rotary(Arguments& call, RopeArgs& args) {
 }
 
 /// Reads an input and its output. With no output, the input is what is written.
-void read_rotated(Arguments& call, const char* name, const char* out_name, Tensor& in,
-                  Tensor& out) {
+[[gnu::always_inline]] inline void read_rotated(Arguments& call, const char* name,
+                                                const char* out_name, Tensor& in, Tensor& out) {
   const nb::handle source = call.next(name);
   const nb::handle target = call.keyword(out_name);
   in = call.tensors.import(name, source, target.is_none() ? Access::write : Access::read);

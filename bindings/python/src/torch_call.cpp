@@ -1,65 +1,80 @@
 #include "bindings/python/src/torch_call.hpp"
 
+#include <nanobind/stl/array.h>
+
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 
 namespace nereid::python {
 namespace {
 
-/// The names of _torch/fast_path.py, which explains them.
+// _torch/fast_path.py has these names, and explains them.
+struct Internals {
+  std::size_t impl_offset;
+  std::size_t keys_offset;
+  std::uint64_t plain_keys;
+  bool (*is_key_included)(std::uint16_t key);
+  bool (*requires_grad)(const void* impl);
+};
+
 struct Torch {
-  std::array<nb::handle, 3> activity_probes;
+  std::array<std::uint16_t, 4> watching_keys{};
   nb::handle has_function_mode;
   nb::handle has_only_device_modes;
   nb::handle forward_ad_names;
   nb::handle is_grad_enabled;
   nb::handle increment_versions;
   nb::handle is_plain_type;
-  const PyGetSetDef* requires_grad = nullptr;
-  std::size_t impl_offset = 0;
-  std::size_t keys_offset = 0;
-  std::uint64_t plain_keys = 0;
+  std::optional<Internals> internals;
 };
+
+std::optional<Internals> internals_from(nb::handle found) {
+  if (found.is_none()) return std::nullopt;
+  Internals internals = {};
+  const auto read = [&]<class T>(const char* name, T& member) {
+    member = std::bit_cast<T>(nb::cast<std::uint64_t>(found.attr(name)));
+  };
+  read("impl_offset", internals.impl_offset);
+  read("keys_offset", internals.keys_offset);
+  read("plain_keys", internals.plain_keys);
+  read("is_key_included", internals.is_key_included);
+  read("requires_grad", internals.requires_grad);
+  return internals;
+}
 
 [[gnu::cold]] Torch load_torch() {
   const nb::module_ names = nb::module_::import_("nereid._torch.fast_path");
   const auto kept = [&](const char* name) { return nb::getattr(names, name).release(); };
-  const nb::handle probes = kept("activity_probes");
-  const nb::handle layout = kept("key_layout");
-  return {.activity_probes = {probes[0], probes[1], probes[2]},
+  return {.watching_keys = nb::cast<std::array<std::uint16_t, 4>>(names.attr("watching_keys")),
           .has_function_mode = kept("has_function_mode"),
           .has_only_device_modes = kept("has_only_device_modes"),
           .forward_ad_names = kept("forward_ad_names"),
           .is_grad_enabled = kept("is_grad_enabled"),
           .increment_versions = kept("increment_versions"),
           .is_plain_type = kept("is_plain_type"),
-          .requires_grad =
-              reinterpret_cast<PyGetSetDescrObject*>(kept("requires_grad").ptr())->d_getset,
-          .impl_offset = nb::cast<std::size_t>(layout.attr("impl_offset")),
-          .keys_offset = nb::cast<std::size_t>(layout.attr("keys_offset")),
-          .plain_keys = nb::cast<std::uint64_t>(layout.attr("plain_keys"))};
+          .internals = internals_from(kept("internals"))};
 }
 
 /// Loading calls Python, which may wait for the GIL, so it cannot be a static initialiser.
 const Torch& torch() {
   static Torch known;
-  if (known.requires_grad == nullptr) known = load_torch();
+  if (!known.is_plain_type) known = load_torch();
   return known;
 }
 
-/// Takes over a new reference to a bool or an int.
-bool is_true(PyObject* result) {
-  const nb::object owned = nb::steal(result);
-  if (!owned) throw nb::python_error();
-  return !owned.is(Py_False) && PyObject_IsTrue(result) != 0;
+bool ask(nb::handle question) {
+  const nb::object answer = nb::steal(PyObject_CallNoArgs(question.ptr()));
+  if (!answer) throw nb::python_error();
+  return answer.is(Py_True);
 }
-
-bool ask(nb::handle question) { return is_true(PyObject_CallNoArgs(question.ptr())); }
 
 bool is_in_dual_level() {
   static const nb::handle name = PyUnicode_InternFromString("_current_level");
-  return PyLong_AsLong(PyDict_GetItem(torch().forward_ad_names.ptr(), name.ptr())) >= 0;
+  PyObject* level = PyDict_GetItemWithError(torch().forward_ad_names.ptr(), name.ptr());
+  return level == nullptr || PyLong_AsLong(level) >= 0;
 }
 
 template <class T>
@@ -70,18 +85,13 @@ T read_at(const void* object, std::size_t offset) {
   return value;
 }
 
-bool has_plain_keys(nb::handle tensor) {
-  const Torch& known = torch();
-  const auto* impl = read_at<const void*>(tensor.ptr(), known.impl_offset);
-  return (read_at<std::uint64_t>(impl, known.keys_offset) & ~known.plain_keys) == 0;
-}
-
 }  // namespace
 
 bool is_torch_watching() {
   const Torch& known = torch();
-  return std::ranges::any_of(known.activity_probes, ask) || is_in_dual_level() ||
-         (ask(known.has_function_mode) && !ask(known.has_only_device_modes));
+  return !known.internals ||
+         std::ranges::any_of(known.watching_keys, known.internals->is_key_included) ||
+         is_in_dual_level() || (ask(known.has_function_mode) && !ask(known.has_only_device_modes));
 }
 
 bool is_plain_torch_type(nb::handle type) { return nb::cast<bool>(torch().is_plain_type(type)); }
@@ -92,18 +102,13 @@ void move_versions(const nb::tuple& tensors) {
 }
 
 void TorchCall::require_plain(nb::handle tensor) {
-  if (!has_asked_) {
-    if (is_torch_watching()) throw NeedsDispatcher();
-    has_asked_ = true;
-    is_grad_enabled_ = ask(torch().is_grad_enabled);
-  }
-  if (!has_plain_keys(tensor)) throw NeedsDispatcher();
-}
-
-void TorchCall::require_no_gradient(nb::handle tensor) const {
-  if (!is_grad_enabled_) return;
-  const PyGetSetDef& flag = *torch().requires_grad;
-  if (is_true(flag.get(tensor.ptr(), flag.closure))) throw NeedsDispatcher();
+  const std::optional<Internals>& internals = torch().internals;
+  if (!internals || (!has_asked_ && is_torch_watching())) throw NeedsDispatcher();
+  has_asked_ = true;
+  const auto* impl = read_at<const void*>(tensor.ptr(), internals->impl_offset);
+  if ((read_at<std::uint64_t>(impl, internals->keys_offset) & ~internals->plain_keys) != 0 ||
+      (internals->requires_grad(impl) && ask(torch().is_grad_enabled)))
+    throw NeedsDispatcher();
 }
 
 void TorchCall::finish() const {

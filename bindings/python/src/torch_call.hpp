@@ -26,10 +26,9 @@ void move_versions(const nb::tuple& tensors);
 /// One call's dealings with its torch tensors.
 class TorchCall {
  public:
-  /// Throws `NeedsDispatcher` unless the tensor is just memory, and nothing is watching.
+  /// Throws `NeedsDispatcher` unless the tensor is just memory that needs no gradient, and nothing
+  /// is watching.
   void require_plain(nb::handle tensor);
-  /// For a tensor that `require_plain` has passed.
-  void require_no_gradient(nb::handle tensor) const;
 
   void will_write(nb::handle tensor) { written_.at(written_count_++) = tensor; }
   /// Moves the version of each written tensor.
@@ -37,7 +36,6 @@ class TorchCall {
 
  private:
   bool has_asked_ = false;
-  bool is_grad_enabled_ = false;
   std::array<nb::handle, 4> written_;
   std::size_t written_count_ = 0;
 };

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from test_api import OldTorchTensor
+from test_api import OldTorchTensor, OnlyDlpack
 
 import nereid
 from nereid.flash_attn import flash_attn_func, flash_attn_with_kvcache
@@ -25,6 +25,21 @@ def test_a_call_follows_the_work_of_its_stream(kind, is_explicit):
         nereid.flash_attention(late_q.as_subclass(kind), k, v, out=out, causal=True, stream=chosen)
     torch.cuda.synchronize()
     assert torch.equal(out, wanted)
+
+
+@pytest.mark.parametrize("tells_its_stream", [False, True])
+def test_another_library_sees_the_result_on_its_own_stream(tells_its_stream):
+    q, k, v = heads(1, 9, 20)
+    wanted = nereid.flash_attention(q, k, v, causal=True)
+    stream, out = torch.cuda.Stream(), torch.zeros_like(q)
+    foreign = [OnlyDlpack(each) for each in (q, k, v, out)]
+    for each in foreign if tells_its_stream else ():
+        each.__cuda_array_interface__ = {"stream": stream.cuda_stream}
+    torch.cuda.synchronize()
+    torch.cuda._sleep(50_000_000)  # On the default stream.
+    with torch.cuda.stream(stream):
+        nereid.flash_attention(*foreign[:3], out=foreign[3], causal=True)
+        assert torch.equal(out, wanted)
 
 
 def test_results_come_from_torchs_allocator():

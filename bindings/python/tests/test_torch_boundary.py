@@ -16,8 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 import nereid
 from nereid import scaled_dot_product_attention as sdpa
-from nereid._torch import fast_path
-from operations import FUNCTION, OPERATIONS, floats
+from sample_calls import FUNCTION, OPERATIONS, floats
 from support import DEVICE, DIM, Q_HEADS, SIZES, assert_near, heads, integers, normal
 
 
@@ -39,7 +38,6 @@ def operators_called(call):
 @pytest.mark.filterwarnings("ignore:.*Profiler clears events")
 def test_plain_tensors_bypass_the_dispatcher():
     q, k, v = qkv()
-    assert fast_path.is_plain_type(torch.Tensor)
     assert not operators_called(lambda: sdpa(q, k, v))
     with torch.no_grad(), torch.device(DEVICE):
         assert not operators_called(lambda: sdpa(torch.nn.Parameter(q), k, v))
@@ -53,6 +51,23 @@ def test_compiled_derivatives_are_refused():
     tangent = lambda v: torch.func.jvp(lambda v: sdpa(q, k, v), (v,), (torch.ones_like(v),))  # noqa: E731
     with pytest.raises(nereid.Unsupported, match="v has a tangent"):
         torch.compile(tangent, backend="aot_eager")(v)
+
+
+def test_a_learnt_scale_is_refused():
+    q, k, v = qkv()
+    scale = torch.tensor(0.25)
+    assert torch.equal(sdpa(q, k, v, scale=scale), sdpa(q, k, v, scale=0.25))
+    with pytest.raises(nereid.Unsupported, match="scale is a tensor"):
+        sdpa(q, k, v, scale=scale.requires_grad_())
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+def test_a_mask_must_be_strided():
+    q, k, v = qkv()
+    mask = normal(2, 3)
+    for kind, given in ("sparse", mask.to_sparse()), ("nested", torch.nested.nested_tensor([mask])):
+        with pytest.raises(nereid.Unsupported, match=f"attn_mask is a {kind}"):
+            sdpa(q[:, :, :2], k, v, given, is_causal=True)
 
 
 def test_a_traced_call_is_no_constant():
@@ -173,7 +188,7 @@ def test_a_saved_program_has_its_values_but_no_other_object(first, strict, tmp_p
     programs = {
         "values": (
             with_values(frequencies, FUNCTION),
-            [*heads(1, 3, 5)[:1], *heads(1, 3, 3)[1:], integers([1, 50, 900]), floats(Q_HEADS, 3)],
+            [*heads(1, 3, 3), integers([1, 50, 900]), floats(Q_HEADS, 3)],
         ),
         "plan": (OPERATIONS["paged_attention"].call, OPERATIONS["paged_attention"].make_inputs()),
         "runtime": (lambda *each: [nereid.flash_attention(*each, runtime=runtime)], heads(1, 3, 5)),
@@ -223,6 +238,17 @@ def test_compiled_code_tells_objects_apart_by_text_that_another_process_would_re
     assert len(codes) == 2 and "500000" in codes[1] and runtime._unique_name not in codes[1]
 
 
+def test_the_text_of_a_value_survives_inductor():
+    function = nereid.ScoreFunction(
+        score='// """ \\n \'\nreturn score + table(head, key);', tensors={"table": ("f32", 2)}
+    )
+    call = with_values(nereid.RopeFrequencies(DIM, 500000), function)
+    q, k, v = heads(1, 3, 3)
+    rest = v, integers([1, 2, 3]), floats(Q_HEADS, 3)
+    out = torch.compile(lambda *each: call(*each)[1], fullgraph=True)(q.clone(), k.clone(), *rest)
+    assert torch.equal(out, call(q, k, *rest)[1])
+
+
 def test_a_streams_address_is_not_exported():
     model = Model(lambda *each: nereid.flash_attention(*each, stream=0x1000))
     with pytest.raises(nereid.Unsupported, match="stream"):
@@ -235,13 +261,15 @@ def test_another_librarys_tensor_cannot_go_through_the_dispatcher():
         nereid.flash_attention(torch._neg_view(q), k.cpu().numpy(), v)
 
 
-def test_a_torch_that_is_too_old_still_imports():
+def test_a_torch_that_is_too_old_is_refused_only_where_it_fails():
     program = """
 import torch
 del torch.library.register_vmap
 import nereid
+q, rotary = torch.ones(0, 1, 8), nereid.Rotary(torch.arange(0))
+nereid.rope(q, None, rotary, runtime=nereid.Runtime(interpret=True))
 try:
-    nereid.rope(torch.ones(1, 1, 8), None, nereid.Rotary(torch.arange(1)))
+    nereid.rope(torch._neg_view(q), None, rotary)
 except nereid.Unsupported as error:
     print(error)
 """

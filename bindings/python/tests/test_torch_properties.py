@@ -19,7 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 import nereid
-from operations import OPERATIONS
+from sample_calls import OPERATIONS
 from support import DEVICE
 
 

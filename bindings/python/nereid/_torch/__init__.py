@@ -4,6 +4,5 @@ from nereid._errors import old_torch
 
 try:
     from nereid._torch import calls as calls
-    from nereid._torch import fast_path as fast_path
 except (AttributeError, ImportError, RuntimeError) as error:
     raise old_torch("register Nereid's operators") from error

@@ -1,6 +1,8 @@
 """What src/torch_call.cpp asks of torch, to decide whether a call may bypass the dispatcher."""
 
 import ctypes
+import functools
+import operator
 from typing import Any, NamedTuple
 
 import torch
@@ -8,16 +10,20 @@ from torch.utils._device import DeviceContext
 
 _C: Any = torch._C
 
-# Each gives something true while torch wants to see operators.
-activity_probes = (
-    _C._len_torch_dispatch_stack,
-    _C._are_functorch_transforms_active,
-    _C._is_tracing,
+_PLAIN = "CPU CUDA AutogradCPU AutogradCUDA AutocastCPU AutocastCUDA ADInplaceOrView BackendSelect"
+_plain = map(_C._parse_dispatch_key, [*_PLAIN.split(), "Named"])  # None for one that has gone.
+# The dispatch keys that a tensor may have and still be just memory, as bits.
+PLAIN_KEYS: int = functools.reduce(
+    operator.or_, [_C.DispatchKeySet(key).raw_repr() for key in _plain if key is not None]
 )
+# A thread includes one of these dispatch keys while a mode, a transform or a tracer is active.
+watching_keys = [
+    int(_C._dispatch_key_parse(name))
+    for name in ("Python", "PreDispatch", "FuncTorchDynamicLayerFrontMode", "Tracer")
+]
 has_function_mode = _C._is_torch_function_mode_enabled
-forward_ad_names = vars(torch.autograd.forward_ad)
+forward_ad_names = vars(torch.autograd.forward_ad)  # `_current_level` is -1 outside a dual level.
 is_grad_enabled = torch.is_grad_enabled
-requires_grad = _C.TensorBase.requires_grad
 increment_versions = _C._increment_version
 
 
@@ -31,24 +37,22 @@ def has_only_device_modes() -> bool:
 
 def is_plain_type(kind: Any) -> bool:
     """A subclass with `__torch_dispatch__` shows in the dispatch keys."""
-    is_silent = kind is torch.Tensor or kind.__torch_function__ is _C._disabled_torch_function_impl
-    return is_silent and key_layout is not _UNKNOWN
+    return kind is torch.Tensor or kind.__torch_function__ is _C._disabled_torch_function_impl
 
 
-class KeyLayout(NamedTuple):
-    """Where a tensor's dispatch keys are.
+class Internals(NamedTuple):
+    """Ways into torch's C++. By way of Python, these questions would take a microsecond a call.
 
-    They tell at once whether it is wrapped, negated, sparse, a ZeroTensor and so on. torch takes
-    150 ns to give them, which is too long to spend on each tensor, so they are read in place.
+    A tensor's dispatch keys tell at once whether it is wrapped, negated, sparse and so on.
     """
 
     impl_offset: int  # Bytes from the Python object to the pointer to its TensorImpl.
     keys_offset: int  # Bytes from the TensorImpl to its keys.
     plain_keys: int
+    is_key_included: int  # The address of `c10::impl::tls_is_dispatch_key_included`.
+    requires_grad: int  # The address of `c10::TensorImpl::requires_grad`.
 
 
-_UNKNOWN = KeyLayout(0, 0, 0)
-_PLAIN_KEYS = "CPU CUDA AutogradCPU AutogradCUDA AutocastCPU AutocastCUDA ADInplaceOrView"
 _WORD_BYTES = 8
 _TENSOR_IMPL_BYTES = 208  # torch asserts this bound on itself.
 
@@ -64,22 +68,27 @@ def _offset_of(word_by_address: dict[int, int], size: int) -> int | None:
     return None
 
 
-def _find_key_layout() -> KeyLayout:
-    """By tensors whose keys are known, so it assumes nothing of this torch's version. If it fails,
-    no tensor is plain, and every call goes through the dispatcher."""
+def _address_of(symbol: str) -> int | None:
+    function = getattr(ctypes.CDLL(_C.__file__), symbol, None)
+    return None if function is None else ctypes.cast(function, ctypes.c_void_p).value
+
+
+def _find_internals() -> Internals | None:
+    """Offsets come from tensors whose keys are known, and a symbol spells out its parameters, so a
+    torch that differs gives None. Then every call goes through the dispatcher."""
     with _C.DisableTorchFunction(), _C._DisableTorchDispatch(), _C._DisableFuncTorch():
         dense = torch.empty(1, device="cpu")
         samples: list[Any] = [dense, torch._neg_view(dense), torch.empty(1, device="meta")]
         impls = {id(each): each._cdata for each in samples}
         keys = {each._cdata: _C._dispatch_keys(each).raw_repr() for each in samples}
-    impl_offset = _offset_of(impls, _C.TensorBase.__basicsize__)
-    keys_offset = _offset_of(keys, _TENSOR_IMPL_BYTES)
-    if impl_offset is None or keys_offset is None:
-        return _UNKNOWN
-    plain_keys = 0
-    for name in _PLAIN_KEYS.split():
-        plain_keys |= _C.DispatchKeySet(getattr(_C.DispatchKey, name)).raw_repr()
-    return KeyLayout(impl_offset, keys_offset, plain_keys)
+    found: list[Any] = [
+        _offset_of(impls, _C.TensorBase.__basicsize__),
+        _offset_of(keys, _TENSOR_IMPL_BYTES),
+        PLAIN_KEYS,
+        _address_of("_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE"),
+        _address_of("_ZNK3c1010TensorImpl13requires_gradEv"),
+    ]
+    return None if None in found else Internals(*found)
 
 
-key_layout = _find_key_layout()
+internals = _find_internals()

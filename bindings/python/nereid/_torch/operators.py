@@ -16,6 +16,7 @@ from nereid import _core
 from nereid._errors import InvalidArgument, Unsupported
 from nereid._interop import output_like
 from nereid._torch import refusals
+from nereid._torch.fast_path import PLAIN_KEYS
 from nereid._torch.schemas import Arguments, Schema, argument_of, given
 
 _C: Any = torch._C
@@ -75,11 +76,14 @@ class Operators:
 
     def _register_below_autograd(self, operator: Any, key: str) -> None:
         moves_versions = operator is self.launch and not self.schema.writes_plan
+        run = self._run if operator is self.launch else self._run_on_copies
 
         def kernel(keys: Any, *values: Any) -> Any:
             slots = self.name_slots(values)
             if key == "Autograd":
                 refusals.require_no_derivative(self.schema, slots)
+            if not keys.raw_repr() & ~PLAIN_KEYS:  # As in compiled code, where it saves 8 us.
+                return run(slots)
             with _C._AutoDispatchBelowADInplaceOrView():
                 result = operator.redispatch(keys & _C._after_ADInplaceOrView_keyset, *values)
             if moves_versions:  # A wrapper has a version of its own, which the launch never sees.

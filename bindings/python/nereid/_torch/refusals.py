@@ -21,6 +21,8 @@ def require_strided(**tensors: Any) -> None:
         if tensor.is_nested or tensor.layout != torch.strided:
             kind = "nested" if tensor.is_nested else str(tensor.layout).removeprefix("torch.")
             raise Unsupported(f"{name} is a {kind} tensor, but Nereid takes only strided ones")
+        if tensor.is_quantized:
+            raise Unsupported(f"{name} is a quantized tensor; give its integers, and `scales`")
 
 
 def require_servable(schema: Schema, slots: Arguments) -> None:

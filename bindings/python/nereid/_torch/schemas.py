@@ -8,7 +8,9 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 
+from nereid._errors import Unsupported
 from nereid._frequencies import RopeFrequencies
 from nereid._handles import Resource
 from nereid._scoring import ScoreFunction
@@ -156,6 +158,10 @@ def _encode(name: str, kind: str, value: Any, is_guarded: bool) -> Any:
         return value._as_text(is_guarded)
     if kind == "Config":
         return "{" + ", ".join([f'"{key}": {int(number)}' for key, number in value.items()]) + "}"
+    if kind == "float" and isinstance(value, torch.Tensor):
+        raise Unsupported(
+            f"{name} is a tensor, whose value and gradient would be lost; give a float"
+        )
     return list(value) if kind.endswith("[]") else value
 
 

@@ -1,14 +1,31 @@
+"""A patched model under copying, saving, hooks, changed modules and torch.compile."""
+
 import copy
+import pickle
+import subprocess
+import sys
 
 import pytest
 import torch
 import transformers
+from transformers.models.llama import modeling_llama
 from transformers.utils.deprecation import deprecate_kwarg
 
 import nereid
-from models import prompts, small_model
-from nereid.transformers import MODEL_TYPES, patch, unpatch
-from support import DEVICE, assert_near, integers, needs_gpu
+from models import (
+    LEFT_PADDED,
+    TOLERANCE,
+    assert_generates_alike,
+    nereids_calls,
+    patched_copy,
+    prompts,
+    small_config,
+    small_model,
+)
+from nereid.transformers import patch, unpatch
+from support import DEVICE, DIM, assert_near, integers, needs_gpu
+
+EACH_LAYER = ["rope", "flash_attention"]
 
 
 @pytest.fixture(autouse=True)
@@ -17,87 +34,105 @@ def inference():
         yield
 
 
-LEFT_PADDED = ("111111111", "000011111", "000000001")
+def calls_of(model, stock):
+    """Also checks the result."""
+    inputs = prompts(*LEFT_PADDED)
+    with nereids_calls() as calls:
+        assert_near(model(**inputs).logits[:, -1], stock(**inputs).logits[:, -1], TOLERANCE)
+    return calls
 
 
-def assert_generates_alike(model, inputs, new_tokens=5, compiles=False, **options):
-    options |= {"do_sample": False, "output_logits": True, "return_dict_in_generate": True}
-    options |= {"max_new_tokens": new_tokens, **inputs}
-    stock = model.generate(**options, disable_compile=True)
-    patched = patch(copy.deepcopy(model)).generate(**options, disable_compile=not compiles)
-    assert torch.equal(patched.sequences, stock.sequences)
-    assert_near(torch.stack(patched.logits), torch.stack(stock.logits), 5e-4)
-    return patched.sequences
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, lambda layer: layer._replicate_for_data_parallel()]
+)
+def test_a_shallow_copy_of_a_layer_runs_its_own_weights(duplicate):
+    stock = small_model()
+    model = patched_copy(stock)
+    projection = copy.deepcopy(stock.model.layers[1].self_attn.o_proj)
+    for each in (stock, model):
+        layer = duplicate(each.model.layers[0].self_attn)
+        layer._modules = {**layer._modules, "o_proj": projection}
+        each.model.layers[0].self_attn = layer
+    assert calls_of(model, stock) == 2 * EACH_LAYER
 
 
-def assert_logits_alike(model, seen=..., **inputs):
-    assert_near(
-        patch(copy.deepcopy(model))(**inputs).logits[seen], model(**inputs).logits[seen], 5e-4
-    )
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_deep_copy_is_patched_and_apart_from_its_original(duplicate):
+    stock = small_model()
+    original = patched_copy(stock)
+    model = duplicate(original)
+    for parameter in unpatch(original).parameters():
+        parameter.zero_()
+    assert calls_of(model, stock) == 2 * EACH_LAYER
+    assert calls_of(unpatch(model), stock) == []
+    assert [type(each) for each in model.modules()] == [type(each) for each in stock.modules()]
 
 
-@pytest.mark.parametrize("model_type", MODEL_TYPES)
-def test_a_left_padded_batch_generates_the_same_tokens(model_type):
-    assert_generates_alike(small_model(model_type), prompts(*LEFT_PADDED))
+LOAD_AND_RUN = """
+import sys, torch
+for path in sys.argv[1:]:
+    model, inputs, wanted = torch.load(path, weights_only=False)
+    with torch.no_grad():
+        torch.testing.assert_close(model(**inputs).logits, wanted, atol=0, rtol=0)
+    print(model.config._attn_implementation)
+"""
 
 
-@pytest.mark.parametrize("cache", ["dynamic", "static"])
-@pytest.mark.parametrize("masks", [("111",), ("111111111",), LEFT_PADDED, ("1100111", "1111001")])
-def test_caches_windows_and_holes(cache, masks):
-    assert_generates_alike(small_model("qwen2"), prompts(*masks), cache_implementation=cache)
+def test_a_pickled_model_runs_in_a_process_that_has_not_imported_nereid(tmp_path):
+    config, inputs = small_config(), prompts(*LEFT_PADDED)
+    by_name = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="nereid")
+    paths = [tmp_path / "by_name.pt", tmp_path / "patched.pt"]
+    for path, model in zip(paths, [by_name.to(DEVICE).eval(), patch(small_model())], strict=True):
+        torch.save((model, inputs, model(**inputs).logits), path)
+    command = [sys.executable, "-c", LOAD_AND_RUN, *paths]
+    assert subprocess.check_output(command, text=True, timeout=300).split() == 2 * ["nereid"]
 
 
-@needs_gpu
-def test_generate_compiles_its_steps_into_cuda_graphs():
-    model, inputs = small_model(num_hidden_layers=1), prompts(*LEFT_PADDED)
-    assert_generates_alike(model, inputs, compiles=True, cache_implementation="static")
-
-
-def test_a_model_with_a_device_map():
+@pytest.mark.parametrize("patched_first", [False, True])
+def test_the_hooks_of_a_device_map(patched_first):
     accelerate = pytest.importorskip("accelerate")
-    model, inputs = small_model(), prompts(*LEFT_PADDED)
-    offloaded = accelerate.cpu_offload(copy.deepcopy(model), execution_device=DEVICE)
-    assert_near(patch(offloaded)(**inputs).logits[:, -1], model(**inputs).logits[:, -1], 5e-4)
+    stock = small_model()
+    model = patched_copy(stock) if patched_first else copy.deepcopy(stock)
+    accelerate.cpu_offload(model, execution_device=DEVICE)
+    assert calls_of(patch(model), stock) == 2 * EACH_LAYER
+    assert calls_of(unpatch(model), stock) == []
+    accelerate.hooks.remove_hook_from_module(patch(model), recurse=True)
+    assert calls_of(copy.deepcopy(model.to(DEVICE)), stock) == 2 * EACH_LAYER
+    assert calls_of(unpatch(model), stock) == []
 
 
-def test_smollm2_generates_the_same_tokens():
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(DEVICE)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    inputs = tokenizer("The capital of France is", return_tensors="pt").to(DEVICE)
-    assert "Paris" in tokenizer.decode(assert_generates_alike(model, inputs, new_tokens=12)[0])
+class Pooling(torch.nn.Module):
+    """Attention of the user's own, which applies the mask itself."""
+
+    def forward(self, hidden_states, attention_mask, **_):
+        return attention_mask[:, 0].softmax(-1) @ hidden_states, None
 
 
-def test_right_padding_packed_sequences_and_masks_of_ones_own():
-    model = small_model()
-    inputs = prompts("1111111", "1111000")
-    assert_logits_alike(model, inputs["attention_mask"].bool(), **inputs)
-    tokens = inputs["input_ids"][:1]
-    positions = integers([[0, 1, 2, 0, 1, 2, 3]], torch.int64)
-    assert_logits_alike(model, input_ids=tokens, position_ids=positions, use_cache=False)
-    bias = torch.randn(1, 1, 7, 7, device=DEVICE)
-    assert_logits_alike(model, input_ids=tokens, attention_mask=bias)
+def test_a_layer_that_is_replaced_by_the_users_own():
+    stock = small_model()
+    model = patched_copy(stock)
+    stock.model.layers[0].self_attn = model.model.layers[0].self_attn = Pooling()
+    assert calls_of(model, stock) == EACH_LAYER
 
 
-def test_several_tokens_after_a_past_stay_causal():
-    model = small_model()
-    tokens = prompts("1111111")["input_ids"]
-    wanted = model(tokens).logits[:, 4:]
-    past = patch(model)(tokens[:, :4]).past_key_values
-    assert_near(model(tokens[:, 4:], past_key_values=past).logits, wanted, 5e-4)
+class UnevenTables(torch.nn.Module):
+    def forward(self, x, position_ids):
+        angles = position_ids[..., None] * torch.linspace(0, 1, DIM, device=DEVICE)
+        return angles.cos(), angles.sin()
 
 
-def test_a_scaled_rotary():
-    scaling = {"rope_type": "dynamic", "rope_theta": 100.0, "factor": 4.0}
-    model = small_model(rope_parameters=scaling, max_position_embeddings=4)
-    assert_logits_alike(model, **prompts("1111111"))
+def test_tables_of_the_users_own_keep_the_models_rotary():
+    stock = small_model()
+    model = patched_copy(stock)
+    stock.model.rotary_emb = model.model.rotary_emb = UnevenTables()
+    assert calls_of(model, stock) == 2 * ["flash_attention"]
 
 
-def test_autocast():
-    model, inputs = small_model(), prompts("1111111")
-    wanted = model(**inputs).logits
-    with torch.autocast(DEVICE, torch.float16):
-        assert_near(patch(model)(**inputs).logits, wanted, 0.05)
+def test_a_rotary_function_that_is_replaced_later_is_used(monkeypatch):
+    stock = small_model()
+    model = patched_copy(stock)
+    monkeypatch.setattr(modeling_llama, "apply_rotary_pos_emb", lambda q, k, cos, sin: (q, k))
+    assert calls_of(model, stock) == 2 * ["flash_attention"]
 
 
 class QuantisedLinear(torch.nn.Module):
@@ -128,7 +163,7 @@ def operators_in(model, inputs):
     graphs = []
     torch.compiler.reset()
     compiled = torch.compile(model, fullgraph=True, backend=lambda g, _: graphs.append(g) or g)
-    assert_near(compiled(**inputs).logits, model(**inputs).logits, 5e-4)
+    assert_near(compiled(**inputs).logits, model(**inputs).logits, TOLERANCE)
     return [str(node.target) for node in graphs[0].graph.nodes if "nereid" in str(node.target)]
 
 
@@ -139,6 +174,29 @@ def test_only_a_patched_model_runs_nereids_operators_and_it_compiles_whole():
     assert operators_in(other, inputs) == []
     assert operators_in(unpatch(model), inputs) == []
     assert model.config._attn_implementation == "eager"
+
+
+@pytest.mark.parametrize("has_offsets", [False, True])
+def test_an_unpadded_or_packed_batch_compiles_whole(has_offsets):
+    inputs = {"input_ids": prompts("11111")["input_ids"]}
+    if has_offsets:
+        inputs["cu_seq_lens_q"] = inputs["cu_seq_lens_k"] = integers([0, 2, 5])
+    assert len(operators_in(patch(small_model(num_hidden_layers=1)), inputs)) == 2
+
+
+def test_a_compiled_step_takes_the_mask_that_generate_made_outside_it():
+    stock, inputs = small_model(num_hidden_layers=1), prompts(*LEFT_PADDED)
+    options = {"max_new_tokens": 3, "cache_implementation": "static", "disable_compile": True}
+    model = patched_copy(stock)
+    torch.compiler.reset()
+    model.forward = torch.compile(model.forward, fullgraph=True, backend="aot_eager")
+    assert torch.equal(model.generate(**inputs, **options), stock.generate(**inputs, **options))
+
+
+@needs_gpu
+def test_generate_compiles_its_steps_into_cuda_graphs():
+    model, inputs = small_model(num_hidden_layers=1), prompts(*LEFT_PADDED)
+    assert_generates_alike(model, inputs, compiles=True, cache_implementation="static")
 
 
 def test_a_decorated_forward_is_patched_inside_its_decorator(monkeypatch):
@@ -168,21 +226,13 @@ def with_hooks():
     return model
 
 
-def with_other_attention():
-    model = small_model()
-    model.model.layers[1].self_attn = torch.nn.Identity()
-    return model
-
-
 @pytest.mark.parametrize(
     "words, make",
     [
-        ("type 'cohere'", lambda: small_model("cohere")),
         ("float64", lambda: small_model().double()),
         ("head dim is 20", lambda: small_model(head_dim=20)),
         ("attention weights", lambda: small_model(output_attentions=True)),
         ("replaced the forward", with_hooks),
-        ("not those of transformers", with_other_attention),
     ],
 )
 def test_a_model_that_cannot_be_served_is_refused_and_unchanged(words, make):
@@ -190,14 +240,4 @@ def test_a_model_that_cannot_be_served_is_refused_and_unchanged(words, make):
     with pytest.raises(nereid.Unsupported, match=words):
         patch(model)
     assert model.config._attn_implementation == "eager"
-    assert "forward" not in vars(model.model.layers[0].self_attn)
-
-
-def test_training_and_attention_weights_are_refused():
-    model, inputs = patch(small_model(attention_dropout=0.1)), prompts("111")
-    with pytest.raises(nereid.Unsupported, match="attention weights"):
-        model(**inputs, output_attentions=True)
-    with pytest.raises(nereid.Unsupported, match="needs a gradient"), torch.enable_grad():
-        model(**inputs)
-    with pytest.raises(nereid.Unsupported, match="dropout"):
-        model.train()(**inputs)
+    assert type(model.model.layers[0].self_attn) is modeling_llama.LlamaAttention

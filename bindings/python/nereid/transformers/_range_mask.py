@@ -1,0 +1,107 @@
+"""A mask that Nereid reads as a range of keys for each query, and all other code as usual."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+# What can be asked without building the mask. torch.compile asks all this of its inputs.
+_PROPERTIES = """
+    _base _version device dtype grad grad_dtype grad_fn is_cpu is_cuda is_leaf is_meta is_mkldnn
+    is_nested is_quantized is_sparse layout names ndim requires_grad shape
+"""
+_METHODS = """
+    _is_view data_ptr dim is_complex is_conj is_contiguous is_floating_point is_inference is_neg
+    ndimension numel size storage_offset stride untyped_storage
+"""
+_METADATA = (
+    *(getattr(torch.Tensor, n).__get__ for n in _PROPERTIES.split() if hasattr(torch.Tensor, n)),
+    *(getattr(torch.Tensor, name) for name in _METHODS.split()),
+)
+
+
+class RangeMask(torch.Tensor):
+    """Eager attention's additive mask, [batch, 1, queries, keys], built only if something reads it.
+
+    A mask passes through the model's code on its way to attention, and that code may slice it, add
+    to it, or apply it itself. So no shorter form can travel in its place, not even None.
+    """
+
+    sizes: tuple[int, int, int]  # Batch, queries and keys.
+    ranges: torch.Tensor | None  # int32 [batch, 1, queries, 2]. None is causal, bottom-right.
+    kept: torch.Tensor | None  # Boolean [batch, 1, queries or 1, keys], if the ranges have holes.
+    built: torch.Tensor | None  # Once it exists it is the mask, as it may have been written.
+
+    @classmethod
+    def __torch_function__(
+        cls,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in _METADATA:
+            with torch._C.DisableTorchFunctionSubclass():
+                return func(*args, **kwargs)
+        if func is torch.Tensor.to and isinstance(args[0], RangeMask) and args[0].built is None:
+            return args[0]._moved(*args[1:], **kwargs)
+        args, kwargs = tree_map_only(RangeMask, RangeMask.build, (args, kwargs))
+        return func(*args, **kwargs)
+
+    def has_ranges_for(self, sizes: tuple[int, int, int]) -> bool:
+        return self.built is None and self.sizes == sizes
+
+    def build(self) -> torch.Tensor:
+        if self.built is None:
+            self.built = _additive(self.sizes, self.ranges, self.kept, self.dtype, self.device)
+        return self.built
+
+    def _moved(self, *args: Any, **kwargs: Any) -> torch.Tensor:
+        """A device map moves the arguments of every layer, which should not build the mask."""
+        target = torch.empty(0, dtype=self.dtype, device=self.device).to(*args, **kwargs)
+        if target.dtype != self.dtype or kwargs.get("copy"):
+            return self.build().to(*args, **kwargs)  # type: ignore[no-any-return]
+        if target.device == self.device:
+            return self
+        ranges, kept = (
+            None if each is None else each.to(target.device) for each in (self.ranges, self.kept)
+        )
+        return range_mask(self.sizes, ranges, kept, self.dtype, target.device)
+
+
+def range_mask(
+    sizes: tuple[int, int, int],
+    ranges: torch.Tensor | None,
+    kept: torch.Tensor | None,
+    dtype: torch.dtype,
+    device: torch.device,
+) -> torch.Tensor:
+    batch, queries, keys = sizes
+    # Code that reads the memory behind torch's back gets NaN, and not a mask that hides nothing.
+    blank = torch.full((), torch.nan, dtype=dtype, device=device).expand(batch, 1, queries, keys)
+    if type(blank) is not torch.Tensor:  # A tracer's own tensors cannot change their class.
+        return _additive(sizes, ranges, kept, dtype, device)
+    mask = blank.as_subclass(RangeMask)
+    mask.sizes, mask.ranges, mask.kept, mask.built = sizes, ranges, kept, None
+    return mask
+
+
+def _additive(
+    sizes: tuple[int, int, int],
+    ranges: torch.Tensor | None,
+    kept: torch.Tensor | None,
+    dtype: torch.dtype,
+    device: torch.device,
+) -> torch.Tensor:
+    batch, queries, keys = sizes
+    key = torch.arange(keys, device=device)
+    if ranges is None:
+        hidden = key > torch.arange(keys - queries, keys, device=device)[:, None]
+    else:
+        hidden = (key < ranges[..., :1]) | (key >= ranges[..., 1:])
+    if kept is not None:
+        hidden = hidden | ~kept
+    mask = torch.zeros(batch, 1, queries, keys, dtype=dtype, device=device)
+    return mask.masked_fill_(hidden, torch.finfo(dtype).min)

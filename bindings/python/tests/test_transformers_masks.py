@@ -49,6 +49,12 @@ def test_a_decoder_that_is_asked_to_see_both_ways():
     assert_outputs_alike(small_model(), **prompts("1111"), is_causal=False)
 
 
+def test_the_mask_overrules_a_layer_that_calls_itself_causal():
+    model = small_model("bert", transformers.AutoModel)
+    model.encoder.layer[0].attention.self.is_causal = True  # As BridgeTower's layers do.
+    assert_outputs_alike(model, **prompts("1111"))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("shape", [(1, 1, 2, 2), (2, Q_HEADS, 2, 2), (2, 1, 1, 2)])
 def test_an_additive_mask_of_the_users(dtype, shape):

@@ -76,11 +76,10 @@ def attend(
 
     sizes = shape[0], shape[2], key.shape[2]
     ranges = kept = bias = None
-    if attention_mask is None:
+    if attention_mask is None:  # The model asked for none, so the layer decides, as under SDPA.
         causal = bool(getattr(module, "is_causal", False) if is_causal is None else is_causal)
-    elif isinstance(attention_mask, RangeMask) and attention_mask.has_ranges_for(sizes):
-        ranges, kept = attention_mask.ranges, attention_mask.kept
-        causal = ranges is None
+    elif isinstance(attention_mask, RangeMask) and attention_mask.is_described_for(sizes):
+        causal, ranges, kept = attention_mask.visible
     else:
         kept, bias = _kept_or_bias(attention_mask)
         causal = False

@@ -4,12 +4,13 @@ import torch
 from transformers.utils import is_tracing
 
 import nereid
+from nereid.transformers._range_mask import Sizes
 
 
 def document_ranges(
     query_offsets: torch.Tensor | None,
     key_offsets: torch.Tensor | None,
-    sizes: tuple[int, int, int],
+    sizes: Sizes,
     device: torch.device,
 ) -> torch.Tensor:
     """The keys of each query's own document, as int32 [1, 1, queries, 2]."""

@@ -48,7 +48,7 @@ def _set_class(module: torch.nn.Module, kind: ModuleClass) -> None:
     module.__class__ = kind
 
 
-def _subclass(original: ModuleClass, change: Change) -> ModuleClass:
+def _subclass(original: Any, change: Change) -> ModuleClass:
     return _subclass_for(original, original.forward, change)  # A forward can be replaced.
 
 

@@ -7,10 +7,10 @@ from transformers import masking_utils
 from transformers.utils import is_tracing
 
 import nereid
-from nereid.transformers._range_mask import range_mask
+from nereid.transformers._range_mask import Visible, range_mask
 
 
-def make_mask(**request: Any) -> torch.Tensor | None:
+def make_mask(**request: Any) -> torch.Tensor:
     """The kernel skips the tiles outside a query's range, and needs no [queries, keys] tensor."""
     padding = request.get("attention_mask")
     if padding is not None and padding.ndim != 2:
@@ -38,7 +38,7 @@ def _is_sliding_window(request: dict[str, Any]) -> bool:
     )
 
 
-def _band_mask(request: dict[str, Any], causal: bool, window: int | None) -> torch.Tensor | None:
+def _band_mask(request: dict[str, Any], causal: bool, window: int | None) -> torch.Tensor:
     queries, keys = request["q_length"], request["kv_length"]
     first_key = request.get("kv_offset", 0)
     first_query = request.get("q_offset", 0) - first_key  # A tensor, with a static cache.
@@ -49,11 +49,9 @@ def _band_mask(request: dict[str, Any], causal: bool, window: int | None) -> tor
             padding = None
 
     if padding is None:
-        if not causal and request.get("allow_is_bidirectional_skip"):
-            return None
         is_newest = not isinstance(first_query, torch.Tensor) and first_query + queries == keys
-        if causal and is_newest and (window is None or keys <= window):
-            return _as_mask(request, None)
+        if not causal or (is_newest and (window is None or keys <= window)):
+            return _as_mask(request, causal=causal)
 
     position = torch.arange(queries, device=request.get("device")) + first_query
     end = position + 1 if causal else torch.full_like(position, keys)
@@ -65,11 +63,10 @@ def _band_mask(request: dict[str, Any], causal: bool, window: int | None) -> tor
     return _as_mask(request, ranges, padding[:, None, None] if has_holes else None)
 
 
-def _evaluated_mask(request: dict[str, Any]) -> torch.Tensor | None:
+def _evaluated_mask(request: dict[str, Any]) -> torch.Tensor:
     """Chunks, packed documents and image blocks are ranges too, but only their values show it."""
-    seen = masking_utils.sdpa_mask(**{**request, "allow_is_causal_skip": False})
-    if seen is None:
-        return None
+    never_none = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
+    seen = masking_utils.sdpa_mask(**{**request, **never_none})
     begin, end, has_holes = _extent(seen[:, 0])
     return _as_mask(request, torch.stack([begin, end], -1), seen if has_holes else None)
 
@@ -87,10 +84,13 @@ def _extent(seen: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, bool]:
 
 
 def _as_mask(
-    request: dict[str, Any], ranges: torch.Tensor | None, kept: torch.Tensor | None = None
+    request: dict[str, Any],
+    ranges: torch.Tensor | None = None,
+    kept: torch.Tensor | None = None,
+    causal: bool = False,
 ) -> torch.Tensor:
     batch, queries, keys = request["batch_size"], request["q_length"], request["kv_length"]
     if ranges is not None:
         ranges = ranges.int().unsqueeze(-3).expand(batch, 1, queries, 2)
     dtype, device = request.get("dtype", torch.float32), request.get("device", "cpu")
-    return range_mask((batch, queries, keys), ranges, kept, dtype, device)
+    return range_mask((batch, queries, keys), Visible(causal, ranges, kept), dtype, device)

@@ -1,10 +1,12 @@
 """A mask that Nereid reads as a range of keys for each query, and all other code as usual."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._pytree import tree_map_only
+
+Sizes = tuple[int, int, int]  # Batch, queries and keys.
 
 # What can be asked without building the mask. torch.compile asks all this of its inputs.
 _PROPERTIES = """
@@ -21,6 +23,14 @@ _METADATA = (
 )
 
 
+class Visible(NamedTuple):
+    """The keys that queries see. All the conditions that are given hold together."""
+
+    causal: bool = False  # Aligned bottom-right.
+    ranges: torch.Tensor | None = None  # int32 [batch, 1, queries, 2]: the begin and the end.
+    kept: torch.Tensor | None = None  # Boolean [batch, 1, queries or 1, keys], for holes.
+
+
 class RangeMask(torch.Tensor):
     """Eager attention's additive mask, [batch, 1, queries, keys], built only if something reads it.
 
@@ -28,9 +38,8 @@ class RangeMask(torch.Tensor):
     to it, or apply it itself. So no shorter form can travel in its place, not even None.
     """
 
-    sizes: tuple[int, int, int]  # Batch, queries and keys.
-    ranges: torch.Tensor | None  # int32 [batch, 1, queries, 2]. None is causal, bottom-right.
-    kept: torch.Tensor | None  # Boolean [batch, 1, queries or 1, keys], if the ranges have holes.
+    sizes: Sizes
+    visible: Visible
     built: torch.Tensor | None  # Once it exists it is the mask, as it may have been written.
 
     @classmethod
@@ -50,58 +59,51 @@ class RangeMask(torch.Tensor):
         args, kwargs = tree_map_only(RangeMask, RangeMask.build, (args, kwargs))
         return func(*args, **kwargs)
 
-    def has_ranges_for(self, sizes: tuple[int, int, int]) -> bool:
-        return self.built is None and self.sizes == sizes
+    def is_described_for(self, sizes: Sizes) -> bool:
+        """Whether `visible` can stand for the mask, in attention of these sizes."""
+        causal, ranges, _ = self.visible
+        return self.built is None and (self.sizes == sizes or (ranges is None and not causal))
 
     def build(self) -> torch.Tensor:
         if self.built is None:
-            self.built = _additive(self.sizes, self.ranges, self.kept, self.dtype, self.device)
+            self.built = _additive(self.sizes, self.visible, self.dtype, self.device)
         return self.built
 
     def _moved(self, *args: Any, **kwargs: Any) -> torch.Tensor:
         """A device map moves the arguments of every layer, which should not build the mask."""
         target = torch.empty(0, dtype=self.dtype, device=self.device).to(*args, **kwargs)
         if target.dtype != self.dtype or kwargs.get("copy"):
-            return self.build().to(*args, **kwargs)  # type: ignore[no-any-return]
+            return self.build().to(*args, **kwargs)
         if target.device == self.device:
             return self
-        ranges, kept = (
-            None if each is None else each.to(target.device) for each in (self.ranges, self.kept)
-        )
-        return range_mask(self.sizes, ranges, kept, self.dtype, target.device)
+        visible = tree_map_only(torch.Tensor, lambda each: each.to(target.device), self.visible)
+        return range_mask(self.sizes, visible, self.dtype, target.device)
 
 
 def range_mask(
-    sizes: tuple[int, int, int],
-    ranges: torch.Tensor | None,
-    kept: torch.Tensor | None,
-    dtype: torch.dtype,
-    device: torch.device,
+    sizes: Sizes, visible: Visible, dtype: torch.dtype, device: torch.device
 ) -> torch.Tensor:
     batch, queries, keys = sizes
     # Code that reads the memory behind torch's back gets NaN, and not a mask that hides nothing.
     blank = torch.full((), torch.nan, dtype=dtype, device=device).expand(batch, 1, queries, keys)
     if type(blank) is not torch.Tensor:  # A tracer's own tensors cannot change their class.
-        return _additive(sizes, ranges, kept, dtype, device)
+        return _additive(sizes, visible, dtype, device)
     mask = blank.as_subclass(RangeMask)
-    mask.sizes, mask.ranges, mask.kept, mask.built = sizes, ranges, kept, None
+    mask.sizes, mask.visible, mask.built = sizes, visible, None
     return mask
 
 
 def _additive(
-    sizes: tuple[int, int, int],
-    ranges: torch.Tensor | None,
-    kept: torch.Tensor | None,
-    dtype: torch.dtype,
-    device: torch.device,
+    sizes: Sizes, visible: Visible, dtype: torch.dtype, device: torch.device
 ) -> torch.Tensor:
     batch, queries, keys = sizes
-    key = torch.arange(keys, device=device)
-    if ranges is None:
-        hidden = key > torch.arange(keys - queries, keys, device=device)[:, None]
-    else:
-        hidden = (key < ranges[..., :1]) | (key >= ranges[..., 1:])
-    if kept is not None:
-        hidden = hidden | ~kept
+    causal, ranges, kept = visible
     mask = torch.zeros(batch, 1, queries, keys, dtype=dtype, device=device)
-    return mask.masked_fill_(hidden, torch.finfo(dtype).min)
+    key, lowest = torch.arange(keys, device=device), torch.finfo(dtype).min
+    if causal:
+        mask.masked_fill_(key > torch.arange(keys - queries, keys, device=device)[:, None], lowest)
+    if ranges is not None:
+        mask.masked_fill_((key < ranges[..., :1]) | (key >= ranges[..., 1:]), lowest)
+    if kept is not None:
+        mask.masked_fill_(~kept, lowest)
+    return mask

@@ -15,7 +15,7 @@ NAME = "nereid"
 
 _INTERFACE = "ALL_ATTENTION_FUNCTIONS"
 _MAX_HEAD_DIMS = {torch.float16: 512, torch.bfloat16: 512, torch.float32: 256}
-_OWN_ATTENTION = "it has attention code of its own, and not transformers' attention interface"
+_OWN_ATTENTION = "it has attention code of its own, or none, in place of the attention interface"
 _WANTS_WEIGHTS = "its config asks for the attention weights"
 
 
@@ -31,10 +31,9 @@ def select(model: torch.nn.Module) -> None:
     parts = _parts(model)
     before = {id(config): config._attn_implementation for _, config in parts}
     for module, config in parts:
-        if before[id(config)] != NAME:
-            vars(module)["_nereid"] = Selected(before[id(config)])
-            # `set_attn_implementation` only warns if it cannot read a class's file.
-            config._attn_implementation_internal = NAME
+        _remember(module, before[id(config)])
+        # `set_attn_implementation` only warns if it cannot read a class's file.
+        config._attn_implementation_internal = NAME
 
 
 def deselect(model: torch.nn.Module) -> None:
@@ -55,11 +54,16 @@ def check_models_that_ask_by_name() -> None:
             raise _refusal(model, "`generate_batch` does not run on Nereid; use `generate`")
         if requested_attention == NAME:
             _check_class(model)
-            before = model.config._attn_implementation
-            vars(model).setdefault("_nereid", Selected(None if before == NAME else before))
+            _remember(model, model.config._attn_implementation)
         return stock(model, requested_attention, *args, **kwargs)
 
     PreTrainedModel.get_correct_attn_implementation = checked
+
+
+def _remember(module: torch.nn.Module, before: str | None) -> None:
+    selected = vars(module).setdefault("_nereid", Selected())
+    if before != NAME:
+        selected.before = before
 
 
 def _parts(model: torch.nn.Module) -> list[tuple[torch.nn.Module, Any]]:

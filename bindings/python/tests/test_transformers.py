@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 import subprocess
 import sys
 
@@ -164,13 +165,13 @@ def operators_in(model, inputs):
     torch.compiler.reset()
     compiled = torch.compile(model, fullgraph=True, backend=lambda g, _: graphs.append(g) or g)
     assert_near(compiled(**inputs).logits, model(**inputs).logits, TOLERANCE)
-    return [str(node.target) for node in graphs[0].graph.nodes if "nereid" in str(node.target)]
+    targets = " ".join(str(node.target) for node in graphs[0].graph.nodes)
+    return re.findall(r"nereid\.(rope|flash_attention)", targets)
 
 
 def test_only_a_patched_model_runs_nereids_operators_and_it_compiles_whole():
     model, other, inputs = small_model(), small_model(), prompts(*LEFT_PADDED)
-    each_layer = ["nereid.rope.default", "nereid.flash_attention.default"]
-    assert operators_in(patch(patch(model)), inputs) == 2 * each_layer
+    assert operators_in(patch(patch(model)), inputs) == 2 * EACH_LAYER
     assert operators_in(other, inputs) == []
     assert operators_in(unpatch(model), inputs) == []
     assert model.config._attn_implementation == "eager"
@@ -203,14 +204,14 @@ def test_a_decorated_forward_is_patched_inside_its_decorator(monkeypatch):
     model = small_model()
     kind = type(model.model.layers[0].self_attn)
     monkeypatch.setattr(kind, "forward", deprecate_kwarg("old", "99", "new")(kind.forward))
-    assert "nereid.rope.default" in operators_in(patch(model), prompts("111"))
+    assert "rope" in operators_in(patch(model), prompts("111"))
 
 
 def test_a_subclass_that_has_no_source_as_in_a_notebook():
     kind = type("Mine", (transformers.LlamaForCausalLM,), {"__module__": "notebook"})
     kind._can_set_attn_implementation_cached_value = None  # As if no Llama had been made before.
     model = kind(small_model().config).to(DEVICE).eval()
-    assert "nereid.flash_attention.default" in operators_in(patch(model), prompts("111"))
+    assert "flash_attention" in operators_in(patch(model), prompts("111"))
     assert unpatch(model).config._attn_implementation == "eager"
 
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import transformers
+from torch.autograd import forward_ad
 
 import nereid
 from models import (
@@ -12,6 +13,7 @@ from models import (
     assert_generates_alike,
     assert_outputs_alike,
     nereids_calls,
+    patched_copy,
     prompts,
     small_config,
     small_model,
@@ -138,6 +140,22 @@ def test_training_is_refused():
         model(**inputs)
     with pytest.raises(nereid.Unsupported, match="dropout"), torch.no_grad():
         model.train()(**inputs)
+
+
+@torch.no_grad()
+def test_derivatives_are_refused_and_vmap_is_served():
+    stock = small_model(num_hidden_layers=1)
+    model, x = patched_copy(stock), torch.randn(1, 3, stock.config.hidden_size, device=DEVICE)
+
+    def logits(embeddings):
+        return model(inputs_embeds=embeddings).logits
+
+    with pytest.raises(nereid.Unsupported, match="tangent"), forward_ad.dual_level():
+        logits(forward_ad.make_dual(x, x))
+    with pytest.raises(nereid.Unsupported, match="gradient"):
+        torch.func.grad(lambda x: logits(x).sum())(x)
+    batch = torch.cat([x, x.flip(1)])
+    assert_near(torch.vmap(logits)(batch[:, None])[:, 0], stock(inputs_embeds=batch)[0], TOLERANCE)
 
 
 def test_generate_batch_is_refused():

@@ -54,15 +54,23 @@ NEREID_DEVICE void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+// Both name the block's own memory, but on sm_120 the cluster's space makes each copy a call into
+// the driver. NVRTC has the block's space from 12.8 on, as it has these chips.
+#if __CUDA_ARCH__ >= 1000
+#define NEREID_TMA_TARGET ".shared::cta"
+#else
+#define NEREID_TMA_TARGET ".shared::cluster"
+#endif
+
 /// Starts a copy of the box at this index, outermost axis first, and counts its bytes on `barrier`.
 NEREID_DEVICE void tma_load(u32 shared, const TensorMap& map, const int (&index)[4],
                             Mbarrier& barrier, Reuse reuse = Reuse::likely) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-      " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(shared),
-      "l"(&map), "r"(index[3]), "r"(index[2]), "r"(index[1]), "r"(index[0]),
-      "r"(shared_address(&barrier)), "l"(static_cast<u64>(reuse))
-      : "memory");
+  asm volatile("cp.async.bulk.tensor.4d" NEREID_TMA_TARGET
+               ".global.mbarrier::complete_tx::bytes.L2::cache_hint"
+               " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(shared),
+               "l"(&map), "r"(index[3]), "r"(index[2]), "r"(index[1]), "r"(index[0]),
+               "r"(shared_address(&barrier)), "l"(static_cast<u64>(reuse))
+               : "memory");
 }
 
 /// Asks L2 for the box that `tma_load` would copy.

@@ -11,13 +11,18 @@ namespace nereid::kernel {
 template <class Job>
 class PortableLoop {
   static constexpr int row_blocks = TILE_HEIGHT / 16 / NUM_WARPS;
-  using Attention = WarpAttention<row_blocks, TILE_WIDTH>;
+  static constexpr bool is_short_of_registers = row_blocks > 1 || BIAS;
+  /// The scores of a whole tile would not fit beside the output, so a warp takes it in two halves.
+  static constexpr bool takes_halves = row_blocks > 1 && out_columns >= 64 && TILE_WIDTH % 64 == 0;
+  static constexpr int width_at_once = takes_halves ? TILE_WIDTH / 2 : TILE_WIDTH;
+  using Attention = WarpAttention<row_blocks, width_at_once>;
 
  public:
   static constexpr int threads = NUM_WARPS * warp_size;
 
   struct Control {
     u32 rank;
+    QueryTile tile;  // Where registers are short, it waits here for the epilogue.
 
     NEREID_DEVICE void init() {}
   };
@@ -42,7 +47,7 @@ class PortableLoop {
       const u32 rank = from_lane(control.rank, 0);
       const QueryTile tile = schedule.tile_at(rank);
       if (!tile.exists()) return;
-      const u32 next_rank = attend(job, tiles, tile, warp, rank);
+      const u32 next_rank = attend(job, control, tiles, tile, warp, rank);
       if (threadIdx.x == 0) control.rank = next_rank;
     }
   }
@@ -61,12 +66,31 @@ class PortableLoop {
     hw::commit_copies();
   }
 
+  static NEREID_DEVICE bool try_attend(Attention& attention, const KeyValueTile<TILE_WIDTH>& tile,
+                                       int first_key) {
+    if constexpr (takes_halves) {
+      NEREID_NO_UNROLL
+      for (int first = width_at_once; first >= 0; first -= width_at_once)
+        attention.attend(TilePart<TILE_WIDTH>{tile, first}, first_key + first);
+      return true;
+    } else {
+      return attention.template try_attend<false>(tile, first_key);
+    }
+  }
+
+  /// All that follows from a thread's rows is the same for every tile, so the compiler would work
+  /// it out once and hold it through the main loop. It moves nothing across a shuffle.
+  static NEREID_DEVICE int first_row_of(int warp) {
+    const int row = warp * row_blocks * 16 + lane_index() / 4;
+    return is_short_of_registers ? from_lane(row, lane_index()) : row;
+  }
+
   /// Thread 0 gets the next rank.
-  static NEREID_DEVICE u32 attend(Job& job, Tiles& tiles, const QueryTile& tile, int warp,
-                                  u32 rank) {
-    const auto index = [&](int block, int row) {
-      return (warp * row_blocks + block) * 16 + 8 * row + lane_index() / 4;
-    };
+  static NEREID_DEVICE u32 attend(Job& job, Control& control, Tiles& tiles, QueryTile tile,
+                                  int warp, u32 rank) {
+    if (is_short_of_registers && threadIdx.x == 0) control.tile = tile;
+    int first_row = first_row_of(warp);
+    const auto index = [&](int block, int row) { return first_row + 16 * block + 8 * row; };
     const typename Job::KeyRows keys[2] = {job.key_rows(tile, job.k()),
                                            job.key_rows(tile, job.v())};
     const TileRange key_tiles = tile.uniform_key_tiles();
@@ -90,17 +114,23 @@ class PortableLoop {
     for (; step < key_tiles.count; ++step) {
       advance_to(step);
       if (row_blocks == 1 && first_key(step) >= end_of_keys) continue;
-      if (!attention.template try_attend<false>(tiles.stages[step % TILE_STAGES], first_key(step)))
-        break;
+      if (!try_attend(attention, tiles.stages[step % TILE_STAGES], first_key(step))) break;
     }
     // Once a warp has met large scores, it does the rest with more care. In one loop, the two ways
     // would slow each other.
-    while (is_f32 && step < key_tiles.count) {
-      attention.attend(tiles.stages[step % TILE_STAGES], first_key(step));
-      if (++step < key_tiles.count) advance_to(step);
+    if constexpr (is_f32) {
+      while (step < key_tiles.count) {
+        attention.attend(tiles.stages[step % TILE_STAGES], first_key(step));
+        if (++step < key_tiles.count) advance_to(step);
+      }
     }
 
     attention.finish();
+    if constexpr (is_short_of_registers) {
+      first_row = first_row_of(warp);
+      tile = control.tile;
+      job.restore_constants(tile);
+    }
     if (threadIdx.x == 0) rank = job.rank_after(rank);  // The stores hide its latency.
     NEREID_UNROLL
     for (int block = 0; block < row_blocks; ++block) {

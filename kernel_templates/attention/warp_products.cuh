@@ -40,6 +40,23 @@ NEREID_DEVICE Matrices value_matrices(const KeyValueTile<Width>& tile, int key, 
   return loaded;
 }
 
+/// The keys of a tile from `first` on, which is a multiple of 16.
+template <int Width>
+struct TilePart {
+  const KeyValueTile<Width>& tile;
+  int first;
+};
+
+template <int Width>
+NEREID_DEVICE Matrices key_matrices(const TilePart<Width>& part, int key, int byte) {
+  return key_matrices(part.tile, part.first + key, byte);
+}
+
+template <int Width>
+NEREID_DEVICE Matrices value_matrices(const TilePart<Width>& part, int key, int byte) {
+  return value_matrices(part.tile, part.first + key, byte);
+}
+
 /// A whole tile in a warp's registers, so that its place in shared memory can be refilled at once.
 template <int Width>
 struct HeldTile {

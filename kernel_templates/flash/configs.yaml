@@ -147,8 +147,16 @@ defaults:
   - config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 128, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   - config: {USE_WGMMA: 1, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   - config: {USE_WGMMA: 1, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 32, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
-  # For other chips and odd views, from the most shared memory to the least.
-  - config: {USE_WGMMA: 0, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
+  # For other chips and odd views, from the most shared memory to the least. With a bias or a mask,
+  # a warp has registers for 16 rows only.
+  - when: {MASK: 0, BIAS: 0}
+    config: {USE_WGMMA: 0, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
+  - when: {DTYPE: f16}
+    up_to: {HEAD_DIM: 128, VALUE_DIM: 128}
+    config: {USE_WGMMA: 0, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
+  - when: {DTYPE: bf16}
+    up_to: {HEAD_DIM: 128, VALUE_DIM: 128}
+    config: {USE_WGMMA: 0, BLOCK_HEIGHT: 128, BLOCK_WIDTH: 64, num_warps: 8, num_stages: 2, SPLITS_KEYS: 0}
   - up_to: {HEAD_DIM: 64}
     config: {USE_WGMMA: 0, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 64, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}
   - config: {USE_WGMMA: 0, BLOCK_HEIGHT: 64, BLOCK_WIDTH: 32, num_warps: 4, num_stages: 2, SPLITS_KEYS: 0}

@@ -85,9 +85,11 @@ class SpanAttention {
   }
 
  private:
-  /// Where there are registers to spare, they serve as one more stage.
-  static constexpr bool holds_tiles =
-      !MIXED && !is_f32 && BLOCK_WIDTH == 16 && sizeof(StreamedTile) <= 8 << 10 && NUM_WARPS <= 8;
+  /// Where there are registers to spare, they serve as one more stage. Queries of a ragged batch
+  /// fill all 16 rows, which leaves none for cp.async's addresses beside the largest tiles.
+  static constexpr bool holds_tiles = !MIXED && !is_f32 && BLOCK_WIDTH == 16 && NUM_WARPS <= 8 &&
+                                      sizeof(StreamedTile) <= (USE_TMA || pack_rows <= 8 ? 8 : 6)
+                                                                  << 10;
 
   /// The table may have changed since the search. The warps that start a pack look, while their
   /// first keys are on their way.

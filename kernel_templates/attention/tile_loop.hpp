@@ -12,7 +12,7 @@ struct TileLoopConfig {
   int num_warps;
   int num_stages;
   int control_bytes;     ///< Of shared memory, before the tiles.
-  bool gathers = false;  ///< The feeding warps copy keys themselves, not by TMA.
+  bool gathers = false;  ///< The feeding warps copy rows themselves, not by TMA.
 };
 
 /// Sets the loop's constants, the threads and the shared memory. Throws if the config cannot work.

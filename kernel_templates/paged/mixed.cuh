@@ -64,7 +64,8 @@ NEREID_DEVICE void look_for_prefill(const PagedParams& params, const StreamSched
                                     Control& control) {
   const auto tiles_are_left = [&] {
     const u32* drawn = &params.counters->tickets[static_cast<int>(Phase::prefill)];
-    return schedule.first().is_empty() ||
+    // With prefixes, no register is left to remember that the block had nothing to stream.
+    return (!PREFIXES && schedule.first().is_empty()) ||
            static_cast<float>(hw::read_count(drawn)) < schedule.query_tiles();
   };
   const bool draws_tiles = schedule.query_tiles() != 0 && schedule.roles().key_parts == 0;
@@ -88,16 +89,11 @@ NEREID_DEVICE void take_phases(const PagedParams& params, Shared& shared, Run ru
     end_phase(shared.control, lap);
     return RAGGED && shared.control.has_prefill;
   };
+  // Each phase has its own copy of the tile loop, since one that served both would spill.
   if constexpr (PREFIXES) {
-    // As a loop, it compiles the tile loop once. That costs registers, so the other has none.
-    NEREID_NO_UNROLL
-    for (int phase = 0;; ++phase) {
-      if (phase == 1 || has_prefixes(params)) take_tiles(phase);
-      if (phase == 1 || !stream_and_see_prefill()) break;
-    }
-  } else {
-    if (stream_and_see_prefill()) take_tiles(1);
+    if (has_prefixes(params)) take_tiles(0);
   }
+  if (stream_and_see_prefill()) take_tiles(1);
 }
 
 NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {

@@ -23,7 +23,7 @@ void add_tile_loop(Specialisation& spec, const Meta& meta) {
   specialise_tile_loop(
       spec, meta,
       {use_wgmma, 16 * config.num_warps, width, config.num_warps, config["TILE_STAGES"],
-       kernel::paged_control_bytes, config["USE_TMA"] == 0});
+       kernel::paged_control_bytes, config["USE_TMA"] == 0 || meta.key.number("PREFIXES") != 0});
   spec.path = "kernel_templates/paged/mixed.cuh";
   spec.blocks_per_multiprocessor = 1;
 }

@@ -17,6 +17,15 @@ auto* find_entry(auto& entries, const Operation& operation, const Key& key,
   return at == end ? nullptr : &at->second;
 }
 
+/// What is quickest on a whole GPU need not be on a part of it, so each size of part has records of
+/// its own.
+std::string name_in_records(const jit::Device& device) {
+  const DeviceInfo& info = device.info();
+  return device.is_partition()
+             ? fmt::format("{} with {} multiprocessors", info.name, info.multiprocessors)
+             : info.name;
+}
+
 }  // namespace
 
 std::optional<Key> nearest_record(const Records& records, const Operation& operation,
@@ -37,7 +46,8 @@ Dispatcher::Dispatcher(Runtime& runtime, std::uint64_t context, std::shared_ptr<
       tunes_at_first_use_(options_.autotune && !options_.require_prepared &&
                           !device_->info().interpreted),
       kernels_(*device_, disk, log),
-      records_(device_->info().interpreted ? "" : options_.cache_dir, device_->info().name, log) {
+      records_(device_->info().interpreted ? "" : options_.cache_dir, name_in_records(*device_),
+               log) {
   if (options_.max_multiprocessors > 0) {
     multiprocessors_ = std::min(multiprocessors_, options_.max_multiprocessors);
   }
@@ -75,10 +85,14 @@ const Config* Dispatcher::recorded_config(const Operation& operation, const Key&
 }
 
 void Dispatcher::prepare(const Operation& operation, std::span<const Key> keys) {
-  const std::vector<jit::KernelSpec> specs = operation.distinct_specs(
-      keys, device_->chip(),
-      [&](const Key& key) { return std::vector{resolve(operation, key, nullptr).config}; });
-  parallel_for(specs.size(), [&](std::size_t index) { std::ignore = kernels_.get(specs[index]); });
+  std::vector<jit::KernelSpec> specs;
+  do {
+    specs = operation.distinct_specs(keys, device_->chip(), [&](const Key& key) {
+      return std::vector{resolve(operation, key, nullptr).config};
+    });
+    parallel_for(specs.size(),
+                 [&](std::size_t index) { std::ignore = kernels_.get(specs[index]); });
+  } while (std::ranges::any_of(specs, [&](const auto& spec) { return outgrows_context(spec); }));
 }
 
 Tuning Dispatcher::tune(const Operation& operation, const Key& key, Trial& trial) {
@@ -164,14 +178,28 @@ const Selection* Dispatcher::find_by_hash(const Operation& operation, const Key&
   return entry->selection;
 }
 
+bool Dispatcher::outgrows_context(const jit::KernelSpec& spec) {
+  return spec.cluster_blocks > 1 && kernels_.is_loaded(spec) &&
+         spec.cluster_blocks > kernels_.get(spec).kernel->largest_cluster();
+}
+
 Dispatcher::Resolved Dispatcher::resolve(const Operation& operation, const Key& key,
                                          const Config* requested) {
+  for (Chip chip = device_->chip();;) {
+    Resolved resolved = resolve_on(chip, operation, key, requested);
+    if (!outgrows_context(resolved.spec)) return resolved;
+    chip.largest_cluster = kernels_.get(resolved.spec).kernel->largest_cluster();
+  }
+}
+
+Dispatcher::Resolved Dispatcher::resolve_on(const Chip& chip, const Operation& operation,
+                                            const Key& key, const Config* requested) {
   const auto with = [&](const Key& sized, const Config& changes, ConfigSource source) {
-    const Config config = operation.default_config(sized, device_->chip(), changes);
-    return Resolved{config, source, operation.spec(sized, config, device_->chip())};
+    const Config config = operation.default_config(sized, chip, changes);
+    return Resolved{config, source, operation.spec(sized, config, chip)};
   };
   if (requested != nullptr) return with(key, *requested, ConfigSource::caller);
-  const std::optional<Key> nearest = nearest_record(records_, operation, key, device_->chip());
+  const std::optional<Key> nearest = nearest_record(records_, operation, key, chip);
   if (const auto record = nearest ? records_.find(operation.name(), *nearest) : std::nullopt;
       nearest && record) {
     try {
@@ -191,8 +219,12 @@ Dispatcher::Resolved Dispatcher::resolve(const Operation& operation, const Key& 
 const Selection& Dispatcher::load(const Operation& operation, const Key& key,
                                   const Config* requested, bool awaits_tuning) {
   Resolved resolved = resolve(operation, key, requested);
-  const jit::LoadedKernel& loaded = kernels_.get(resolved.spec);
-  return keep(operation, key, requested, std::move(resolved), &loaded, awaits_tuning);
+  const jit::LoadedKernel* loaded = &kernels_.get(resolved.spec);
+  while (outgrows_context(resolved.spec)) {
+    resolved = resolve(operation, key, requested);
+    loaded = &kernels_.get(resolved.spec);
+  }
+  return keep(operation, key, requested, std::move(resolved), loaded, awaits_tuning);
 }
 
 const Selection& Dispatcher::keep(const Operation& operation, const Key& key,
@@ -206,6 +238,7 @@ const Selection& Dispatcher::keep(const Operation& operation, const Key& key,
   made.context_ = context_;
   made.multiprocessors_ = multiprocessors_;
   made.blocks_per_multiprocessor_ = resolved.spec.blocks_per_multiprocessor;
+  if (loaded != nullptr) made.largest_cluster_ = loaded->kernel->largest_cluster();
   made.awaits_tuning_ = awaits_tuning;
   made.settings_.assign(resolved.config.constants.begin(), resolved.config.constants.end());
   made.choice_ = {loaded != nullptr ? loaded->info : KernelInfo{}, std::move(resolved.config),

@@ -60,7 +60,7 @@ class Dispatcher {
   /// How many multiprocessors a persistent kernel may fill.
   [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
   [[nodiscard]] bool has_whole_gpu() const {
-    return multiprocessors_ == device_->info().multiprocessors;
+    return multiprocessors_ == device_->info().multiprocessors && !device_->is_partition();
   }
 
  private:
@@ -101,8 +101,14 @@ class Dispatcher {
   [[gnu::cold]] const Selection& select_anew(const Operation& operation, const Key& key,
                                              const Config* requested, const MakeTrial& make_trial,
                                              Stream stream);
+  /// Only a loaded kernel can tell that the context has no room for its config's clusters. So the
+  /// answer may change once its kernel is loaded.
   [[nodiscard]] Resolved resolve(const Operation& operation, const Key& key,
                                  const Config* requested);
+  [[nodiscard]] Resolved resolve_on(const Chip& chip, const Operation& operation, const Key& key,
+                                    const Config* requested);
+  /// Whether the kernel is loaded, and has turned out to have too large a cluster.
+  [[nodiscard]] bool outgrows_context(const jit::KernelSpec& spec);
   const Selection& load(const Operation& operation, const Key& key, const Config* requested,
                         bool awaits_tuning);
   /// Makes it the answer for its key from now on.

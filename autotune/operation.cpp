@@ -109,6 +109,8 @@ jit::KernelSpec Operation::spec(const Key& key, const Config& config, const Chip
   try {
     check_ranges(config);
     require_supported(config.num_ctas <= 1 || chip.has_clusters(), "clusters need sm_90 or later");
+    require_supported(config.num_ctas <= chip.largest_cluster,
+                      "num_ctas can be {} at most on this part of the GPU", chip.largest_cluster);
     Specialisation made = specialise(key, config, chip);
     require(made.threads > 0 && made.threads <= 1024 && made.threads % 32 == 0,
             "a block has 1 to 32 whole warps, not {} threads", made.threads);

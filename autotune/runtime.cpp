@@ -1,4 +1,5 @@
 #include "autotune/runtime_state.hpp"
+#include "jit/chip_model.hpp"
 #include "jit/gpu.hpp"
 #include "jit/interpreter/interpreter.hpp"
 #include "support/fail.hpp"
@@ -24,7 +25,9 @@ Runtime::State::State(Runtime& owner, RuntimeOptions options)
     : owner_(owner),
       options_(with_absolute_cache_dir(std::move(options))),
       log_(options_.log),
-      disk_(options_, log_) {}
+      disk_(options_, log_) {
+  std::ignore = jit::ChipModel::parse(options_.interpret_chip);  // Not only at the first call.
+}
 
 autotune::Dispatcher& Runtime::State::find_or_open(std::uint64_t context, Stream stream) {
   {

@@ -97,8 +97,10 @@ std::vector<Candidate> untried(const std::vector<Config>& configs) {
 
 std::string build_failure(jit::KernelCache& kernels, const jit::KernelSpec& spec) {
   try {
-    std::ignore = kernels.get(spec);
-    return "";
+    const int largest = kernels.get(spec).kernel->largest_cluster();
+    return spec.cluster_blocks <= largest
+               ? ""
+               : fmt::format("a cluster can have {} blocks here", largest);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::no_compiler) throw;
     return error.what();

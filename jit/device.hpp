@@ -23,6 +23,9 @@ class Kernel {
   virtual void launch_grid(const Grid& grid, int cluster_blocks, const void* const* arguments,
                            Stream stream) const = 0;
 
+  /// The most blocks that one of its clusters can have in its context: 1 if it can have none.
+  [[nodiscard]] virtual int largest_cluster() const = 0;
+
   /// For a kernel whose one parameter is the struct at `params`.
   void launch(unsigned programs, const void* params, Stream stream, int cluster_blocks = 1) const {
     launch_grid({programs}, cluster_blocks, &params, stream);
@@ -37,11 +40,14 @@ enum class Placement : std::uint8_t {
 /// Where kernels run: one context of a GPU, or the interpreter.
 class Device {
  public:
-  Device(DeviceInfo info, const Chip& chip) : info_(std::move(info)), chip_(chip) {}
+  Device(DeviceInfo info, const Chip& chip, bool is_partition = false)
+      : info_(std::move(info)), chip_(chip), is_partition_(is_partition) {}
   virtual ~Device() = default;
 
   [[nodiscard]] const DeviceInfo& info() const { return info_; }
   [[nodiscard]] const Chip& chip() const { return chip_; }
+  /// Whether the context has only some of its GPU's multiprocessors.
+  [[nodiscard]] bool is_partition() const { return is_partition_; }
 
   [[nodiscard]] virtual const Toolchain& toolchain() const = 0;
   [[nodiscard]] virtual std::unique_ptr<Kernel> load(const KernelSpec& spec,
@@ -69,6 +75,7 @@ class Device {
  private:
   DeviceInfo info_;
   Chip chip_;
+  bool is_partition_;
 };
 
 }  // namespace nereid::jit

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <utility>
 
+#include "jit/partition.hpp"
 #include "support/fail.hpp"
 #include "support/lasting.hpp"
 #include "support/shared_library.hpp"
@@ -50,7 +51,7 @@ Driver open_driver() {
     fail_without_gpu(fmt::format("the NVIDIA driver is missing ({})", loader_error()),
                      "Install it");
   }
-  Driver cuda{.process = getpid()};
+  Driver cuda{.library = library, .process = getpid()};
   if (find_symbol(library, "cuDriverGetVersion", cuda.cuDriverGetVersion)) {
     cuda.cuDriverGetVersion(&cuda.version);
   }
@@ -83,6 +84,12 @@ void fail_in_driver(CUresult result, std::string_view action) {
   }
   fail(ErrorCode::device_failed, "the driver of {} cannot {} ({})", cuda_name(cuda.version), action,
        describe(cuda, result));
+}
+
+CUcontext context_of_refused(CUstream stream, CUresult refusal) {
+  CUcontext context = green_context_of(stream);
+  if (context == nullptr) fail_in_driver(refusal, "find the stream's context");
+  return context;
 }
 
 CUcontext primary_context(int ordinal) {

@@ -27,7 +27,8 @@ namespace nereid::jit {
   X(cuLibraryUnload) X(cuLibraryGetKernel) X(cuKernelGetFunction) X(cuFuncSetAttribute) \
   X(cuLaunchKernelEx) X(cuTensorMapEncodeTiled) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) \
   X(cuMemFreeHost) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuStreamGetId) \
-  X(cuPointerGetAttribute) X(cuThreadExchangeStreamCaptureMode)
+  X(cuPointerGetAttribute) X(cuThreadExchangeStreamCaptureMode) X(cuCtxGetExecAffinity) \
+  X(cuOccupancyMaxPotentialClusterSize) X(cuOccupancyMaxActiveClusters)
 // clang-format on
 
 struct Driver {
@@ -35,6 +36,7 @@ struct Driver {
 #define NEREID_DECLARE(name) decltype(::name)* name = nullptr;
   NEREID_DRIVER_FUNCTIONS(NEREID_DECLARE)
 #undef NEREID_DECLARE
+  void* library = nullptr;
   int version = 0;    ///< 13000 for CUDA 13.0.
   pid_t process = 0;  ///< That opened it.
 };
@@ -62,13 +64,17 @@ inline void check(CUresult result, std::string_view action) {
 /// The context that the CUDA runtime uses on a device.
 [[nodiscard]] CUcontext primary_context(int ordinal);
 
+/// CUDA 12's `cuStreamGetCtx` refuses a green context's own streams. Throws for any other stream.
+[[nodiscard]] CUcontext context_of_refused(CUstream stream, CUresult refusal);
+
 /// The context in which work on this stream runs.
 [[nodiscard]] inline CUcontext context_of(CUstream stream) {
   CUcontext context = nullptr;
   if (stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) {
     check(driver().cuCtxGetCurrent(&context), "find the current context");
-  } else {
-    check(driver().cuStreamGetCtx(stream, &context), "find the stream's context");
+  } else if (const CUresult result = driver().cuStreamGetCtx(stream, &context);
+             result != CUDA_SUCCESS) {
+    return context_of_refused(stream, result);
   }
   return context != nullptr ? context : primary_context(0);
 }

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <mutex>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,7 @@
 #include "jit/gpu_memory.hpp"
 #include "jit/gpu_tensor_map.hpp"
 #include "jit/nvrtc.hpp"
+#include "jit/partition.hpp"
 #include "support/fail.hpp"
 
 namespace nereid::jit {
@@ -56,7 +58,10 @@ class GpuKernel final : public Kernel {
                                         CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
             "allow a kernel its large clusters");
     }
+    if (chip.has_clusters()) largest_cluster_ = find_largest_cluster();
   }
+
+  [[nodiscard]] int largest_cluster() const override { return largest_cluster_; }
 
   void launch_grid(const Grid& grid, int cluster_blocks, const void* const* arguments,
                    Stream stream) const override {
@@ -74,22 +79,49 @@ class GpuKernel final : public Kernel {
     if (cluster_blocks > 1)
       add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {
           static_cast<unsigned>(cluster_blocks), 1, 1};
-    const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(grid.x * cluster_blocks),
-                                .gridDimY = static_cast<unsigned>(grid.y),
-                                .gridDimZ = static_cast<unsigned>(grid.z),
-                                .blockDimX = threads_,
-                                .blockDimY = 1,
-                                .blockDimZ = 1,
-                                .sharedMemBytes = shared_bytes_,
-                                .hStream = stream,
-                                .attrs = attributes.data(),
-                                .numAttrs = count};
+    const CUlaunchConfig config =
+        config_for({grid.x * cluster_blocks, grid.y, grid.z}, {attributes.data(), count}, stream);
     const ContextScope scope(context_);
     check(driver().cuLaunchKernelEx(&config, function_, const_cast<void**>(arguments), nullptr),
           "launch a kernel");
   }
 
  private:
+  [[nodiscard]] CUlaunchConfig config_for(const Grid& blocks,
+                                          std::span<CUlaunchAttribute> attributes,
+                                          Stream stream) const {
+    return {.gridDimX = static_cast<unsigned>(blocks.x),
+            .gridDimY = static_cast<unsigned>(blocks.y),
+            .gridDimZ = static_cast<unsigned>(blocks.z),
+            .blockDimX = threads_,
+            .blockDimY = 1,
+            .blockDimZ = 1,
+            .sharedMemBytes = shared_bytes_,
+            .hStream = stream,
+            .attrs = attributes.data(),
+            .numAttrs = static_cast<unsigned>(attributes.size())};
+  }
+
+  /// A cluster needs its multiprocessors within one GPC, and those of a green context or of a MIG
+  /// instance may lie anywhere. A size counts only if both of the driver's answers allow it.
+  [[nodiscard]] int find_largest_cluster() const {
+    const CUlaunchConfig any = config_for({largest_portable_cluster}, {}, nullptr);
+    int size = 0;
+    if (driver().cuOccupancyMaxPotentialClusterSize(&size, function_, &any) != CUDA_SUCCESS)
+      return 1;
+    for (; size > 1; --size) {
+      CUlaunchAttribute cluster{};
+      cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+      cluster.value.clusterDim = {static_cast<unsigned>(size), 1, 1};
+      const CUlaunchConfig one = config_for({size}, {&cluster, 1}, nullptr);
+      int clusters = 0;
+      if (driver().cuOccupancyMaxActiveClusters(&clusters, function_, &one) == CUDA_SUCCESS &&
+          clusters > 0)
+        return size;
+    }
+    return 1;
+  }
+
   std::string name_;
   CUcontext context_;
   std::shared_ptr<CUlib_st> library_;
@@ -98,12 +130,17 @@ class GpuKernel final : public Kernel {
   unsigned shared_bytes_;
   bool starts_early_;
   bool cooperative_;
+  int largest_cluster_ = 1;
 };
 
 class Gpu final : public Device {
  public:
-  Gpu(CUcontext context, DeviceInfo info, const Chip& chip, const std::string& nvrtc)
-      : Device(std::move(info), chip), context_(context), nvrtc_(chip, nvrtc, driver().version) {}
+  Gpu(CUcontext context, CUcontext memory_owner, DeviceInfo info, const Chip& chip,
+      bool is_partition, const std::string& nvrtc)
+      : Device(std::move(info), chip, is_partition),
+        context_(context),
+        memory_owner_(memory_owner),
+        nvrtc_(chip, nvrtc, driver().version) {}
 
   [[nodiscard]] const Toolchain& toolchain() const override { return nvrtc_; }
 
@@ -117,7 +154,7 @@ class Gpu final : public Device {
   }
 
   std::shared_ptr<void> allocate(std::size_t bytes, Placement placement) override {
-    return allocate_in(context_, bytes, placement);
+    return allocate_in(memory_owner_, bytes, placement);
   }
 
   void copy(void* to, const void* from, std::size_t bytes, Stream stream) override {
@@ -157,8 +194,9 @@ class Gpu final : public Device {
 
  private:
   CUcontext context_;
+  CUcontext memory_owner_;
   Nvrtc nvrtc_;
-  std::unique_ptr<TensorMaps> tensor_maps_ = std::make_unique<TensorMaps>(context_);
+  std::unique_ptr<TensorMaps> tensor_maps_ = std::make_unique<TensorMaps>(context_, chip());
 };
 
 }  // namespace
@@ -192,9 +230,12 @@ std::shared_ptr<Device> open_gpu(Stream stream, const RuntimeOptions& options) {
                     "the {} is {}, and Nereid needs sm_80 or later. Use a newer GPU, or set "
                     "NEREID_INTERPRET=1 to run the kernels on the CPU",
                     name.data(), chip.arch());
-  const DeviceInfo info{name.data(), chip.arch(),
-                        attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), false};
-  return std::make_shared<Gpu>(context, info, chip, options.nvrtc);
+  const int in_device = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  const DeviceInfo info{name.data(), chip.arch(), multiprocessors_in_context(in_device), false};
+  // Memory outlasts the green context that it was allocated in, and must still be freed then.
+  CUcontext memory_owner = green_context_of(stream) != nullptr ? primary_context(device) : context;
+  return std::make_shared<Gpu>(context, memory_owner, info, chip, info.multiprocessors < in_device,
+                               options.nvrtc);
 }
 
 int driver_version() {

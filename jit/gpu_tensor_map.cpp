@@ -3,6 +3,8 @@
 #include <bit>
 #include <cstdint>
 
+#include "support/extent.hpp"
+
 namespace nereid::jit {
 namespace {
 
@@ -30,12 +32,25 @@ void encode(CUtensorMap* map, const Tensor& tensor, const Box& box) {
         "describe a tensor for TMA");
 }
 
+/// On Blackwell, one bit of a map says that its tensor spans 128 KiB or more. Drivers set it for
+/// some smaller views too, and TMA may then fault on memory past them. NVIDIA's release notes for
+/// driver 595.71.05 advise clearing it. Versions up to CUDA 13.3 are reported to need that, and it
+/// changes nothing in a correct map, so the version is not asked.
+void mend_small_map(TensorDescriptor& map, const Tensor& tensor, const Chip& chip) {
+  constexpr int large_tensor_bit = 85;
+  constexpr std::size_t large_tensor_bytes = std::size_t{128} << 10;
+  const bool is_blackwell = chip.capability >= 100 && chip.capability < 130;
+  if (is_blackwell && extent_of(tensor).size() < large_tensor_bytes)
+    map.opaque[large_tensor_bit / 8] &= ~(std::byte{1} << large_tensor_bit % 8);
+}
+
 }  // namespace
 
 void TensorMaps::encode_and_keep(TensorDescriptor& map, const Tensor& tensor, const Box& box) {
   static_assert(sizeof map == sizeof(CUtensorMap));
   const ContextScope scope(context_);
   encode(reinterpret_cast<CUtensorMap*>(&map), tensor, box);
+  mend_small_map(map, tensor, chip_);
   Known& known = place_of(tensor);
   if (known.in_use.test_and_set(std::memory_order_acquire)) return;
   known.map = map;

@@ -14,7 +14,7 @@ namespace nereid::jit {
 /// stays right even if the memory was freed meanwhile.
 class TensorMaps {
  public:
-  explicit TensorMaps(CUcontext context) : context_(context) {}
+  TensorMaps(CUcontext context, const Chip& chip) : context_(context), chip_(chip) {}
 
   /// As `Device::describe_for_tma`. Threads may share it, and never wait for each other.
   [[nodiscard]] TensorDescriptor describe(const Tensor& tensor, const Box& box) {
@@ -57,6 +57,7 @@ class TensorMaps {
   [[gnu::cold]] void encode_and_keep(TensorDescriptor& map, const Tensor& tensor, const Box& box);
 
   CUcontext context_;
+  Chip chip_;
   std::array<Known, 1 << index_bits> known_;  // By a hash of the address.
 };
 

@@ -74,6 +74,9 @@ RuntimeOptions RuntimeOptions::from_environment() {
   RuntimeOptions options;
   options.max_cache_bytes = mebibytes("NEREID_CACHE_MAX_MIB").value_or(options.max_cache_bytes);
   options.interpret = flag("NEREID_INTERPRET");
+  if (auto chip = text("NEREID_INTERPRET_CHIP"); !chip.empty()) {
+    options.interpret_chip = std::move(chip);
+  }
   if (auto compiler = text("NEREID_HOST_COMPILER"); !compiler.empty()) {
     options.host_compiler = std::move(compiler);
   }

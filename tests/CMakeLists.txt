@@ -28,6 +28,8 @@ add_subdirectory(fuzz)
 add_executable(nereid_server programs/server.cpp)
 target_link_libraries(nereid_server PRIVATE nereid_internals)
 add_dependencies(nereid_server nereid_fake_cuda)
+add_executable(nereid_green programs/green.cpp)
+target_link_libraries(nereid_green PRIVATE nereid_internals)
 add_library(nereid_plugin MODULE programs/plugin.cpp)
 target_link_libraries(nereid_plugin PRIVATE nereid_internals)
 # One exported symbol of the standard library's would keep it from being unloaded.
@@ -36,6 +38,6 @@ target_link_options(nereid_plugin PRIVATE
                     "LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/plugin.map")
 set_target_properties(nereid_plugin PROPERTIES PREFIX "" OUTPUT_NAME plugin
                       LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
-add_dependencies(nereid_tests nereid_server nereid_plugin)
+add_dependencies(nereid_tests nereid_server nereid_green nereid_plugin)
 
 add_test(NAME nereid_tests COMMAND nereid_tests)

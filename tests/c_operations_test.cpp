@@ -51,6 +51,12 @@ class Pair {
   std::deque<Tensor> kept_;
 };
 
+TEST_CASE("C: the interpreter acts as the chip that the options name") {
+  auto chosen = blank<nereid_runtime_options>();
+  chosen.interpret_chip = "sm_89:60";
+  CHECK(c_runtime(chosen)->value->options().interpret_chip == "sm_89:60");
+}
+
 TEST_CASE("C: a runtime takes its options, and logs to a callback") {
   const Sandbox sandbox;
   const std::string cache_dir = sandbox.cache_dir();

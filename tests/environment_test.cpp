@@ -73,6 +73,14 @@ TEST_CASE_FIXTURE(Environment, "environment: it names the compilers") {
   CHECK(with("NEREID_NVRTC", "/opt/libnvrtc.so").nvrtc == "/opt/libnvrtc.so");
 }
 
+TEST_CASE_FIXTURE(Environment, "environment: it names the interpreter's chip") {
+  with("NEREID_INTERPRET", nullptr);
+  CHECK(with("NEREID_INTERPRET_CHIP", "").interpret_chip == "sm_90a");
+  const RuntimeOptions chosen = with("NEREID_INTERPRET_CHIP", "sm_89:128");
+  CHECK(chosen.interpret_chip == "sm_89:128");
+  CHECK(!chosen.interpret);
+}
+
 TEST_CASE_FIXTURE(Environment, "environment: a runtime that is given options ignores it") {
   with("NEREID_AUTOTUNE", "1");
   CHECK(Runtime().options().autotune);

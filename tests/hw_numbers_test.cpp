@@ -7,6 +7,7 @@
 #include <numbers>
 #include <vector>
 
+#include "tests/chips.hpp"
 #include "tests/kernels/numbers.h"
 #include "tests/probe.hpp"
 
@@ -105,7 +106,11 @@ float e4m3_value(u32 bits) {
 TEST_CASE("hw: every e4m3 and i8 value widens exactly, and bytes go where a selector says") {
   ByteData data{};
   for (u32 i = 0; i < 256; ++i) data.of[i].selector = (i * 0x9e37) & 0x7777;
-  run_probe({"numbers.cuh", "bytes", 256}, data);
+  SUBCASE("on the suite's device") { run_probe({"numbers.cuh", "bytes", 256}, data); }
+  SUBCASE("as a chip with no instruction for e4m3") {
+    Runtime ampere(acting_as("sm_80"));
+    run_probe({"numbers.cuh", "bytes", 256}, data, ampere);
+  }
   CHECK(data.of[0x7e].widened == 448);
   for (u32 i = 0; i < 256; ++i) {
     CAPTURE(i);

@@ -22,6 +22,8 @@ class PretendKernel final : public jit::Kernel {
         launches_(std::move(launches)),
         captured_(captured) {}
 
+  [[nodiscard]] int largest_cluster() const override { return kernel_->largest_cluster(); }
+
   void launch_grid(const Grid& grid, int cluster_blocks, const void* const* arguments,
                    Stream stream) const override {
     if (captured_) {

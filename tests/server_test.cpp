@@ -5,6 +5,7 @@
 
 #include "tests/add_operation.hpp"
 #include "tests/child.hpp"
+#include "tests/fake_gpu.hpp"
 #include "tests/gate.hpp"
 #include "tests/sandbox.hpp"
 #include "tests/support.hpp"
@@ -22,15 +23,6 @@ struct Server : Sandbox {
   /// On the GPU or in the interpreter, with the suite's kernels.
   [[nodiscard]] ProcessResult on_device(const std::string& scenario) const {
     return run("nereid_server", {scenario}, {"NEREID_CACHE_DIR=" + test::options().cache_dir});
-  }
-
-  static Words with_fake_gpu(Words variables) {
-    const char* folders = std::getenv("LD_LIBRARY_PATH");
-    variables.insert(variables.begin(),
-                     {"NEREID_INTERPRET=0", "NEREID_NVRTC=libcuda.so.1",
-                      fmt::format("LD_LIBRARY_PATH={}/fake-cuda:{}", program_folder().string(),
-                                  folders != nullptr ? folders : "")});
-    return variables;
   }
 };
 

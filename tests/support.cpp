@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string>
 
+#include "jit/chip_model.hpp"
 #include "jit/gpu.hpp"
 
 namespace nereid::test {
@@ -14,7 +15,9 @@ bool on_gpu() {
 }
 
 doctest::skip needs_hopper() {
-  return {on_gpu() && !jit::open_gpu(nullptr, {})->chip().has_wgmma()};
+  const Chip chip = on_gpu() ? jit::open_gpu(nullptr, {})->chip()
+                             : jit::ChipModel::parse(options().interpret_chip).chip;
+  return {!chip.has_wgmma()};
 }
 
 std::filesystem::path program_folder() {

@@ -21,7 +21,7 @@ namespace nereid::test {
 /// Use as `TEST_CASE("..." * needs_gpu())`, so that the test is reported as skipped without one.
 [[nodiscard]] inline doctest::skip needs_gpu() { return {!on_gpu()}; }
 
-/// Skips a test on a GPU that is no Hopper. The interpreter is one.
+/// Skips a test on a GPU that is no Hopper, or in an interpreter that acts as one.
 [[nodiscard]] doctest::skip needs_hopper();
 
 /// Holds the test program and the `nereid` command.

@@ -1,6 +1,6 @@
 // A device keeps the TMA maps that it has made, and must never give one for another tensor.
 #include "jit/gpu.hpp"
-#include "tests/support.hpp"
+#include "tests/fake_gpu.hpp"
 
 namespace nereid::test {
 namespace {
@@ -25,6 +25,18 @@ TEST_CASE("a kept TMA map is the one that a fresh device makes" *
   check(first, box);
   check(first, {1, 16, 1, 64});
   for (int start = 0; start < 600; ++start) check(all.slice(0, start, start + 2), box);
+}
+
+TEST_CASE_FIXTURE(Sandbox, "on Blackwell, a TMA map of under 128 KiB has bit 85 cleared" *
+                               doctest::test_suite("host")) {
+  const auto cleared = [&](const std::string& capability) {
+    const ProcessResult result =
+        run("nereid_server", {"tensor-maps"}, with_fake_gpu({"FAKE_CAPABILITY=" + capability}));
+    return result.output + result.errors;
+  };
+  CHECK(cleared("90") == "[][][][]");
+  CHECK(cleared("100") == "[85][][][85]");
+  CHECK(cleared("121") == "[85][][][85]");
 }
 
 }  // namespace

@@ -52,6 +52,9 @@ inline constexpr std::size_t first_size<nereid_flash_args> =
 template <>
 inline constexpr std::size_t first_size<nereid_flash_shape> =
     offsetof(nereid_flash_shape, batch_invariant);
+template <>
+inline constexpr std::size_t first_size<nereid_runtime_options> =
+    offsetof(nereid_runtime_options, interpret_chip);
 
 /// For a struct that starts with its size. The fields that an earlier header lacks are left out.
 template <class T>

@@ -29,6 +29,7 @@ RuntimeOptions options_of(const nereid_runtime_options* changes) {
   if (in.max_cache_bytes != nullptr) options.max_cache_bytes = *in.max_cache_bytes;
   if (in.host_compiler != nullptr) options.host_compiler = in.host_compiler;
   if (in.nvrtc != nullptr) options.nvrtc = in.nvrtc;
+  if (in.interpret_chip != nullptr) options.interpret_chip = in.interpret_chip;
   set_switch(options.interpret, "interpret", in.interpret);
   set_switch(options.autotune, "autotune", in.autotune);
   set_switch(options.always_compile, "always_compile", in.always_compile);

@@ -12,6 +12,7 @@ namespace nereid {
 struct NEREID_API Chip {
   int capability = 0;            ///< 90 for compute capability 9.0.
   std::size_t shared_bytes = 0;  ///< The most shared memory that one block may have.
+  int largest_cluster = 8;       ///< In blocks, if it has clusters. A part of a GPU may have less.
 
   /// From a name such as "sm_80" or "sm_90a".
   [[nodiscard]] static Chip named(std::string_view arch);

@@ -96,6 +96,7 @@ typedef struct nereid_runtime_options {
   /// May be called from any thread, but from one at a time.
   void (*log)(void* data, nereid_log_topic topic, const char* message);
   void* log_data;
+  const char* interpret_chip;  ///< Such as "sm_89:128".
 } nereid_runtime_options;
 
 typedef struct nereid_device_info {

@@ -43,6 +43,9 @@ struct RuntimeOptions {
   int max_multiprocessors = 0;
   /// May be called from any thread, but from one at a time.
   LogCallback log{};
+  /// What the interpreter acts as: an architecture and its multiprocessors, as in "sm_89:128".
+  /// With no count, it has those of a common GPU of that architecture.
+  std::string interpret_chip = "sm_90a";
 
   /// The defaults, as the NEREID_* variables set them. Nothing else reads the environment.
   [[nodiscard]] NEREID_API static RuntimeOptions from_environment();
@@ -50,8 +53,8 @@ struct RuntimeOptions {
 
 struct DeviceInfo {
   std::string name;
-  std::string arch;  ///< Such as "sm_90a".
-  int multiprocessors = 0;
+  std::string arch;         ///< Such as "sm_90a".
+  int multiprocessors = 0;  ///< Of the context, which may have only a part of its GPU.
   bool interpreted = false;
 };
 

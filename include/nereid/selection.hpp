@@ -54,6 +54,8 @@ class NEREID_API Selection {
   /// How many a persistent grid may fill, and how many blocks `heuristics` wants on each.
   [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
   [[nodiscard]] int blocks_per_multiprocessor() const { return blocks_per_multiprocessor_; }
+  /// The most blocks that a cluster of this kernel can have here. A part of a GPU may allow only 1.
+  [[nodiscard]] int largest_cluster() const { return largest_cluster_; }
   /// A word of device memory for the next launch to draw its work from. The kernel finds it at 0,
   /// and leaves it so. It is null if there is none to spare. See `KernelDefinition::uses_counter`.
   [[nodiscard]] std::uint32_t* counter(Stream stream) const;
@@ -81,6 +83,7 @@ class NEREID_API Selection {
   std::uint64_t context_ = 0;
   int multiprocessors_ = 1;
   int blocks_per_multiprocessor_ = 1;
+  int largest_cluster_ = 1;
   bool awaits_tuning_ = false;                         // At its first use outside a capture.
   std::vector<std::pair<std::string, int>> settings_;  // The config's constants, side by side.
   Choice choice_;

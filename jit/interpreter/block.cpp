@@ -27,8 +27,9 @@ void Block::Groups<Operation>::drop(std::size_t count) {
   committed -= count;
 }
 
-Block::Block(std::size_t index, const Grid& grid, int size, Cluster& cluster)
-    : cluster_(cluster),
+Block::Block(std::size_t index, const Grid& grid, int size, Cluster& cluster, const Chip& chip)
+    : chip_(chip),
+      cluster_(cluster),
       memory_(cluster.memory_of(index % cluster.size())),
       threads_(size),
       warps_(hw::ceil_div(size, warp_size)),
@@ -39,6 +40,7 @@ Block::Block(std::size_t index, const Grid& grid, int size, Cluster& cluster)
            static_cast<u32>(index / blocks.x / blocks.y)};
   threads = size;
   shared = memory_.data();
+  capability = chip.capability;
 }
 
 void Block::run(hw::host::EntryPoint* entry, const void* const* arguments) {
@@ -101,6 +103,15 @@ void Block::as_warp(const char* operation, Place place, Operands& operands, Perf
   perform(lanes);
   fibers_.wake_first(warp.sleepers);
   warp.sleepers.clear();
+}
+
+void Block::use(hw::host::Feature feature, const char* instruction, Place place) {
+  using enum hw::host::Feature;
+  if ((feature == clusters && chip_.has_clusters()) || (feature == tma && chip_.has_tma()) ||
+      (feature == warpgroups && chip_.has_wgmma()))
+    return;
+  fail(ErrorCode::device_failed, "{} has no {} ({}:{})", chip_.arch(), instruction, place.file,
+       place.line);
 }
 
 void Block::barrier(int id, int count, bool waits, Place place) {

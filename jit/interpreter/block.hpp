@@ -10,6 +10,7 @@
 #include "jit/interpreter/tensor_cores.hpp"
 #include "jit/interpreter/tensor_map.hpp"
 #include "kernel_templates/hw/host/machine.h"
+#include "nereid/chip.hpp"
 #include "nereid/config.hpp"
 
 namespace nereid::jit::interpreter {
@@ -21,7 +22,7 @@ namespace nereid::jit::interpreter {
 class Block final : public hw::host::Machine {
  public:
   /// `index` counts the blocks of the grid, with x fastest.
-  Block(std::size_t index, const Grid& grid, int size, Cluster& cluster);
+  Block(std::size_t index, const Grid& grid, int size, Cluster& cluster, const Chip& chip);
 
   /// Throws on a deadlock, with what each warp waits for, and on a misuse of the hardware.
   void run(hw::host::EntryPoint* entry, const void* const* arguments);
@@ -75,6 +76,7 @@ class Block final : public hw::host::Machine {
     std::vector<u32> sleepers{};
   };
 
+  void use(hw::host::Feature feature, const char* instruction, Place place) override;
   void barrier(int id, int count, bool waits, Place place) override;
   const u32* exchange(u32 value, Place place) override;
   void meet_cluster() override { cluster_.meet(); }
@@ -102,6 +104,7 @@ class Block final : public hw::host::Machine {
   void end_phase_if_due(Mbarrier& barrier, bool awaited);
   [[nodiscard]] std::string describe_waits() const;
 
+  Chip chip_;
   Cluster& cluster_;
   const SharedMemory& memory_;
   std::vector<Thread> threads_;

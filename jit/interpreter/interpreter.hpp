@@ -6,7 +6,7 @@
 
 namespace nereid::jit {
 
-/// A Hopper GPU on the CPU. It takes host pointers, and each launch has ended when it returns.
+/// A GPU on the CPU. It takes host pointers, and each launch has ended when it returns.
 [[nodiscard]] std::shared_ptr<Device> open_interpreter(const RuntimeOptions& options);
 
 }  // namespace nereid::jit

@@ -239,7 +239,7 @@ void flash_attention(Runtime& runtime, const FlashArgs& args, Stream stream) {
   call.check_count(tiles);
   const int resident = tiling.multiprocessors * selection.blocks_per_multiprocessor();
   if (splits_keys(selection) && !args.batch_invariant) {
-    params.key_splits = tiling.key_splits(tiles);
+    params.key_splits = std::min(tiling.key_splits(tiles), selection.largest_cluster());
     params.whole_tiles = static_cast<std::uint32_t>(tiles - tiles % tiling.multiprocessors);
   }
   if (tiles > resident && params.key_splits == 1) params.tickets = selection.counter(stream);

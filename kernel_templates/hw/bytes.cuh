@@ -33,13 +33,9 @@ NEREID_DEVICE u32 e4m3_pair_to_f16(u32 bytes) {
 #if __CUDA_ARCH__ >= 890
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<u16>(bytes)));
 #else
-  // In the place of an f16's fields, the bits stand for 2^-8 of the value. Only NaN's carry on + 1.
-  const u32 spread = __byte_perm(bytes, 0, 0x1404);
-  const u32 magnitudes = (spread & 0x7f007f00) >> 1;
-  const u32 nans = (magnitudes + 0x00800080) & 0x40004000;
   asm("mul.rn.f16x2 %0, %1, %2;"
       : "=r"(pair)
-      : "r"((spread & 0x80008000) | magnitudes | nans), "r"(0x5c005c00));
+      : "r"(e4m3_pair_as_small_f16(__byte_perm(bytes, 0, 0x1404))), "r"(0x5c005c00));
 #endif
   return pair;
 }

@@ -110,7 +110,7 @@ int blocks_for_each(std::int64_t packs, std::int64_t keys, const Selection& sele
   const int multiprocessors = selection.multiprocessors();
   if (warps > 4 && packs == full_groups(multiprocessors) + 1)
     wanted = std::min<std::int64_t>(wanted, small_group);
-  return cluster_blocks(packs, wanted, multiprocessors);
+  return std::min(cluster_blocks(packs, wanted, multiprocessors), selection.largest_cluster());
 }
 
 /// A step over a cache has its turned queries only in `params`.

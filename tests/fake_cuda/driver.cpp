@@ -1,5 +1,4 @@
-// One context of a Hopper GPU, whose memory is the host's. A call that breaks a rule of cuda.h
-// ends the process.
+// A GPU whose memory is the host's.
 #include <cuda.h>
 #include <pthread.h>
 
@@ -7,7 +6,9 @@
 #include <bit>
 #include <cstdio>
 #include <cstring>
+#include <span>
 
+#include "tests/fake_cuda/contexts.hpp"
 #include "tests/fake_cuda/settings.hpp"
 
 namespace {
@@ -16,7 +17,6 @@ constexpr int most_shared_bytes = 227 * 1024;
 constexpr size_t most_bytes = 64 << 20;
 
 bool is_forked = false;
-thread_local CUcontext current = nullptr;
 
 template <class Handle>
 CUresult give_handle(Handle* handle) {
@@ -25,15 +25,27 @@ CUresult give_handle(Handle* handle) {
   return CUDA_SUCCESS;
 }
 
-CUresult unless_forked() { return is_forked ? CUDA_ERROR_NOT_INITIALIZED : CUDA_SUCCESS; }
+int cluster_blocks_of(const CUlaunchConfig& config) {
+  for (const CUlaunchAttribute& attribute : std::span(config.attrs, config.numAttrs)) {
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+      return static_cast<int>(attribute.value.clusterDim.x);
+  }
+  return 1;
+}
 
-void expect(bool holds, const char* rule) {
+}  // namespace
+
+CUresult nereid::test::unless_forked() {
+  return is_forked ? CUDA_ERROR_NOT_INITIALIZED : CUDA_SUCCESS;
+}
+
+void nereid::test::expect(bool holds, const char* rule) {
   if (holds) return;
   std::fprintf(stderr, "the driver wants %s\n", rule);
   std::abort();
 }
 
-}  // namespace
+using namespace nereid::test;
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): cuda.h has another style.
 
@@ -43,7 +55,7 @@ CUresult cuInit(unsigned /*flags*/) {
 }
 
 CUresult cuDriverGetVersion(int* version) {
-  *version = nereid::test::version_in("FAKE_DRIVER_VERSION");
+  *version = version_in("FAKE_DRIVER_VERSION");
   return CUDA_SUCCESS;
 }
 
@@ -54,31 +66,12 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice /*device*/) {
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice /*device*/) {
   *value = 0;
-  if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) *value = 9;
-  if (which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *value = 4;
+  const int capability = number_in("FAKE_CAPABILITY", 90);
+  if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) *value = capability / 10;
+  if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) *value = capability % 10;
+  if (which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *value = multiprocessors_in_device();
   if (which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) *value = most_shared_bytes;
   return CUDA_SUCCESS;
-}
-
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice /*device*/) {
-  return give_handle(context);
-}
-
-CUresult cuStreamGetCtx(CUstream /*stream*/, CUcontext* context) { return give_handle(context); }
-
-CUresult cuCtxGetCurrent(CUcontext* context) {
-  *context = current;
-  return unless_forked();
-}
-
-CUresult cuCtxPushCurrent(CUcontext context) {
-  current = context;
-  return unless_forked();
-}
-
-CUresult cuCtxPopCurrent(CUcontext* /*context*/) {
-  current = nullptr;
-  return unless_forked();
 }
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
@@ -87,7 +80,7 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
 }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
-  expect(current != nullptr && bytes != 0, "a context and a size to allocate");
+  expect(current_context() != nullptr && bytes != 0, "a context and a size to allocate");
   void* memory = nullptr;
   if (bytes > most_bytes || posix_memalign(&memory, 256, bytes) != 0)
     return CUDA_ERROR_OUT_OF_MEMORY;
@@ -111,8 +104,23 @@ CUresult cuLibraryLoadData(CUlibrary* library, const void* cubin, CUjit_option* 
                            void** /*values*/, unsigned /*count*/) {
   int compiler = 0;
   std::memcpy(&compiler, cubin, sizeof compiler);
-  const bool too_new = compiler / 1000 > nereid::test::version_in("FAKE_DRIVER_VERSION") / 1000;
+  const bool too_new = compiler / 1000 > version_in("FAKE_DRIVER_VERSION") / 1000;
   return too_new ? CUDA_ERROR_INVALID_IMAGE : give_handle(library);
+}
+
+CUresult cuOccupancyMaxPotentialClusterSize(int* size, CUfunction /*function*/,
+                                            const CUlaunchConfig* /*config*/) {
+  // It may be more hopeful than the count of clusters is.
+  *size = std::max(current_context()->largest_cluster, 4);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction /*function*/,
+                                      const CUlaunchConfig* config) {
+  const int size = cluster_blocks_of(*config);
+  const CUctx_st& context = *current_context();
+  *clusters = size <= context.largest_cluster ? context.multiprocessors / size : 0;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction /*function*/, void** /*params*/,
@@ -120,7 +128,10 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction /*function*/,
   expect(config->gridDimX >= 1 && config->gridDimX <= INT32_MAX, "1 to 2^31 - 1 blocks");
   expect(config->blockDimX >= 1 && config->blockDimX <= 1024, "1 to 1,024 threads");
   expect(config->sharedMemBytes <= most_shared_bytes, "no more shared memory than it has");
-  return unless_forked();
+  if (is_forked) return unless_forked();
+  return cluster_blocks_of(*config) <= current_context()->largest_cluster
+             ? CUDA_SUCCESS
+             : CUDA_ERROR_INVALID_CLUSTER_SIZE;
 }
 
 CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType /*type*/, cuuint32_t rank,
@@ -139,6 +150,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType /*type*/, 
          "strides that are multiples of 16 below 2^40");
   expect(std::all_of(box, box + rank, [](auto size) { return size >= 1 && size <= 256; }),
          "a box with sides from 1 to 256");
+  std::memset(map, 0xff, sizeof *map);  // So that a test can see which bits were cleared since.
   return CUDA_SUCCESS;
 }
 

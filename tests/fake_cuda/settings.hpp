@@ -3,6 +3,9 @@
 //
 //   FAKE_DRIVER_VERSION  13000 unless set
 //   FAKE_NVRTC_VERSION   The same
+//   FAKE_CAPABILITY      90 unless set
+//   FAKE_MULTIPROCESSORS 4 unless set
+//   FAKE_MPS_LIMIT       The multiprocessors of the primary context, if MPS is to limit them
 //   FAKE_NVRTC_GATE      A named pipe. If it exists, a compile waits for its writer to close it.
 #pragma once
 
@@ -12,9 +15,11 @@
 
 namespace nereid::test {
 
-inline int version_in(const char* variable) {
+inline int number_in(const char* variable, int otherwise) {
   const char* text = std::getenv(variable);
-  return parse_integer<int>(text != nullptr ? text : "").value_or(13000);
+  return parse_integer<int>(text != nullptr ? text : "").value_or(otherwise);
 }
+
+inline int version_in(const char* variable) { return number_in(variable, 13000); }
 
 }  // namespace nereid::test

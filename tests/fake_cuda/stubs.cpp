@@ -1,4 +1,4 @@
-// Each function of the driver that driver.cpp leaves out succeeds, and does nothing.
+// Each function of the driver that the other files leave out succeeds, and does nothing.
 #include "jit/driver.hpp"
 
 #define NEREID_TEXT(name) #name

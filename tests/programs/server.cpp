@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "jit/driver.hpp"
+#include "jit/gpu.hpp"
 #include "support/shared_library.hpp"
 #include "tests/gate.hpp"
 #include "tests/programs/worker.hpp"
@@ -139,6 +140,25 @@ void call_at_exit() {
   engine.load_untuned_kernels();
 }
 
+/// The fake driver sets every bit of a map. This prints those that are clear in each.
+void tensor_maps() {
+  const auto device = jit::open_gpu(nullptr, {});
+  alignas(16) static char memory;
+  // 128 KiB less a row, just 128 KiB, a small view that spans more, and a large one that spans
+  // less.
+  for (const auto& [rows, stride] : {std::pair{1023, 64}, {1024, 64}, {2, 65536}, {4096, 0}}) {
+    const Tensor tensor(&memory, Dtype::f16, {1, rows, 1, 64}, {0, stride, 0, 1});
+    const TensorDescriptor map = device->describe_for_tma(tensor, {1, 1, 1, 64});
+    require(device->describe_for_tma(tensor, {1, 1, 1, 64}).opaque == map.opaque,
+            "the map that was kept is another");
+    std::vector<std::size_t> clear;
+    for (std::size_t bit = 0; bit < 8 * sizeof map; ++bit) {
+      if ((std::to_integer<int>(map.opaque[bit / 8]) >> bit % 8 & 1) == 0) clear.push_back(bit);
+    }
+    fmt::print("{}", clear);
+  }
+}
+
 /// A thread that has used the module outlives it.
 void unload() {
   const auto path = std::filesystem::read_symlink("/proc/self/exe").replace_filename("plugin.so");
@@ -169,6 +189,7 @@ int main(int count, char** words) {
                                                               {"fork-before-use", fork_before_use},
                                                               {"fork-after-use", fork_after_use},
                                                               {"call-at-exit", call_at_exit},
+                                                              {"tensor-maps", tensor_maps},
                                                               {"unload", unload}};
     alarm(600);  // A hang must fail its test.
     scenarios.at(count == 2 ? words[1] : "")();

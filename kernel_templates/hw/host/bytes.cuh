@@ -15,7 +15,22 @@ u16 pack_bytes(float first, float second) {
   return static_cast<u16>(byte(second) << 8 | byte(first));
 }
 
+inline u32 permute_bytes(u32 low, u32 high, u32 selector) {
+  const u64 bytes = u64{high} << 32 | low;
+  u32 result = 0;
+  for (int i = 0; i < 4; ++i) {
+    result |= static_cast<u32>(bytes >> (selector >> 4 * i & 7) * 8 & 0xff) << 8 * i;
+  }
+  return result;
+}
+
 inline u32 e4m3_pair_to_f16(u32 bytes) {
+  if (host::machine->capability < 89) {
+    float first = 0;
+    float second = 0;
+    unpack<f16>(e4m3_pair_as_small_f16(permute_bytes(bytes, 0, 0x1404)), first, second);
+    return pack<f16>(256 * first, 256 * second);
+  }
   return pack<f16>(widen(e4m3{static_cast<u8>(bytes)}), widen(e4m3{static_cast<u8>(bytes >> 8)}));
 }
 
@@ -30,15 +45,6 @@ inline u32 i8_pair_to_bf16(u32 bytes) {
 
 inline u32 i8_pair_to_f16(u32 bytes) {
   return pack<f16>(static_cast<i8>(bytes), static_cast<i8>(bytes >> 8));
-}
-
-inline u32 permute_bytes(u32 low, u32 high, u32 selector) {
-  const u64 bytes = u64{high} << 32 | low;
-  u32 result = 0;
-  for (int i = 0; i < 4; ++i) {
-    result |= static_cast<u32>(bytes >> (selector >> 4 * i & 7) * 8 & 0xff) << 8 * i;
-  }
-  return result;
 }
 
 }  // namespace nereid::hw

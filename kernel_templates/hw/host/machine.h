@@ -22,6 +22,9 @@ struct Index {
   u32 z;
 };
 
+/// Families of instructions that only some chips have.
+enum class Feature : u8 { clusters, tma, warpgroups };
+
 enum class Format : u8 { f16, bf16, tf32, e4m3 };
 
 template <class T>
@@ -50,6 +53,11 @@ class Machine {
   Index block{};
   Index blocks{};
   u8* shared = nullptr;
+  /// Twins read it where hw/ reads __CUDA_ARCH__, so that one binary serves all chips.
+  int capability = 0;
+
+  /// Throws if the chip lacks the instruction.
+  virtual void use(Feature feature, const char* instruction, Place place) = 0;
 
   virtual void barrier(int id, int count, bool waits, Place place) = 0;
   /// Waits for the warp, and gives every lane's value.

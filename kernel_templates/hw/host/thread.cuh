@@ -81,13 +81,15 @@ inline void sync_block(Place place = Place::here()) {
 inline void sync_block_anywhere(Place place = Place::here()) { sync_block(place); }
 
 inline void sync_cluster(Place place = Place::here()) {
+  host::machine->use(host::Feature::clusters, "barrier.cluster", place);
   sync_block(place);
   if (threadIdx.x == 0) host::machine->meet_cluster();
   sync_block(place);
 }
 
 template <class T>
-T& in_block(T& shared, int rank) {
+T& in_block(T& shared, int rank, Place place = Place::here()) {
+  host::machine->use(host::Feature::clusters, "mapa", place);
   return *reinterpret_cast<T*>(host::machine->shared_of(rank) + shared_address(&shared));
 }
 
@@ -124,17 +126,25 @@ inline u32 warp_add(u32 value, Place place = Place::here()) {
 }
 
 inline bool elect_one(Place place = Place::here()) {
+  host::machine->use(host::Feature::tma, "elect.sync", place);
   sync_warp(place);
   return threadIdx.x % 32 == 0;
 }
 
 inline int count_bits(u32 bits) { return __builtin_popcount(bits); }
 
-// A fiber has no register budget, and one launch ends before the next begins.
+// A fiber has no register budget.
 template <int Count>
-void shrink_registers() {}
+void shrink_registers(Place place = Place::here()) {
+  host::machine->use(host::Feature::warpgroups, "setmaxnreg", place);
+}
+
 template <int Count>
-void grow_registers() {}
+void grow_registers(Place place = Place::here()) {
+  shrink_registers<Count>(place);
+}
+
+// One launch ends before the next begins.
 inline void release_next_grid() {}
 inline void wait_for_prior_grid() {}
 

@@ -5,11 +5,20 @@
 
 namespace nereid::hw {
 
-inline void wgmma_fence() { host::machine->wgmma_fence(); }
-inline void wgmma_commit() { host::machine->wgmma_commit(); }
+// A product with no fence before it is an error on any chip.
+inline void wgmma_fence(Place place = Place::here()) {
+  host::machine->use(host::Feature::warpgroups, "wgmma", place);
+  host::machine->wgmma_fence();
+}
+
+inline void wgmma_commit(Place place = Place::here()) {
+  host::machine->use(host::Feature::warpgroups, "wgmma", place);
+  host::machine->wgmma_commit();
+}
 
 template <int Pending>
 void wgmma_wait(Place place = Place::here()) {
+  host::machine->use(host::Feature::warpgroups, "wgmma", place);
   host::machine->wgmma_wait(Pending, place);
 }
 

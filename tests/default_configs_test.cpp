@@ -1,4 +1,4 @@
-// The shipped default configs, on every chip. NVRTC alone is needed.
+// The shipped default configs, on every chip. NVRTC compiles them, and the interpreter runs them.
 #include <algorithm>
 #include <cstring>
 #include <map>
@@ -6,26 +6,14 @@
 #include <set>
 
 #include "autotune/runtime_state.hpp"
+#include "jit/chip_model.hpp"
 #include "jit/nvrtc.hpp"
 #include "kernel_templates/catalog.hpp"
 #include "support/parallel.hpp"
-#include "tests/support.hpp"
+#include "tests/chips.hpp"
 
 namespace nereid::test {
 namespace {
-
-using Names = std::vector<std::string>;
-
-Names all_archs() { return {"sm_80", "sm_89", "sm_90a", "sm_100", "sm_120"}; }
-
-/// Where each operation must serve the common shapes.
-std::map<std::string, Names> required_archs() {
-  return {{"rope", all_archs()},
-          {"flash", all_archs()},
-          {"paged", all_archs()},
-          {"append", all_archs()},
-          {"merge", all_archs()}};
-}
 
 /// Each kernel of these shapes is compiled.
 std::vector<Workload> common_shapes() {
@@ -33,11 +21,34 @@ std::vector<Workload> common_shapes() {
           {.dtype = Dtype::f16, .kv_heads = 32, .head_dim = 64, .causal = false}};
 }
 
+// With the common shapes, these two lists have heads of 128 and 64 in f16 and bf16, causal or not.
+// Groups and packing vary along the way.
+
+std::vector<Workload> other_wide_heads() {
+  return {{.dtype = Dtype::bf16, .kv_heads = 32, .causal = false},
+          {.dtype = Dtype::f16, .kv_heads = 4, .causal = true, .features = {.packed = true}},
+          {.dtype = Dtype::f16, .q_heads = 28, .kv_heads = 4, .causal = false}};
+}
+
+std::vector<Workload> other_narrow_heads() {
+  return {{.dtype = Dtype::bf16, .kv_heads = 4, .head_dim = 64, .causal = true},
+          {.dtype = Dtype::bf16, .head_dim = 64, .causal = false, .features = {.packed = true}},
+          {.dtype = Dtype::f16, .kv_heads = 2, .head_dim = 64, .causal = true}};
+}
+
+/// These take the most registers in flash attention's portable loop.
+std::vector<Workload> portable_kinds() {
+  return {{.features = {.window = 100, .sinks = true, .packed = true}},
+          {.features = {.mask = true}},
+          {.dtype = Dtype::f16, .features = {.bias = Dtype::f16}}};
+}
+
 /// Paged attention has other code for each of these. As it is slow to compile, only the kernel for
 /// the greatest sizes is taken.
 std::vector<Workload> paged_kinds() {
   return {{.features = {.packed = true}},
           {.features = {.find_prefixes = true}},
+          {.features = {.packed = true, .find_prefixes = true}},
           {.dtype = Dtype::f32, .features = {.packed = true}},
           {.kv_dtype = Dtype::e4m3},
           {.head_dim = 64, .page_size = 1},
@@ -66,13 +77,33 @@ bool has_illegal_copy(std::string_view cubin) {
   return false;
 }
 
+bool must_not_spill(const jit::KernelSpec& spec) {
+  const auto is_one_of = [&](const char* name, Constant one, Constant other) {
+    const auto found = spec.constants.find(name);
+    return found != spec.constants.end() && (found->second == one || found->second == other);
+  };
+  return is_one_of("DTYPE", Dtype::f16, Dtype::bf16) &&
+         is_one_of("KV_DTYPE", Dtype::f16, Dtype::bf16) && is_one_of("HEAD_DIM", 64, 128);
+}
+
+/// The key with sizes that make a few tiles, whatever its own were.
+Key with_small_sizes(Key key) {
+  const std::map<std::string_view, std::int64_t> sizes = {
+      {"queries", 128}, {"keys", 512}, {"heads", 2}, {"height", 1}};
+  for (std::size_t index = 0; index < key.sizes().size(); ++index) {
+    const auto found = sizes.find(key.sizes()[index].name());
+    key.set_size(index, found != sizes.end() ? found->second : 256);
+  }
+  return key;
+}
+
 enum class Coverage : std::uint8_t { all_sizes, greatest_size, new_defaults };
 
 /// The kernels that one operation's defaults come to on one chip.
 class Defaults {
  public:
-  Defaults(const CatalogEntry& entry, const std::string& arch)
-      : entry_(entry), chip_(Chip::named(arch)) {}
+  Defaults(const CatalogEntry& entry, const std::string& model)
+      : entry_(entry), model_(model), chip_(jit::ChipModel::parse(model).chip) {}
 
   /// Gives the reason if the shape is not served.
   std::optional<std::string> add(const Workload& shape, Coverage coverage) {
@@ -86,6 +117,7 @@ class Defaults {
         const Config config = operation.default_config(key, chip_);
         jit::KernelSpec spec = operation.spec(key, config, chip_);
         const bool is_new = used_.emplace(spec.path, to_string(config)).second;
+        if (is_new) first_uses_.emplace_back(key, config);
         if (is_rare ? is_new : std::ranges::count(specs_, spec) == 0) {
           specs_.push_back(std::move(spec));
         }
@@ -98,12 +130,28 @@ class Defaults {
     return std::nullopt;
   }
 
+  void add_usual_shapes() {
+    add_served(common_shapes(), Coverage::all_sizes);
+    if (is_portable_flash()) add_served(portable_kinds(), Coverage::greatest_size);
+    if (name() == "paged") add_served(paged_kinds(), Coverage::greatest_size);
+    for (const Workload& shape : rarer_shapes()) add(shape, Coverage::new_defaults);
+  }
+
+  void add_other_16_bit_shapes() {
+    if (name() != "flash" && name() != "paged") return;
+    const Coverage coverage = is_portable_flash() ? Coverage::greatest_size : Coverage::all_sizes;
+    add_served(other_wide_heads(), coverage);
+    // Paged attention is slow to compile, and has many registers to spare for these.
+    add_served(other_narrow_heads(), name() == "paged" ? Coverage::greatest_size : coverage);
+  }
+
   /// Takes those of the configs that fit the shape, though an earlier rule goes before them.
   void add_fallbacks(const Workload& shape, std::vector<Config>& configs) {
     const Key key = keys_of(shape).back();
     std::erase_if(configs, [&](const Config& config) {
       try {
         specs_.push_back(entry_.operation->spec(key, config, chip_));
+        first_uses_.emplace_back(key, config);
         return true;
       } catch (const Error&) {
         return false;
@@ -123,6 +171,26 @@ class Defaults {
         CHECK(built.registers() > 0);
         CHECK(built.registers() * spec.threads <= registers_per_block);
         CHECK(!has_illegal_copy(built.build.binary));
+        // Such a routine makes the driver hold gigabytes for the threads' stacks.
+        CHECK(built.build.binary.find("__cuda_syscall") == std::string::npos);
+        // Earlier assemblers spill a few words here and there.
+        if (must_not_spill(spec) && !built.build.compiler.starts_with("NVRTC 12"))
+          CHECK(built.spilled_bytes() == 0);
+      } catch (const Error& error) {
+        FAIL_CHECK(std::string(error.what()));
+      }
+    });
+  }
+
+  /// Each config once, against float64.
+  void run() const {
+    Runtime acting(acting_as(model_));
+    parallel_for(first_uses_.size(), [&](std::size_t index) {
+      const auto& [key, config] = first_uses_[index];
+      INFO(name(), " as ", model_, " with ", to_string(config), ": ", to_string(key));
+      try {
+        const MakeTrial& make_trial = entry_.operation->definition().trial;
+        check_accuracy(make_trial(acting, with_small_sizes(key), nullptr)->check(&config));
       } catch (const Error& error) {
         FAIL_CHECK(std::string(error.what()));
       }
@@ -137,8 +205,20 @@ class Defaults {
   }
 
  private:
+  [[nodiscard]] const std::string& name() const { return entry_.operation->name(); }
+
+  /// Sizes play no part in its defaults.
+  [[nodiscard]] bool is_portable_flash() const { return name() == "flash" && !chip_.has_wgmma(); }
+
+  void add_served(const std::vector<Workload>& shapes, Coverage coverage) {
+    for (const Workload& shape : shapes) {
+      const auto refusal = add(shape, coverage);
+      CHECK_MESSAGE(!refusal, name(), " on ", model_, ": ", refusal.value_or(""));
+    }
+  }
+
   [[nodiscard]] Workload as_call(Workload shape) const {
-    shape.op = entry_.operation->name();
+    shape.op = name();
     shape.sequences = {{1, 1}};
     return shape;
   }
@@ -148,41 +228,47 @@ class Defaults {
   }
 
   const CatalogEntry& entry_;
+  std::string model_;
   Chip chip_;
   std::set<std::pair<std::string, std::string>> used_;  // Templates, with their configs.
+  std::vector<std::pair<Key, Config>> first_uses_;
   std::vector<jit::KernelSpec> specs_;
 };
 
-TEST_CASE("default configs: each compiles, and fits its chip" * doctest::test_suite("host")) {
+/// Visits the defaults of each operation on each chip.
+void for_each_chip(void (Defaults::*visit)() const) {
   for (const CatalogEntry& entry : catalog()) {
     const std::string& name = entry.operation->name();
-    REQUIRE_MESSAGE(required_archs().contains(name), name, " is missing from required_archs");
     std::vector<Config> unused = entry.operation->default_configs();
-    for (const std::string& arch : all_archs()) {
-      Defaults defaults(entry, arch);
-      const bool required = std::ranges::count(required_archs().at(name), arch) != 0;
-      const auto add_served = [&](const std::vector<Workload>& shapes, Coverage coverage) {
-        for (const Workload& shape : shapes) {
-          const auto refusal = defaults.add(shape, coverage);
-          if (required) CHECK_MESSAGE(!refusal, name, " on ", arch, ": ", refusal.value_or(""));
-        }
-      };
-      add_served(common_shapes(), Coverage::all_sizes);
-      if (name == "paged") add_served(paged_kinds(), Coverage::greatest_size);
-      for (const Workload& shape : rarer_shapes()) defaults.add(shape, Coverage::new_defaults);
-      defaults.compile();
+    for (const std::string chip : tested_chips) {
+      Defaults defaults(entry, chip);
+      defaults.add_usual_shapes();
+      if (visit == &Defaults::compile) defaults.add_other_16_bit_shapes();
+      (defaults.*visit)();
       defaults.erase_used(unused);
     }
     Defaults fallbacks(entry, "sm_90a");
     // A decode kernel would take the configs of ragged batches too, and ignore half of each.
     if (name == "paged") fallbacks.add_fallbacks(paged_kinds()[0], unused);
     fallbacks.add_fallbacks(common_shapes()[0], unused);
-    fallbacks.compile();
+    (fallbacks.*visit)();
     for (const Config& config : unused) {
       FAIL_CHECK("no shape here reaches ", name, "'s default ", to_string(config));
     }
   }
 }
+
+TEST_SUITE_BEGIN("host");
+
+TEST_CASE("default configs: each compiles and fits its chip, with no spill for the usual heads") {
+  for_each_chip(&Defaults::compile);
+}
+
+TEST_CASE("default configs: each gives the right result as its chip") {
+  for_each_chip(&Defaults::run);
+}
+
+TEST_SUITE_END();
 
 }  // namespace
 }  // namespace nereid::test

@@ -20,9 +20,10 @@ void check_green_contexts(const ProcessResult& result) {
                "flags 0, current: 16 multiprocessors"});
 }
 
-TEST_CASE_FIXTURE(Sandbox, "partitions: every operation is right in green contexts" *
-                               doctest::skip(!has_green_headers || !on_gpu() ||
-                                             jit::driver_version() < first_green_streams)) {
+TEST_CASE_FIXTURE(Sandbox,
+                  "partitions: every operation is right in green contexts" *
+                      doctest::skip(!has_green_headers || !on_gpu() || needs_hopper().data ||
+                                    jit::driver_version() < first_green_streams)) {
   check_green_contexts(run("nereid_green", {}));
 }
 

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "tests/fake_cuda/settings.hpp"
 
@@ -26,8 +25,8 @@ CUcontext primary() {
 /// Null for a stream of the primary context.
 CUcontext green_of(CUstream stream) {
   if (stream == nullptr) return current_context() == primary() ? nullptr : current_context();
-  auto* found = std::ranges::find(greens, stream,
-                                  [](CUctx_st& green) { return std::bit_cast<CUstream>(&green); });
+  auto* found = std::ranges::find(
+      greens, stream, [](CUctx_st& green) { return reinterpret_cast<CUstream>(&green); });
   return found != greens.end() ? found : nullptr;
 }
 
@@ -111,38 +110,38 @@ CUresult cuDevSmResourceSplitByCount(CUdevResource* part, unsigned* /*count*/,
 
 CUresult cuDevResourceGenerateDesc(CUdevResourceDesc* description, CUdevResource* resource,
                                    unsigned /*count*/) {
-  *description = std::bit_cast<CUdevResourceDesc>(resource);
+  *description = reinterpret_cast<CUdevResourceDesc>(resource);
   return CUDA_SUCCESS;
 }
 
 CUresult cuGreenCtxCreate(CUgreenCtx* green, CUdevResourceDesc description, CUdevice /*device*/,
                           unsigned /*flags*/) {
   static std::size_t made = 0;
-  const auto& resource = *std::bit_cast<CUdevResource*>(description);
+  const auto& resource = *reinterpret_cast<CUdevResource*>(description);
   CUctx_st& context = greens.at(made++);
   context = {made, static_cast<int>(resource.sm.smCount), resource._internal_padding[0]};
-  *green = std::bit_cast<CUgreenCtx>(&context);
+  *green = reinterpret_cast<CUgreenCtx>(&context);
   return CUDA_SUCCESS;
 }
 
 CUresult cuGreenCtxDestroy(CUgreenCtx green) {
-  std::bit_cast<CUcontext>(green)->is_destroyed = true;
+  reinterpret_cast<CUcontext>(green)->is_destroyed = true;
   return CUDA_SUCCESS;
 }
 
 CUresult cuCtxFromGreenCtx(CUcontext* context, CUgreenCtx green) {
-  *context = std::bit_cast<CUcontext>(green);
+  *context = reinterpret_cast<CUcontext>(green);
   return CUDA_SUCCESS;
 }
 
 CUresult cuGreenCtxStreamCreate(CUstream* stream, CUgreenCtx green, unsigned /*flags*/,
                                 int /*priority*/) {
-  *stream = std::bit_cast<CUstream>(green);
+  *stream = reinterpret_cast<CUstream>(green);
   return CUDA_SUCCESS;
 }
 
 CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx* green) {
-  *green = std::bit_cast<CUgreenCtx>(green_of(stream));
+  *green = reinterpret_cast<CUgreenCtx>(green_of(stream));
   return CUDA_SUCCESS;
 }
 

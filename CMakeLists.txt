@@ -41,15 +41,15 @@ target_include_directories(nereid_private_headers INTERFACE include .)
 target_include_directories(nereid_private_headers SYSTEM INTERFACE "${NEREID_CUDA_INCLUDE_DIR}")
 target_link_libraries(nereid_private_headers INTERFACE fmt::fmt)
 
-file(GLOB sources CONFIGURE_DEPENDS support/*.cpp jit/*.cpp autotune/*.cpp kernel_templates/*.cpp
-     kernel_templates/*/*.cpp bindings/c/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS support/*.cpp jit/*.cpp autotune/*.cpp bindings/c/*.cpp)
+file(GLOB_RECURSE operations CONFIGURE_DEPENDS operations/*.cpp)
 if(NEREID_WITH_INTERPRETER)
   file(GLOB interpreter CONFIGURE_DEPENDS jit/interpreter/*.cpp)
   list(FILTER interpreter EXCLUDE REGEX "absent.cpp$")
 else()
   set(interpreter jit/interpreter/absent.cpp)
 endif()
-add_library(nereid_objects OBJECT ${sources} ${interpreter})
+add_library(nereid_objects OBJECT ${sources} ${operations} ${interpreter})
 set_target_properties(nereid_objects PROPERTIES POSITION_INDEPENDENT_CODE ON
                       CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 target_include_directories(nereid_objects SYSTEM PRIVATE "${NEREID_XXHASH_INCLUDE_DIR}"

@@ -131,7 +131,8 @@ jit::KernelSpec Operation::spec(const Key& key, const Config& config, const Chip
             .max_registers = config.maxnreg,
             .starts_early = definition_.launch_pdl,
             .files = std::move(files),
-            .cluster_blocks = std::max(config.num_ctas, 1)};
+            .cluster_blocks = std::max(config.num_ctas, 1),
+            .preludes = std::move(made.preludes)};
   } catch (const Error& error) {
     fail(error.code(), "{} cannot run with {} on {}: {}", name(), to_string(config), chip.arch(),
          error.what());

@@ -114,6 +114,7 @@ std::string specialised_source(const KernelSpec& spec, Hardware hardware) {
                   ? fmt::format("using {} = nereid::hw::{};\n", name, to_string(value))
                   : fmt::format("constexpr int {} = {};\n", name, to_string(value));
   }
+  for (const std::string& prelude : spec.preludes) expander.paste(prelude, spec.name, source);
   expander.paste(spec.path, spec.name, source);
   return source;
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "nereid/key.hpp"
 #include "support/embedded.hpp"
@@ -33,8 +34,9 @@ struct KernelSpec {
   bool starts_early = false;
   /// Sources besides the embedded ones, which they take precedence over.
   FileSet files{};
-  int cluster_blocks = 1;    ///< Each program of a grid is this many blocks, along x.
-  bool cooperative = false;  ///< All blocks must be resident at once.
+  int cluster_blocks = 1;               ///< Each program of a grid is this many blocks, along x.
+  bool cooperative = false;             ///< All blocks must be resident at once.
+  std::vector<std::string> preludes{};  ///< Sources that come before the template.
 
   bool operator==(const KernelSpec&) const = default;
 };

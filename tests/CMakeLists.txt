@@ -3,7 +3,7 @@ if(NOT NEREID_BUILD_TOOLS OR NOT NEREID_BUILD_EXAMPLES OR NOT NEREID_WITH_INTERP
                       "NEREID_WITH_INTERPRETER. Turn those on, or set -DNEREID_BUILD_TESTS=OFF.")
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp */*_test.cpp operations/*_support.cpp)
 add_executable(nereid_tests ${sources} ../tools/nereid/model.cpp ../tools/nereid/model_config.cpp)
 target_link_libraries(nereid_tests PRIVATE nereid_internals doctest::doctest rapidcheck
                       nlohmann_json::nlohmann_json)
@@ -18,7 +18,7 @@ target_link_libraries(nereid_interpret PRIVATE nereid_internals)
 add_dependencies(nereid_tests nereid_interpret nereid_command nereid_continuous_batching
                  nereid_own_kernel nereid_c_example)
 
-add_executable(nereid_pretend_tuning programs/pretend_tuning.cpp pretend_gpu.cpp
+add_executable(nereid_pretend_tuning programs/pretend_tuning.cpp harness/pretend_gpu.cpp
                "$<FILTER:$<TARGET_OBJECTS:nereid_command>,EXCLUDE,tune_runtime>")
 target_link_libraries(nereid_pretend_tuning PRIVATE nereid_internals)
 add_dependencies(nereid_tests nereid_pretend_tuning)

@@ -1,6 +1,6 @@
 // Score functions, flash attention and merge.
 #include "bindings/c/arguments.hpp"
-#include "kernel_templates/attention/params.h"
+#include "kernel_templates/attention/core/params.h"
 
 using namespace nereid;
 using namespace nereid::c;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernel_templates/attention/params.h"
+#include "kernel_templates/attention/core/params.h"
 
 namespace nereid::c {
 namespace {

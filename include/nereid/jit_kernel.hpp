@@ -56,6 +56,7 @@ struct Specialisation {
   /// A header to compile in place of the source. Nothing is added to it, so it includes what it
   /// uses and begins its kernel with `NEREID_KERNEL`, and its parameters are not checked.
   std::string path{};
+  std::vector<std::string> preludes{};  ///< Headers to compile first, such as those of the key.
 };
 
 struct KernelDefinition {

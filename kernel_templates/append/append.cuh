@@ -3,7 +3,7 @@
 //
 // Constants: those of head_mover.cuh and rope/block_angles.cuh, and PAGE_SIZE.
 #include "kernel_templates/append/head_mover.cuh"
-#include "kernel_templates/grid.cuh"
+#include "kernel_templates/common/grid.cuh"
 #include "kernel_templates/rope/block_angles.cuh"
 
 namespace nereid::kernel {

@@ -1,26 +1,26 @@
 // Flash attention: a tile loop over contiguous keys and values, in a persistent grid.
 //
 // Constants: those of the headers in attention/, and RESIDENT_BLOCKS.
-#include "kernel_templates/attention/padding.cuh"
-#include "kernel_templates/attention/tile_loop.cuh"
+#include "kernel_templates/attention/core/padding.cuh"
+#include "kernel_templates/attention/mainloop.cuh"
+#include "kernel_templates/common/grid.cuh"
 #include "kernel_templates/flash/job.cuh"
-#include "kernel_templates/grid.cuh"
 
 namespace nereid::kernel {
 
-using Loop = TileLoop<FlashJob>;
+using Loop = Mainloop<FlashJob>;
 
 constexpr bool uses_tma = USE_WGMMA && !is_f32;
 
 struct Shared {
   Loop::Control control;
   QueryTile split_tile;
-  union alignas(loop_control_bytes) {
+  union alignas(mainloop_control_bytes) {
     Loop::Tiles tiles;
     KeySplit::Part part;
   };
 };
-static_assert(sizeof(Loop::Control) + sizeof(QueryTile) <= loop_control_bytes);
+static_assert(sizeof(Loop::Control) + sizeof(QueryTile) <= mainloop_control_bytes);
 
 NEREID_KERNEL(nereid_flash, Loop::threads, RESIDENT_BLOCKS, FlashParams) {
   auto& shared = hw::shared_memory<Shared>();
@@ -48,8 +48,8 @@ NEREID_KERNEL(nereid_flash, Loop::threads, RESIDENT_BLOCKS, FlashParams) {
     Loop::consume(job, shared.control, shared.tiles, warp);
     split.finish<true>();
   } else {
-    Loop::become_feeder();
-    Loop::feed(job, shared.control, shared.tiles, warp);
+    Loop::become_producer();
+    Loop::produce(job, shared.control, shared.tiles, warp);
     split.finish<false>();
   }
 }

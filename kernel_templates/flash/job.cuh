@@ -3,15 +3,15 @@
 // Constants: PACKED.
 #pragma once
 
-#include "kernel_templates/attention/query_copy.cuh"
-#include "kernel_templates/flash/key_split.cuh"
+#include "kernel_templates/attention/hopper/query_copy.cuh"
+#include "kernel_templates/flash/split_kv.cuh"
 
 namespace nereid::kernel {
 
 class FlashJob {
  public:
   static constexpr bool is_ragged = PACKED;
-  static constexpr bool starts_at_first_key = !WINDOW && !user::has_range && !SPLITS_KEYS;
+  static constexpr bool starts_at_first_key = !WINDOW && !UserFunction::has_range && !SPLITS_KEYS;
 
   NEREID_DEVICE FlashJob(const FlashParams& params, const KeySplit& split)
       : params_(params), split_(split) {}
@@ -50,11 +50,11 @@ class FlashJob {
   }
 
   [[nodiscard]] NEREID_DEVICE u32 first_rank() const {
-    return split_.is_on() ? split_.rank_in_round(0) : blockIdx.x;
+    return split_.is_on() ? split_.rank_in_wave(0) : blockIdx.x;
   }
 
   [[nodiscard]] NEREID_DEVICE u32 rank_after(u32 rank) const {
-    if (split_.is_on()) return split_.rank_in_round(rank - rank % gridDim.x + gridDim.x);
+    if (split_.is_on()) return split_.rank_in_wave(rank - rank % gridDim.x + gridDim.x);
     if (params_.tickets != nullptr) return gridDim.x + hw::take_ticket(params_.tickets);
     return rank + 2 * (gridDim.x - rank % gridDim.x) - 1;  // Dealt back and forth.
   }
@@ -74,15 +74,15 @@ class FlashJob {
   template <int Interleave>
   NEREID_DEVICE void store(const QueryTile& tile, int index,
                            const float (&accumulator)[out_columns / 2],
-                           const Mass (&masses)[2]) const {
+                           const SoftmaxState (&states)[2]) const {
     NEREID_UNROLL
     for (int which = 0; which < 2; ++which) {
       if (SPLITS_KEYS && tile.parts != 0) {
-        split_.keep<Interleave>(tile, index + 8 * which, which, accumulator, masses[which]);
+        split_.keep<Interleave>(tile, index + 8 * which, which, accumulator, states[which]);
       } else {
         store_row<Interleave>(score(), {params_.out, !PACKED}, {params_.lse, !PACKED},
                               tile.row(index + 8 * which), tile.slice, accumulator, which,
-                              masses[which]);
+                              states[which]);
       }
     }
   }
@@ -99,7 +99,7 @@ class FlashJob {
     i64 stride;
     int keys;
 
-    [[nodiscard]] NEREID_DEVICE SourceRow at(int first_key, int row) const {
+    [[nodiscard]] NEREID_DEVICE KvRow at(int first_key, int row) const {
       return {first + static_cast<u32>(first_key + row) * stride, row < keys - first_key};
     }
   };
@@ -113,14 +113,14 @@ class FlashJob {
 
   /// Where the tile is known before the prior grid has ended, L2 can fetch it meanwhile.
   NEREID_DEVICE void expect_first_tile(const QueryTile& tile) const {
-    if (PACKED || user::has_range) return;
+    if (PACKED || UserFunction::has_range) return;
     prefetch_query_box(params_.q_map, queries_of(tile), tile.first_head);
     if (!hw::elect_one()) return;
     const int batch = tile.sequence.index;
     const int key = tile.key_tiles().last() * TILE_WIDTH;
-    prefetch_slabs<HEAD_DIM>(params_.k_map, {batch, key, tile.kv_head(), 0});
-    prefetch_slabs<slice_width>(params_.v_map,
-                                {batch, key, tile.kv_head(), tile.slice * slice_width});
+    prefetch_slabs<HEAD_DIM, KV_DTYPE>(params_.k_map, {batch, key, tile.kv_head(), 0});
+    prefetch_slabs<slice_width, KV_DTYPE>(params_.v_map,
+                                          {batch, key, tile.kv_head(), tile.slice * slice_width});
   }
 
   static NEREID_DEVICE void expect_queries(const QueryTile& /*tile*/) {}
@@ -158,8 +158,8 @@ class FlashJob {
                                   : BoxStart{tile.sequence.index, first_key};
     if (!hw::elect_one()) return;
     full.arrive_expecting(tile_bytes(TILE_WIDTH, Columns * kv_bytes));
-    load_slabs<TILE_WIDTH, Columns>(to, map, {start.outer, start.token, tile.kv_head(), column},
-                                    full, hw::Reuse::likely);
+    load_slabs<TILE_WIDTH, Columns, KV_DTYPE>(
+        to, map, {start.outer, start.token, tile.kv_head(), column}, full, hw::Reuse::likely);
   }
 
   const FlashParams& params_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernel_templates/attention/params.h"
+#include "kernel_templates/attention/core/params.h"
 
 namespace nereid::kernel {
 

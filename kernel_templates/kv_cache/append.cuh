@@ -1,7 +1,7 @@
 // Writes a step's new tokens in a launch of their own, one to a block.
 //
 // Constants: those of new_tokens.cuh.
-#include "kernel_templates/grid.cuh"
+#include "kernel_templates/common/grid.cuh"
 #include "kernel_templates/kv_cache/new_tokens.cuh"
 
 namespace nereid::kernel {

@@ -1,18 +1,20 @@
-// Has paged attention write a step's new tokens before it reads any. It takes the place of
-// paged/prologue.cuh.
+// Has paged attention write a step's new tokens before it reads any.
 //
 // Blocks draw the jobs from a counter, and wait only once none is left. By then each job is with a
 // block that is running, so the wait cannot hang.
 #pragma once
 
-#include "kernel_templates/grid.cuh"
+#include "kernel_templates/common/barriers.cuh"
+#include "kernel_templates/common/grid.cuh"
 #include "kernel_templates/hw/memory.cuh"
 #include "kernel_templates/hw/tma.cuh"
 #include "kernel_templates/kv_cache/new_tokens.cuh"
+#include "kernel_templates/paged/decode/prologue.cuh"
 
 namespace nereid::kernel {
 
-class Prologue {
+template <>
+class Prologue<true> {
  public:
   using Params = CacheStepParams;
 
@@ -27,20 +29,18 @@ class Prologue {
     for (;;) {
       if (threadIdx.x == 0) job = ticket_;
       if (threadIdx.x == 0 && ticket_ >= jobs()) wait_for_all();
-      sync();
+      sync_consumers();
       if (job >= jobs()) break;
       write_new_token(params_.pool, params_.batch, params_.tokens, job);
-      sync();
+      sync_consumers();
       draw();
       if (threadIdx.x == 0) hw::add_to_count(&params_.jobs->finished, 1);
     }
     hw::fence_global_async_proxy();
-    sync();
+    sync_consumers();
   }
 
  private:
-  static NEREID_DEVICE void sync() { hw::barrier_sync(15, mover_threads); }
-
   [[nodiscard]] NEREID_DEVICE u32 jobs() const {
     return params_.batch.sequences * params_.tokens.jobs_each;
   }

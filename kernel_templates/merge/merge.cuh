@@ -1,7 +1,7 @@
 // Merges finished attention results by their log-sum-exps.
 //
 // Constants: DTYPE, OUT_DTYPE, DIM, VECTOR (elements per access) and NUM_WARPS.
-#include "kernel_templates/grid.cuh"
+#include "kernel_templates/common/grid.cuh"
 #include "kernel_templates/hw/math.cuh"
 #include "kernel_templates/merge/params.h"
 

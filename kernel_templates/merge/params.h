@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernel_templates/rows.h"
+#include "kernel_templates/common/rows.h"
 
 namespace nereid::kernel {
 

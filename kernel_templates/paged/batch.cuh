@@ -4,7 +4,7 @@
 // `CacheBatch` describes it).
 #pragma once
 
-#include "kernel_templates/attention/sequence.cuh"
+#include "kernel_templates/attention/core/sequence.cuh"
 #include "kernel_templates/paged/params.h"
 
 namespace nereid::kernel {

@@ -2,30 +2,30 @@
 // take the tiles in turns. That needs no schedule, and no merge through global memory.
 //
 // Constants: those of the headers in attention/ and paged/.
-#include "kernel_templates/paged/head_start.cuh"
-#include "kernel_templates/paged/prologue.cuh"
-#include "kernel_templates/paged/span_attention.cuh"
+#include "kernel_templates/paged/decode/prefetch.cuh"
+#include "kernel_templates/paged/decode/prologue.cuh"
+#include "kernel_templates/paged/decode/range_attention.cuh"
 
 namespace nereid::kernel {
 
 struct Shared {
-  StreamBarriers barriers;
+  DecodeBarriers barriers;
   alignas(paged_control_bytes) ClusterInbox inbox;
-  alignas(paged_control_bytes) StreamTiles tiles;
+  alignas(paged_control_bytes) DecodeTiles tiles;
 };
 
-struct OneSpan {
-  Span span;
+struct OneRange {
+  WorkRange range;
 
-  [[nodiscard]] NEREID_DEVICE const Span& first() const { return span; }
-  static NEREID_DEVICE Span after(const Span& /*span*/) { return {}; }
+  [[nodiscard]] NEREID_DEVICE const WorkRange& first() const { return range; }
+  static NEREID_DEVICE WorkRange after(const WorkRange& /*range*/) { return {}; }
 };
 
 /// The next grid's clusters start wherever there is room, so if they are released too soon, they
 /// crowd onto a few groups of multiprocessors. Small blocks leave room on all.
 constexpr bool leaves_room = NUM_WARPS <= 4;
 
-NEREID_KERNEL(nereid_paged, stream_threads, 1, Prologue::Params) {
+NEREID_KERNEL(nereid_paged, decode_threads, 1, Prologue<CACHE_BATCH != 0>::Params) {
   auto& shared = hw::shared_memory<Shared>();
   const int warp = warp_index();
   const int turn = static_cast<int>(blockIdx.x) * NUM_WARPS + warp;
@@ -35,19 +35,19 @@ NEREID_KERNEL(nereid_paged, stream_threads, 1, Prologue::Params) {
   hw::wait_for_prior_grid();
   if constexpr (leaves_room) hw::release_next_grid();
 
-  Prologue prologue(params);
-  Span span = Span::of(params, static_cast<int>(blockIdx.z));
-  span.pack = static_cast<int>(blockIdx.y);
-  span.end = span.tiles();
-  const OneSpan schedule = {span};
+  Prologue<CACHE_BATCH != 0> prologue(params);
+  WorkRange range = WorkRange::of(params, static_cast<int>(blockIdx.z));
+  range.pack = static_cast<int>(blockIdx.y);
+  range.end = range.tiles();
+  const OneRange schedule = {range};
   prologue.finish(shared.tiles.partials);
-  PageStream stream(params, schedule, turn, shared.tiles.stages[warp],
-                    shared.barriers.of_warp[warp]);
-  SpanAttention(params, span, shared.tiles.queries[warp])
+  PagePipeline stream(params, schedule, turn, shared.tiles.stages[warp],
+                      shared.barriers.of_warp[warp]);
+  RangeAttention(params, range, shared.tiles.queries[warp])
       .attend(stream, turn, shared.tiles.partials[warp]);
   hw::sync_block();
   if constexpr (!leaves_room) hw::release_next_grid();
-  SpanMerge(params, span).join_cluster(shared.tiles.partials, shared.inbox);
+  RangeMerge(params, range).join_cluster(shared.tiles.partials, shared.inbox);
 }
 
 }  // namespace nereid::kernel

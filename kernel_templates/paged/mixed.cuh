@@ -2,20 +2,20 @@
 // stretch of the short sequences, and then takes tiles of the long ones.
 //
 // Constants: those of the headers in attention/ and paged/.
-#include "kernel_templates/attention/tile_loop.cuh"
-#include "kernel_templates/paged/head_start.cuh"
-#include "kernel_templates/paged/job.cuh"
+#include "kernel_templates/attention/mainloop.cuh"
+#include "kernel_templates/paged/decode/prefetch.cuh"
+#include "kernel_templates/paged/prefill/job.cuh"
 
 namespace nereid::kernel {
 
-using Loop = TileLoop<PagedJob>;
+using Loop = Mainloop<PagedJob>;
 
-constexpr bool has_feeders = Loop::threads > stream_threads;
+constexpr bool has_producers = Loop::threads > decode_threads;
 
 struct Control {
-  StreamControl stream;
-  Loop::Control loops[2];  // For each phase.
-  hw::Mbarrier phase_end;
+  DecodeControl stream;
+  Loop::Control loops[2];  // For each pass.
+  hw::Mbarrier pass_end;
   u32 drawn_block;
   KeySplit split;
   bool uses_counters;  // All blocks agree on it, so that the last can clear them.
@@ -26,20 +26,20 @@ static_assert(sizeof(Control) <= paged_control_bytes);
 struct Shared {
   Control control;
   union alignas(paged_control_bytes) {
-    StreamTiles streamed;
+    DecodeTiles streamed;
     Loop::Tiles tiled;
   };
 };
 
-/// Hands the tiles' memory from one phase to the next. Feeders come to it from other code than
+/// Hands the tiles' memory from one pass to the next. Producers come to it from other code than
 /// consumers, which only an mbarrier allows.
-NEREID_DEVICE void end_phase(Control& control, u32& lap) {
+NEREID_DEVICE void end_pass(Control& control, u32& phase) {
   hw::fence_async_proxy();
-  if constexpr (!has_feeders) {
+  if constexpr (!has_producers) {
     hw::sync_block();
   } else {
-    control.phase_end.arrive();
-    control.phase_end.wait(lap++ % 2);
+    control.pass_end.arrive();
+    control.pass_end.wait(phase++ % 2);
     hw::sync_warp();
   }
 }
@@ -55,7 +55,7 @@ NEREID_DEVICE u32 draw_block(const PagedParams& params, Control& control, u32 fu
     control.drawn_block = tiles ? gridDim.x - 1 - ticket : ticket;
     control.uses_counters = true;
   }
-  sync_streaming_warps();
+  sync_consumers();
   return from_lane(control.drawn_block, 0);
 }
 
@@ -63,7 +63,7 @@ NEREID_DEVICE u32 draw_block(const PagedParams& params, Control& control, u32 fu
 NEREID_DEVICE void look_for_prefill(const PagedParams& params, const StreamSchedule& schedule,
                                     Control& control) {
   const auto tiles_are_left = [&] {
-    const u32* drawn = &params.counters->tickets[static_cast<int>(Phase::prefill)];
+    const u32* drawn = &params.counters->tickets[static_cast<int>(Pass::prefill)];
     // With prefixes, no register is left to remember that the block had nothing to stream.
     return (!PREFIXES && schedule.first().is_empty()) ||
            static_cast<float>(hw::read_count(drawn)) < schedule.query_tiles();
@@ -76,24 +76,19 @@ NEREID_DEVICE void look_for_prefill(const PagedParams& params, const StreamSched
 /// Every warp goes through the phases, so that all meet at the same barriers. `run` is the warp's
 /// part in the tile loop, and `stream` its part between the two phases of that.
 template <class Run, class Stream>
-NEREID_DEVICE void take_phases(const PagedParams& params, Shared& shared, Run run, Stream stream) {
-  u32 lap = 0;
-  const auto take_tiles = [&](int phase) {
-    PagedJob job(params, static_cast<Phase>(phase), shared.control.split);
-    run(job, shared.control.loops[phase]);
-    end_phase(shared.control, lap);
+NEREID_DEVICE void run_passes(const PagedParams& params, Shared& shared, Run run, Stream stream) {
+  u32 phase = 0;
+  const auto take_tiles = [&](int pass) {
+    PagedJob job(params, static_cast<Pass>(pass), shared.control.split);
+    run(job, shared.control.loops[pass]);
+    end_pass(shared.control, phase);
     if (threadIdx.x == 0) job.publish();
   };
-  const auto stream_and_see_prefill = [&] {
-    stream();
-    end_phase(shared.control, lap);
-    return RAGGED && shared.control.has_prefill;
-  };
   // Each phase has its own copy of the tile loop, since one that served both would spill.
-  if constexpr (PREFIXES) {
-    if (has_prefixes(params)) take_tiles(0);
-  }
-  if (stream_and_see_prefill()) take_tiles(1);
+  if (has_prefixes(params)) take_tiles(0);
+  stream();
+  end_pass(shared.control, phase);
+  if (RAGGED && shared.control.has_prefill) take_tiles(1);
 }
 
 NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
@@ -105,29 +100,29 @@ NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
   }
   if (threadIdx.x == Loop::threads - 1) {
     if constexpr (RAGGED && USE_WGMMA && !is_f32) {
-      if (params.batch.may_need_tile_loop()) hw::prefetch_tensor_map(params.q_map);
+      if (params.batch.may_have_prefill()) hw::prefetch_tensor_map(params.q_map);
     }
     shared.control.uses_counters = false;
-    if constexpr (has_feeders) shared.control.phase_end.init(Loop::threads);
+    if constexpr (has_producers) shared.control.pass_end.init(Loop::threads);
     if constexpr (PREFIXES) shared.control.loops[0].init();
     if constexpr (RAGGED) shared.control.loops[1].init();
   }
   hw::sync_block();
 
   if (warp >= NUM_WARPS) {
-    Loop::become_feeder();
+    Loop::become_producer();
     hw::wait_for_prior_grid();
-    take_phases(
+    run_passes(
         params, shared,
         [&](PagedJob& job, Loop::Control& control) {
-          Loop::feed(job, control, shared.tiled, warp);
+          Loop::produce(job, control, shared.tiled, warp);
         },
         [] {});
     return;
   }
   Loop::become_consumer();
   follow_prior_grid();
-  take_phases(
+  run_passes(
       params, shared,
       [&](PagedJob& job, Loop::Control& control) {
         Loop::consume(job, control, shared.tiled, warp);
@@ -136,7 +131,7 @@ NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
         const StreamSchedule schedule(params, [&](u32 full_blocks) {
           return draw_block(params, shared.control, full_blocks);
         });
-        Streaming(params, schedule, shared.control.stream, shared.streamed, warp).run();
+        DecodeMainloop(params, schedule, shared.control.stream, shared.streamed, warp).run();
         if (RAGGED && threadIdx.x == 0) look_for_prefill(params, schedule, shared.control);
       });
   if (shared.control.split.shares_keys()) shared.control.split.finish(params);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernel_templates/attention/params.h"
+#include "kernel_templates/attention/core/params.h"
 #include "kernel_templates/paged/pool.h"
 
 namespace nereid::kernel {
@@ -29,17 +29,17 @@ struct PagedBatch {
   int table_pages;  // In a row, or in all of a CSR table.
   int sequences;
   int queries;
-  int streamed_queries;  // A sequence with more goes to the tile loop.
-  CacheBatch cache;      // It has its defaults unless CACHE_BATCH.
+  int most_decode_queries;  // A sequence with more goes to the tile loop.
+  CacheBatch cache;         // It has its defaults unless CACHE_BATCH.
 
-  [[nodiscard]] constexpr bool is_streamed(int own_queries) const {
-    return own_queries <= streamed_queries;
+  [[nodiscard]] constexpr bool is_decoded(int own_queries) const {
+    return own_queries <= most_decode_queries;
   }
   [[nodiscard]] constexpr bool is_ragged() const {
     return query_offsets || cache.queries_each != 1;
   }
-  [[nodiscard]] constexpr bool may_need_tile_loop() const {
-    return is_ragged() && !is_streamed(queries);
+  [[nodiscard]] constexpr bool may_have_prefill() const {
+    return is_ragged() && !is_decoded(queries);
   }
 };
 
@@ -114,7 +114,7 @@ struct PagedParams {
   PagedBatch batch;
   int kv_heads;
 
-  void* partials;  // [blocks, 2, most_abreast] partial tiles.
+  void* partials;  // [blocks, 2, most_heads_per_block] partial tiles.
   u32* arrivals;   // [blocks], all 0 between launches.
   PagedCounters* counters;
   PagedFaults* faults;
@@ -124,7 +124,7 @@ struct PagedParams {
 };
 
 /// How many rows of one KV head a warp takes through the tensor cores together.
-constexpr int stream_height(int group, bool ragged) {
+constexpr int decode_height(int group, bool ragged) {
   return ragged ? 16 : ceil_div(group, ceil_div(group, 16));
 }
 
@@ -134,23 +134,23 @@ constexpr int decode_packs(int group, int value_dim) {
 }
 
 /// Up to this many rows for a KV head, a sequence is bound by memory in any batch.
-constexpr int always_streamed_rows = 32;
+constexpr int always_decoded_rows = 32;
 
 /// A tile of keys is fetched in pieces, none of which crosses a page.
 constexpr int piece_tokens(int page_size, int width) {
   return hw::power_of_two_factor(page_size, width);
 }
 
-/// A row of a prefix holds the sums of whole slices, then the mass. Rows share no 32-byte sector.
+/// A row of a prefix holds the sums of whole slices, then the state. Rows share no 32-byte sector.
 constexpr int prefix_sums(int value_dim) {
   return hw::round_up(value_dim, slice_columns(value_dim));
 }
 constexpr int prefix_row_floats(int value_dim) { return prefix_sums(value_dim) + 8; }
 
 /// A span has up to this many rows, over all the KV heads that it takes side by side.
-constexpr int most_span_rows = 64;
+constexpr int most_range_rows = 64;
 
-constexpr int stream_tile_bytes(TileShape shape, int height, int width, int warps, int stages) {
+constexpr int decode_tile_bytes(TileShape shape, int height, int width, int warps, int stages) {
   return warps * (stages * (shape.key_bytes(width) + shape.value_bytes(width)) +
                   partial_tile_bytes(shape, height) + shape.parked_query_bytes(1));
 }

@@ -7,7 +7,7 @@
 //
 // NVRTC takes about 0.2 ms for each function and each loop, even one that runs once. So functions
 // are few, and steps that most configs take once are a recursion or a `do` with a constant test.
-#include "kernel_templates/grid.cuh"
+#include "kernel_templates/common/grid.cuh"
 #include "kernel_templates/hw/memory.cuh"
 #include "kernel_templates/rope/block_angles.cuh"
 #include "kernel_templates/rope/rotation.cuh"

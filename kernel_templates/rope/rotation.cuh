@@ -1,8 +1,8 @@
 // The pairs that one thread holds of a head, and their rotation.
 #pragma once
 
+#include "kernel_templates/common/rows.h"
 #include "kernel_templates/hw/math.cuh"
-#include "kernel_templates/rows.h"
 
 namespace nereid::kernel {
 

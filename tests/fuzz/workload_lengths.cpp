@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernel_templates/trial/workload.hpp"
 #include "nereid/error.hpp"
+#include "operations/trials/workload.hpp"
 #include "tests/fuzz/harness.hpp"
 
 namespace nereid::test {

@@ -3,8 +3,8 @@
 
 #include "autotune/runtime_state.hpp"
 #include "jit/driver.hpp"
-#include "kernel_templates/catalog.hpp"
 #include "nereid/nereid.hpp"
+#include "operations/trials/catalog.hpp"
 #include "support/fail.hpp"
 #include "support/shared_library.hpp"
 

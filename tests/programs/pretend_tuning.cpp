@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "support/fail.hpp"
-#include "tests/pretend_gpu.hpp"
+#include "tests/harness/pretend_gpu.hpp"
 #include "tools/nereid/tune_worker.hpp"
 
 namespace nereid::cli {

@@ -13,7 +13,7 @@
 #include "jit/driver.hpp"
 #include "jit/gpu.hpp"
 #include "support/shared_library.hpp"
-#include "tests/gate.hpp"
+#include "tests/harness/gate.hpp"
 #include "tests/programs/worker.hpp"
 
 namespace nereid::test {

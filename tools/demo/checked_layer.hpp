@@ -2,10 +2,10 @@
 #pragma once
 
 #include "examples/toy_engine.hpp"
-#include "kernel_templates/append/reference.hpp"
-#include "kernel_templates/flash/reference.hpp"
-#include "kernel_templates/paged/reference.hpp"
-#include "kernel_templates/rope/reference.hpp"
+#include "operations/trials/append/reference.hpp"
+#include "operations/trials/flash/reference.hpp"
+#include "operations/trials/paged/reference.hpp"
+#include "operations/trials/rope/reference.hpp"
 
 namespace nereid::demo {
 

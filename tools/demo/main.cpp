@@ -4,7 +4,7 @@
 #include <iostream>
 
 #include "jit/gpu.hpp"
-#include "kernel_templates/trial/workload.hpp"
+#include "operations/trials/workload.hpp"
 #include "support/dtype.hpp"
 #include "tools/demo/checked_layer.hpp"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "kernel_templates/trial/workload.hpp"
+#include "operations/trials/workload.hpp"
 
 namespace nereid::cli {
 

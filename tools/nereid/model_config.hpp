@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "kernel_templates/trial/workload.hpp"
 #include "nereid/rope.hpp"
+#include "operations/trials/workload.hpp"
 
 namespace nereid::cli {
 

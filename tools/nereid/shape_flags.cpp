@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernel_templates/catalog.hpp"
+#include "operations/trials/catalog.hpp"
 #include "support/dtype.hpp"
 #include "support/fail.hpp"
 

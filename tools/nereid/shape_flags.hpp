@@ -3,7 +3,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "kernel_templates/trial/workload.hpp"
+#include "operations/trials/workload.hpp"
 
 namespace nereid::cli {
 

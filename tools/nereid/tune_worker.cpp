@@ -4,8 +4,8 @@
 #include <atomic>
 
 #include "autotune/runtime_state.hpp"
-#include "kernel_templates/catalog.hpp"
 #include "nereid/error.hpp"
+#include "operations/trials/catalog.hpp"
 #include "support/parallel.hpp"
 
 namespace nereid::cli {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "kernel_templates/trial/workload.hpp"
+#include "operations/trials/workload.hpp"
 #include "tools/nereid/tune_child.hpp"
 #include "tools/nereid/tune_job.hpp"
 

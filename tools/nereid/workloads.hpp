@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "kernel_templates/catalog.hpp"
+#include "operations/trials/catalog.hpp"
 
 namespace nereid::cli {
 

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "bindings/python/src/arguments.hpp"
-#include "kernel_templates/kv_cache/attention.hpp"
-#include "kernel_templates/paged/plan.hpp"
+#include "operations/kv_cache/attention.hpp"
+#include "operations/paged/plan.hpp"
 
 namespace nereid::python {
 namespace {

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+
+#include "nereid/append.hpp"
+#include "operations/rope/call.hpp"
+
+namespace nereid {
+
+/// Whether a plan's appends take k and v in this dtype.
+[[nodiscard]] bool takes_tokens(const PagedShape& shape, Dtype dtype);
+
+/// The elements per access, for rows that allow 16 bytes.
+[[nodiscard]] int widest_vector(const PagedShape& shape, const RopeShape& tokens);
+
+/// Checks k and v, which have four axes, and that the cache can be written. `are_treated_alike` if
+/// neither is turned, and both have the same scales.
+void check_new_tokens(const PagedShape& shape, const Tensor& k, const Tensor& v,
+                      const PagedCache& cache, bool are_treated_alike);
+
+/// Gives the rotary part with `rotary_dim` filled in. Throws unless the two parts agree.
+[[nodiscard]] RopeShape checked(const RotaryAppendShape& shape);
+
+/// The call's rotary as a call to `rope` on q. A view of k with no heads stands in for a missing q.
+[[nodiscard]] RopeArgs query_rotation(RopeArgs rotary, const Tensor& k);
+
+/// A call whose tensors have passed their checks, with the axes that were left out put in.
+struct AppendCall {
+  AppendCall(const PagedShape& shape, const AppendArgs& args);
+
+  Tensor k;
+  Tensor v;
+  Tensor slots;
+  const PagedCache& cache;
+  std::optional<RopeCall> rotary;
+};
+
+}  // namespace nereid

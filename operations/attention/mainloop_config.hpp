@@ -1,0 +1,21 @@
+// Which configs the tile loops can run, and what each asks of the chip.
+#pragma once
+
+#include "nereid/jit_kernel.hpp"
+
+namespace nereid {
+
+struct MainloopConfig {
+  int use_wgmma;
+  int height;
+  int width;
+  int num_warps;
+  int num_stages;
+  int control_bytes;     ///< Of shared memory, before the tiles.
+  bool gathers = false;  ///< The feeding warps copy rows themselves, not by TMA.
+};
+
+/// Sets the loop's constants, the threads and the shared memory. Throws if the config cannot work.
+void specialise_mainloop(Specialisation& spec, const Meta& meta, const MainloopConfig& config);
+
+}  // namespace nereid

@@ -1,0 +1,262 @@
+#include <algorithm>
+#include <optional>
+
+#include "autotune/runtime_state.hpp"
+#include "kernel_templates/attention/mainloop_sizes.h"
+#include "kernel_templates/flash/params.h"
+#include "operations/attention/shape_class.hpp"
+#include "operations/attention/tensor_maps.hpp"
+#include "operations/flash/operation.hpp"
+#include "operations/flash/tiling.hpp"
+
+namespace nereid {
+namespace {
+
+Key make_key(const AttentionClass& shape, bool packed, KeySizes sizes, int height) {
+  return shape.key(
+      {{"PACKED", flag(packed)}},
+      {{"rows", sizes.rows}, {"queries", sizes.queries}, {"keys", sizes.keys}, {"height", height}});
+}
+
+/// A batch-invariant call takes the config of a batch of this many sequences, and of this length if
+/// theirs are on the device.
+constexpr std::int64_t nominal_batch = 32;
+constexpr std::int64_t nominal_length = 1024;
+
+Tiling nominal(Tiling tiling) {
+  tiling.sequences = nominal_batch;
+  if (tiling.packed) tiling.queries = tiling.keys = nominal_batch * nominal_length;
+  return tiling;
+}
+
+/// All that calls of these sizes can have.
+void add_keys(std::vector<Key>& to, const AttentionClass& shape, bool packed, KeySizes sizes) {
+  if (!has_counted_height(shape, packed, sizes))
+    return to.push_back(make_key(shape, packed, sizes, 0));
+  for (const int height : tile_heights) to.push_back(make_key(shape, packed, sizes, height));
+}
+
+/// The tensors of a packed batch, with a batch axis of 1.
+struct Widened {
+  explicit Widened(const FlashArgs& args)
+      : q(batched(args.q, 4)),
+        k(batched(args.k, 4)),
+        v(batched(args.v, 4)),
+        out(batched(args.out, 4)) {}
+
+  Tensor q;
+  Tensor k;
+  Tensor v;
+  Tensor out;
+};
+
+/// A call whose arguments have passed their checks. A packed batch has a batch axis here.
+class Call {
+ public:
+  explicit Call(const FlashArgs& args)
+      : args_(args),
+        packed_(args.query_offsets || args.key_offsets),
+        widened_(packed_ ? std::optional<Widened>(std::in_place, args) : std::nullopt),
+        q_(widened_ ? widened_->q : args.q),
+        k_(widened_ ? widened_->k : args.k),
+        v_(widened_ ? widened_->v : args.v),
+        out_(widened_ ? widened_->out : args.out),
+        sequences_(packed_ ? args.query_offsets.size(0) - 1 : q_.size(0)),
+        shape_(checked_shape()),
+        gqa_heads_(kernel::gqa_packing(static_cast<int>(q_.size(2) / k_.size(2)))) {}
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+
+  [[nodiscard]] bool is_empty() const { return q_.size(0) == 0 || q_.size(1) == 0; }
+
+  [[nodiscard]] Tiling tiling(int multiprocessors) const {
+    return {.head_dim = q_.size(3),
+            .value_dim = v_.size(3),
+            .q_heads = q_.size(2),
+            .gqa_heads = gqa_heads_,
+            .causal = shape_.has_right_bound(),
+            .packed = packed_,
+            .sequences = sequences_,
+            .queries = q_.size(1),
+            .keys = k_.size(1),
+            .multiprocessors = multiprocessors};
+  }
+
+  [[nodiscard]] Key key(const Tiling& actual) const {
+    const Tiling tiling = args_.batch_invariant ? nominal(actual) : actual;
+    const KeySizes sizes = tiling.sizes();
+    return make_key(shape_, packed_, sizes,
+                    has_counted_height(shape_, packed_, sizes) ? tiling.best_height() : 0);
+  }
+
+  /// It leaves the TMA maps unset.
+  [[nodiscard]] kernel::FlashParams params() const {
+    kernel::FlashParams params;
+    params.q = rows_of(q_);
+    params.k = rows_of(k_);
+    params.v = rows_of(v_);
+    params.out = rows_of(out_);
+    params.lse = lse_rows(args_.lse);
+    params.query_offsets = query_offsets_;
+    params.key_offsets = key_offsets_;
+    params.tickets = nullptr;
+    params.sequences = static_cast<int>(sequences_);
+    params.queries = static_cast<int>(q_.size(1));
+    params.keys = static_cast<int>(k_.size(1));
+    params.kv_heads = static_cast<int>(k_.size(2));
+    params.key_splits = 1;
+    params.whole_tiles = 0;
+    shape_.write_params(params.score, args_.scales, sequences_, packed_ ? any_size : q_.size(1),
+                        packed_ ? any_size : k_.size(1));
+    return params;
+  }
+
+  void describe_for_tma(kernel::FlashParams& params, const Selection& selection, int height) const {
+    const int columns = kernel::line_bytes / size_of(q_.dtype());
+    write_token_map(params.q_map, selection, q_, {1, height / gqa_heads_, gqa_heads_, columns});
+    const Box box = {1, selection["BLOCK_WIDTH"], 1, columns};
+    write_token_map(params.k_map, selection, k_, box);
+    write_token_map(params.v_map, selection, v_, box);
+  }
+
+  void check_count(std::int64_t tiles) const {
+    require_supported(std::max(tiles, q_.size(0) * q_.size(2)) <= max_count,
+                      "q of shape {} has too many rows; split the call", args_.q.shape());
+  }
+
+ private:
+  void write_token_map(hw::TensorMap& map, const Selection& selection, const Tensor& rows,
+                       const Box& box) const {
+    // TMA cannot describe an empty tensor. With no keys all is masked, so any memory will do.
+    if (rows.size(1) == 0) return write_map(map, selection, q_, box);
+    if (packed_) return write_packed_map(map, selection, rows, box);
+    write_map(map, selection, rows, box);
+  }
+
+  [[nodiscard]] AttentionClass checked_shape() {
+    if (packed_) {
+      constexpr std::string_view axes = "[batch + 1]";
+      query_offsets_ = checked_integers("query_offsets", args_.query_offsets, axes, {any_size});
+      require(sequences_ >= 0, "query_offsets must hold at least the end of the batch");
+      key_offsets_ = checked_integers("key_offsets", args_.key_offsets, axes, {sequences_ + 1});
+      Argument("q, as it is packed,", args_.q)
+          .has_shape("[queries, q_heads, head_dim]", {any_size, any_size, any_size});
+    }
+    Argument("q", q_).has_shape("[batch, queries, q_heads, head_dim]",
+                                {any_size, any_size, any_size, any_size});
+    Argument("k", k_)
+        .has_shape("[batch, keys, kv_heads, head_dim]",
+                   {q_.size(0), any_size, any_size, q_.size(3)})
+        .has_dtype({q_.dtype()});
+    Argument("v", v_)
+        .has_shape("[batch, keys, kv_heads, value_dim]",
+                   {k_.size(0), k_.size(1), k_.size(2), any_size})
+        .has_dtype({q_.dtype()});
+    Argument("out", out_)
+        .has_shape("[batch, queries, q_heads, value_dim]",
+                   {q_.size(0), q_.size(1), q_.size(2), v_.size(3)});
+    if (const Argument lse("lse", args_.lse); args_.lse) {
+      (packed_ ? lse.has_shape("[queries, q_heads]", {q_.size(1), q_.size(2)})
+               : lse.has_shape("[batch, q_heads, queries]", {q_.size(0), q_.size(2), q_.size(1)}))
+          .has_dtype({Dtype::f32});
+    }
+    check_outputs(out_, args_.lse, q_, k_, v_);
+    const bool plain = has_plain_rows<4>(q_) && has_plain_rows<4>(k_) && has_plain_rows<4>(v_) &&
+                       has_plain_rows<4>(out_);
+    const AttentionClass shape{q_.dtype(), k_.dtype(),  out_.dtype(), q_.size(2),
+                               k_.size(2), q_.size(3),  v_.size(3),   args_.causal,
+                               !plain,     args_.scale, args_.scoring};
+    shape.check();
+    return shape;
+  }
+
+  const FlashArgs& args_;
+  bool packed_;
+  std::optional<Widened> widened_;  // Other calls copy no tensor.
+  const Tensor& q_;
+  const Tensor& k_;
+  const Tensor& v_;
+  const Tensor& out_;
+  std::int64_t sequences_;
+  kernel::Integers query_offsets_ = {};
+  kernel::Integers key_offsets_ = {};
+  AttentionClass shape_;
+  int gqa_heads_;
+};
+
+}  // namespace
+
+Key key_of(Runtime& runtime, const FlashArgs& args, Stream stream) {
+  const Call call(args);
+  return call.key(call.tiling(runtime.state().dispatcher(stream).multiprocessors()));
+}
+
+std::vector<Key> reachable_keys(const FlashShape& shape, const Limits& limits) {
+  check_limits(limits);
+  const std::int64_t most_sequences =
+      std::max(limits.max_batch, shape.batch_invariant ? nominal_batch : 1);
+  const std::int64_t most_queries =
+      std::max(limits.max_length, shape.batch_invariant && shape.packed ? nominal_length : 1);
+  const AttentionClass usual{shape.dtype,
+                             shape.dtype,
+                             shape.dtype,
+                             shape.q_heads,
+                             shape.kv_heads,
+                             shape.head_dim,
+                             shape.value_dim != 0 ? shape.value_dim : shape.head_dim,
+                             shape.causal,
+                             shape.strided,
+                             shape.scale,
+                             shape.scoring};
+  // The keys of a packed batch may lie in a buffer with room for far more.
+  const std::int64_t most_keys = shape.packed ? max_count : limits.max_length;
+  std::vector<Key> reachable;
+  for (const AttentionClass& variant : usual.variants()) {
+    for (const auto queries : buckets_up_to({most_queries})) {
+      for (const auto rows : buckets_up_to({most_sequences, queries, shape.q_heads})) {
+        if (2 * rows <= queries * shape.q_heads) continue;
+        for (const auto keys : buckets_up_to({most_keys}))
+          add_keys(reachable, variant, shape.packed, {rows, queries, keys});
+      }
+    }
+  }
+  return reachable;
+}
+
+void flash_attention(Runtime& runtime, const FlashArgs& args, Stream stream) {
+  const Call call(args);
+  kernel::FlashParams params = call.params();
+  if (call.is_empty()) return;
+  autotune::Dispatcher& dispatcher = runtime.state().dispatcher(stream);
+  const Tiling tiling = call.tiling(dispatcher.multiprocessors());
+  const autotune::Operation& operation = flash_kernel().operation();
+  const Selection& selection = dispatcher.select(operation, call.key(tiling), args.config,
+                                                 operation.definition().trial, stream);
+  const int height = selection["BLOCK_HEIGHT"];
+  if (selection["USE_WGMMA"] != 0 && args.q.dtype() != Dtype::f32)
+    call.describe_for_tma(params, selection, height);
+  const std::int64_t tiles = tiling.tiles(height);
+  call.check_count(tiles);
+  const int resident = tiling.multiprocessors * selection.blocks_per_multiprocessor();
+  if (splits_keys(selection) && !args.batch_invariant) {
+    params.key_splits = std::min(tiling.key_splits(tiles), selection.largest_cluster());
+    params.whole_tiles = static_cast<std::uint32_t>(tiles - tiles % tiling.multiprocessors);
+  }
+  if (tiles > resident && params.key_splits == 1) params.tickets = selection.counter(stream);
+  selection.launch({std::min<std::int64_t>(tiles, resident / params.key_splits)},
+                   {by_value(params)}, stream, params.key_splits);
+}
+
+Choice choice_for(Runtime& runtime, const FlashArgs& args, Stream stream) {
+  return flash_kernel()
+      .select(runtime, key_of(runtime, args, stream), args.config, stream)
+      .choice();
+}
+
+std::size_t prepare(Runtime& runtime, const FlashShape& shape, const Limits& limits,
+                    Stream stream) {
+  flash_kernel().prepare(runtime, reachable_keys(shape, limits), stream);
+  return 0;
+}
+
+}  // namespace nereid

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "nereid/flash.hpp"
+#include "nereid/jit_kernel.hpp"
+#include "operations/trial_makers.hpp"
+
+namespace nereid {
+
+[[nodiscard]] const JitKernel& flash_kernel();
+[[nodiscard]] Key key_of(Runtime& runtime, const FlashArgs& args, Stream stream);
+[[nodiscard]] std::vector<Key> reachable_keys(const FlashShape& shape, const Limits& limits);
+
+/// Whether its kernel can share a tile's keys among a cluster. It takes a config or a selection.
+[[nodiscard]] bool splits_keys(const auto& config) { return config["SPLITS_KEYS"] != 0; }
+
+}  // namespace nereid

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "nereid/jit_kernel.hpp"
+#include "nereid/merge.hpp"
+#include "operations/trial_makers.hpp"
+
+namespace nereid {
+
+[[nodiscard]] const JitKernel& merge_kernel();
+[[nodiscard]] Key key_of(const MergeArgs& args);
+[[nodiscard]] std::vector<Key> reachable_keys(const MergeShape& shape, const Limits& limits);
+
+}  // namespace nereid

@@ -1,0 +1,375 @@
+#include <algorithm>
+
+#include "kernel_templates/attention/mainloop_sizes.h"
+#include "operations/attention/cluster_size.hpp"
+#include "operations/attention/score_function.hpp"
+#include "operations/attention/tensor_maps.hpp"
+#include "operations/paged/operation.hpp"
+#include "operations/paged/plan.hpp"
+#include "operations/paged/prefix_search.hpp"
+
+namespace nereid {
+namespace {
+
+constexpr int most_decoded_rows = 128;
+
+/// What a paged kernel is specialised on, besides the attention's class.
+struct Mode {
+  bool ragged;
+  bool tree;
+  bool prefixes;
+  bool invariant;
+  bool all_decoded = false;  // Of a ragged batch.
+};
+
+/// The lengths are on the device, so the block table's capacity stands in for them.
+Key make_key(const AttentionClass& call, int page_size, Mode mode, std::int64_t heads,
+             std::int64_t keys) {
+  // One kernel and one config must then serve every batch.
+  const bool ragged = mode.ragged || mode.invariant;
+  return call.key(
+      {{"PAGE_SIZE", page_size},
+       {"MIXED", flag((ragged && !mode.all_decoded) || mode.prefixes)},
+       {"RAGGED", flag(ragged)},
+       {"TREE", flag(mode.tree)},
+       {"PREFIXES", flag(mode.prefixes)},
+       {"INVARIANT", flag(mode.invariant)}},
+      {{"heads", mode.invariant ? 1024 : heads}, {"keys", mode.invariant ? 1024 : keys}});
+}
+
+/// Sequences can go over a prefix together only if each sees all of it.
+bool sees_whole_prefixes(const Scoring& scoring) {
+  return scoring.window.left < 0 &&
+         (scoring.function == nullptr || !scoring.function->state().has_range);
+}
+
+int queries_in(int rows, const PagedShape& shape) {
+  return std::max(rows / (shape.q_heads / shape.kv_heads), 1);
+}
+
+/// It has no lengths yet. A `CacheBatch` needs no block table either.
+kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args,
+                                 std::int64_t sequences, bool has_table) {
+  const Tensor& table = args.block_table;
+  const auto offsets = [&](std::string_view name, const Tensor& tensor) {
+    return tensor ? checked_integers(name, tensor, "[sequences + 1]", {sequences + 1})
+                  : kernel::Integers{};
+  };
+  kernel::Integers pages = {};
+  if (args.page_offsets) {
+    pages = checked_integers("block_table, as it has page_offsets,", table, "[pages]", {any_size});
+  } else if (has_table) {
+    pages = checked_integers("block_table", table, "[sequences, max_pages]", {sequences, any_size});
+  }
+  const std::int64_t stride = args.page_offsets || sequences <= 1 ? 0 : table.stride(0);
+  const std::int64_t width = has_table ? table.shape().back() : 1;
+  require_supported(stride >= 0 && stride * sequences + width <= max_count,
+                    "the rows of block_table must rise in memory and span under 2^31 entries, but "
+                    "it has shape {} and strides {}",
+                    table.shape(), table.strides());
+  return {.block_table = pages,
+          .lengths = {},
+          .query_offsets = offsets("query_offsets", args.query_offsets),
+          .page_offsets = offsets("page_offsets", args.page_offsets),
+          .table_stride = static_cast<int>(stride),
+          .table_pages = static_cast<int>(width),
+          .sequences = static_cast<int>(sequences),
+          // The search for prefixes need not be given q.
+          .queries = static_cast<int>(args.q ? std::min(args.q.size(0), max_count) : max_count),
+          .most_decode_queries = queries_in(kernel::always_decoded_rows, shape),
+          .cache = {}};
+}
+
+kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args) {
+  const kernel::Integers lengths =
+      checked_integers("lengths", args.lengths, "[sequences]", {any_size});
+  kernel::PagedBatch batch = checked_batch(shape, args, args.lengths.size(0), true);
+  batch.lengths = lengths;
+  return batch;
+}
+
+kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args,
+                                 const kernel::CacheBatch& cache, std::int64_t sequences) {
+  kernel::PagedBatch batch =
+      checked_batch(shape, args, sequences, static_cast<bool>(args.block_table));
+  batch.cache = cache;
+  return batch;
+}
+
+/// In keys. One sequence may have all of a CSR table.
+std::int64_t capacity_of(const kernel::PagedBatch& batch, int page_size) {
+  return std::min(std::int64_t{batch.table_pages} * page_size, max_count);
+}
+
+/// How many blocks of a cluster share the keys of a pack.
+int blocks_for_each(std::int64_t packs, std::int64_t keys, const Selection& selection) {
+  const int warps = selection.config().num_warps;
+  std::int64_t wanted = (keys - 1) / (std::int64_t{selection["BLOCK_WIDTH"]} * warps) + 1;
+  // Two clusters in one group share its bandwidth. So the small group should have room for one,
+  // if each block takes a whole multiprocessor.
+  const int multiprocessors = selection.multiprocessors();
+  if (warps > 4 && packs == full_gpcs(multiprocessors) + 1)
+    wanted = std::min<std::int64_t>(wanted, small_gpc);
+  return std::min(cluster_blocks(packs, wanted, multiprocessors), selection.largest_cluster());
+}
+
+/// A step over a cache has its turned queries only in `params`.
+void write_query_map(kernel::PagedParams& params, const Selection& selection,
+                     const PagedShape& shape) {
+  const Tensor q(params.q.data, shape.dtype,
+                 {1, params.batch.queries, shape.q_heads, shape.head_dim},
+                 {0, params.q.token_stride, params.q.head_stride, 1});
+  const int heads = kernel::gqa_packing(shape.q_heads / shape.kv_heads);
+  const int tokens = 16 * selection.config().num_warps / heads;
+  write_packed_map(params.q_map, selection, q,
+                   {1, tokens, heads, kernel::line_bytes / size_of(shape.dtype)});
+}
+
+/// A call whose arguments have passed their checks.
+class Call {
+ public:
+  Call(const PagedShape& shape, const PagedArgs& args)
+      : shape_(shape), args_(args), batch_(checked_batch(shape, args)), class_(checked_class()) {}
+  Call(const PagedShape& shape, const PagedArgs& args, const kernel::CacheBatch& cache,
+       std::int64_t sequences)
+      : shape_(shape),
+        args_(args),
+        batch_(checked_batch(shape, args, cache, sequences)),
+        class_(checked_class()) {}
+
+  [[nodiscard]] bool is_empty() const { return batch_.queries == 0; }
+
+  /// Only the kernel for any length can keep to a part of the GPU.
+  [[nodiscard]] Key key(const autotune::Dispatcher& dispatcher) const {
+    const auto varies_by_sequence = [](const Tensor& scales) {
+      return scales.rank() == 2 && scales.size(0) > 1;
+    };
+    const bool prefixes = args_.shared_prefixes && sees_whole_prefixes(args_.scoring) &&
+                          !varies_by_sequence(args_.scales.q) &&
+                          !varies_by_sequence(args_.scales.k);
+    const Mode mode = {batch_.is_ragged(), static_cast<bool>(args_.tree_mask), prefixes,
+                       args_.batch_invariant, has_few_queries()};
+    return make_key(class_, args_.block_table ? shape_.page_size : PagedShape().page_size, mode,
+                    std::int64_t{batch_.sequences} * shape_.kv_heads,
+                    dispatcher.has_whole_gpu() ? capacity_of(batch_, shape_.page_size) : max_count);
+  }
+
+  /// It leaves the TMA maps and the working memory unset.
+  void write_params(kernel::PagedParams& params, int multiprocessors) const {
+    check_size(multiprocessors);
+    params.pool = pool_of(args_.cache);
+    params.q = rows_of(args_.q.unsqueeze(0));
+    params.out = rows_of(args_.out.unsqueeze(0));
+    params.lse = lse_rows(args_.lse);
+    params.batch = batch_;
+    params.kv_heads = shape_.kv_heads;
+    class_.write_params(params.score, args_.scales, batch_.sequences,
+                        batch_.is_ragged() ? any_size : 1, any_size);
+    if (!args_.batch_invariant) {
+      params.batch.most_decode_queries =
+          std::max(batch_.most_decode_queries, queries_in(rows_to_decode(multiprocessors), shape_));
+    }
+    if (has_few_queries()) params.batch.most_decode_queries = max_count;
+    params.score.tree = static_cast<const hw::u64*>(args_.tree_mask.data());
+  }
+
+ private:
+  /// A small batch streams sequences with more rows, since the tile loop takes longer to start.
+  /// That reads their keys again for every 16 rows, so fewer packs are worth it where they may be
+  /// long.
+  [[nodiscard]] int rows_to_decode(int multiprocessors) const {
+    constexpr std::int64_t elements_worth_a_start = 20'000'000;
+    const std::int64_t elements = capacity_of(batch_, shape_.page_size) * shape_.head_dim;
+    const auto packs = std::clamp<std::int64_t>(elements_worth_a_start / (elements + 1),
+                                                multiprocessors / 4, multiprocessors);
+    const auto heads = std::max<std::int64_t>(std::int64_t{batch_.sequences} * shape_.kv_heads, 1);
+    return std::min(static_cast<int>(packs / heads) * 16, most_decoded_rows);
+  }
+
+  /// Such a batch needs no tile loop. If the caller's word is false, a long sequence is streamed
+  /// too, so the count of tiles must fit even then.
+  [[nodiscard]] bool has_few_queries() const {
+    if (args_.max_queries == 0 || args_.max_queries > batch_.most_decode_queries) return false;
+    const double packs =
+        batch_.queries / 16.0 * shape_.q_heads + 1.0 * batch_.sequences * shape_.kv_heads;
+    const double tiles = batch_.table_pages / 16.0 * shape_.page_size + 32;
+    return !args_.batch_invariant && !args_.shared_prefixes && packs * slices() * tiles < 0x1p30;
+  }
+
+  [[nodiscard]] int slices() const {
+    return hw::ceil_div(value_dim_of(shape_), kernel::slice_columns(value_dim_of(shape_)));
+  }
+
+  [[nodiscard]] AttentionClass checked_class() const {
+    const auto& [q, cache, out] = std::tie(args_.q, args_.cache, args_.out);
+    Argument("q", q)
+        .has_shape(
+            "[queries, q_heads, head_dim] as in the plan",
+            {batch_.is_ragged() ? any_size : batch_.sequences, shape_.q_heads, shape_.head_dim})
+        .has_dtype({shape_.dtype});
+    check_cache(shape_, cache);
+    Argument("out", out)
+        .has_shape("[queries, q_heads, value_dim] as in the plan",
+                   {q.size(0), shape_.q_heads, value_dim_of(shape_)});
+    if (args_.lse)
+      Argument("lse", args_.lse)
+          .has_shape("[queries, q_heads]", {q.size(0), shape_.q_heads})
+          .has_dtype({Dtype::f32});
+    check_outputs(out, args_.lse, q, cache.k, cache.v);
+    if (args_.tree_mask) {
+      Argument("tree_mask", args_.tree_mask)
+          .has_shape("[queries]", {q.size(0)})
+          .has_dtype({Dtype::i64})
+          .has_contiguous_rows();
+      require(args_.query_offsets && args_.causal, "tree_mask needs query_offsets and causal");
+    }
+    require(!args_.shared_prefixes || !args_.batch_invariant,
+            "shared_prefixes makes a sequence's bits depend on the batch, so it cannot go with "
+            "batch_invariant");
+    require(args_.max_queries >= 0, "max_queries cannot be {}", args_.max_queries);
+
+    const bool plain = has_plain_rows<3>(q) && has_plain_rows<4>(cache.k) &&
+                       has_plain_rows<4>(cache.v) && has_plain_rows<3>(out);
+    const AttentionClass call{shape_.dtype,         shape_.kv_dtype, out.dtype(),
+                              shape_.q_heads,       shape_.kv_heads, shape_.head_dim,
+                              value_dim_of(shape_), args_.causal,    !plain,
+                              args_.scale,          args_.scoring};
+    call.check();
+    return call;
+  }
+
+  /// The kernel counts rows, the tiles of one KV head, and those of one block in 32 bits.
+  void check_size(int multiprocessors) const {
+    const std::int64_t pages = args_.block_table ? args_.block_table.elements() : batch_.sequences;
+    const double tiles =
+        static_cast<double>(pages) * shape_.page_size / 16 + 32.0 * batch_.sequences;
+    const int packs =
+        hw::ceil_div(std::max(shape_.q_heads / shape_.kv_heads, most_decoded_rows), 16) * slices();
+    require_supported(tiles * packs < 0x1p32 &&
+                          tiles * packs * shape_.kv_heads < 0x1p30 * multiprocessors &&
+                          args_.q.size(0) * shape_.q_heads <= max_count,
+                      "q of shape {} with a block table of shape {} is too large; split the call",
+                      args_.q.shape(), args_.block_table.shape());
+  }
+
+  const PagedShape& shape_;
+  const PagedArgs& args_;
+  kernel::PagedBatch batch_;
+  AttentionClass class_;
+};
+
+/// Those that the shape allows for.
+std::vector<Mode> modes_of(const PagedShape& shape) {
+  const bool shares = shape.shared_prefixes && sees_whole_prefixes(shape.scoring);
+  std::vector<Mode> modes;
+  for (const auto& [prefixes, invariant] :
+       {std::pair(false, false), {true, false}, {false, true}}) {
+    if ((prefixes && !shares) || (invariant && !shape.batch_invariant)) continue;
+    modes.push_back({false, false, prefixes, invariant});
+    for (const bool all_decoded : {true, false}) {
+      if (all_decoded && (prefixes || invariant)) continue;
+      if (shape.ragged) modes.push_back({true, false, prefixes, invariant, all_decoded});
+      if (shape.tree_mask) modes.push_back({true, true, prefixes, invariant, all_decoded});
+    }
+  }
+  return modes;
+}
+
+}  // namespace
+
+Key key_of(const PagedPlan& plan, const PagedArgs& args) {
+  return Call(plan.state().shape, args).key(plan.state().dispatcher);
+}
+
+std::vector<Key> paged_keys(const PagedShape& shape, const Limits& limits) {
+  const AttentionClass usual = class_of(shape);
+  check_limits(limits);
+  std::vector<Key> reachable;
+  for (const AttentionClass& variant : usual.variants()) {
+    for (const Mode& mode : modes_of(shape)) {
+      for (const auto heads : buckets_up_to({limits.max_batch, shape.kv_heads})) {
+        // A block table may have room for far more than the longest sequence.
+        for (const auto keys : buckets_up_to({max_count}))
+          reachable.push_back(make_key(variant, shape.page_size, mode, heads, keys));
+      }
+    }
+  }
+  return reachable;
+}
+
+Key describe_paged(kernel::PagedParams& params, const PagedShape& shape, const PagedArgs& args,
+                   const kernel::CacheBatch& cache, std::int64_t sequences,
+                   const autotune::Dispatcher& dispatcher) {
+  const Call call(shape, args, cache, sequences);
+  call.write_params(params, dispatcher.multiprocessors());
+  return call.key(dispatcher);
+}
+
+PagedGrid fit_to_kernel(kernel::PagedParams& params, const Selection& selection,
+                        const PagedShape& shape, const PagedArgs& args) {
+  if (selection["USE_TMA"] != 0) {
+    const int piece = kernel::piece_tokens(args.block_table ? shape.page_size : kernel::whole_row,
+                                           selection["BLOCK_WIDTH"]);
+    const Box box = {1, piece, 1, kernel::line_bytes / size_of(shape.kv_dtype)};
+    write_map(params.k_map, selection, args.cache.k.transpose(1, 2), box);
+    write_map(params.v_map, selection, args.cache.v.transpose(1, 2), box);
+  }
+  if (selection["CLUSTERED"] == 0) {
+    if (params.batch.may_have_prefill() && selection["USE_WGMMA"] != 0 && shape.dtype != Dtype::f32)
+      write_query_map(params, selection, shape);
+    return {{selection.multiprocessors()}, 1};
+  }
+  const int sequences = params.batch.sequences;
+  const int packs =
+      shape.kv_heads * kernel::decode_packs(shape.q_heads / shape.kv_heads, value_dim_of(shape));
+  return {{1, packs, sequences},
+          blocks_for_each(std::int64_t{packs} * sequences,
+                          capacity_of(params.batch, shape.page_size), selection)};
+}
+
+void paged_attention(PagedPlan& plan, const PagedArgs& args, Stream stream) {
+  const PagedPlan::State& state = plan.state();
+  const PagedShape& shape = state.shape;
+  const Call call(shape, args);
+  kernel::PagedParams params;
+  call.write_params(params, state.dispatcher.multiprocessors());
+  params.partials = state.at<void>(state.layout.partials);
+  params.arrivals = state.at<hw::u32>(state.layout.arrivals);
+  params.counters = state.at<kernel::PagedCounters>(0);
+  params.faults = state.faults.get();
+  params.prefixes = state.at<kernel::PrefixPlan>(state.layout.prefix_plan);
+  params.prefix_rows = state.at<float>(state.layout.prefix_rows);
+  require(!args.shared_prefixes || state.has_searched,
+          "shared_prefixes needs a call of find_shared_prefixes first");
+  if (call.is_empty()) return;
+  const Selection& selection =
+      state.select(paged_kernel(), call.key(state.dispatcher), args.config, stream);
+  const auto [grid, blocks] = fit_to_kernel(params, selection, shape, args);
+  selection.launch(grid, {by_value(params)}, stream, blocks);
+}
+
+void find_shared_prefixes(PagedPlan& plan, const PagedArgs& args, Stream stream) {
+  PagedPlan::State& state = plan.state();
+  const PagedShape& shape = state.shape;
+  require(shape.shared_prefixes,
+          "find_shared_prefixes needs a plan whose shape has shared_prefixes");
+  const kernel::PrefixParams params{
+      .batch = checked_batch(shape, args),
+      .plan = state.at<kernel::PrefixPlan>(state.layout.prefix_plan),
+      .slots = state.layout.prefix_slots,
+      .kv_heads = shape.kv_heads,
+      .blocks = state.dispatcher.multiprocessors(),
+      .token_bytes =
+          shape.kv_heads * (shape.head_dim + value_dim_of(shape)) * size_of(shape.kv_dtype)};
+  state.select(prefix_search_kernel(), prefix_search_key(shape), nullptr, stream)
+      .launch({std::min(params.batch.sequences, kernel::max_sharing_sequences)}, {by_value(params)},
+              stream);
+  state.has_searched = true;
+}
+
+Choice choice_for(PagedPlan& plan, const PagedArgs& args, Stream stream) {
+  const PagedPlan::State& state = plan.state();
+  return state.select(paged_kernel(), key_of(plan, args), args.config, stream).choice();
+}
+
+}  // namespace nereid

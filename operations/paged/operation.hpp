@@ -1,0 +1,31 @@
+#pragma once
+
+#include "autotune/dispatcher.hpp"
+#include "kernel_templates/paged/params.h"
+#include "nereid/paged.hpp"
+#include "operations/trial_makers.hpp"
+
+namespace nereid {
+
+/// Checks a call whose batch `cache` describes, in place of lengths, and sets all of `params` but
+/// the tensor maps and the working memory. With no block table, each page of the pool is the whole
+/// row of a sequence, and the key has the usual page size.
+[[nodiscard]] Key describe_paged(kernel::PagedParams& params, const PagedShape& shape,
+                                 const PagedArgs& args, const kernel::CacheBatch& cache,
+                                 std::int64_t sequences, const autotune::Dispatcher& dispatcher);
+
+struct PagedGrid {
+  Grid grid;
+  int cluster_blocks;
+};
+
+/// Makes the tensor maps, if the kernel takes any, and gives its grid.
+[[nodiscard]] PagedGrid fit_to_kernel(kernel::PagedParams& params, const Selection& selection,
+                                      const PagedShape& shape, const PagedArgs& args);
+
+[[nodiscard]] KernelDefinition paged_definition();
+[[nodiscard]] const JitKernel& paged_kernel();
+[[nodiscard]] Key key_of(const PagedPlan& plan, const PagedArgs& args);
+[[nodiscard]] std::vector<Key> paged_keys(const PagedShape& shape, const Limits& limits);
+
+}  // namespace nereid

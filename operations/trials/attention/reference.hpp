@@ -1,0 +1,76 @@
+// Attention in float64, and the accuracy rules that kernels are held to.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "nereid/scoring.hpp"
+#include "nereid/trial.hpp"
+#include "operations/trials/workspace.hpp"
+
+namespace nereid {
+
+/// The right answer on every row of a small call, and on 256 sampled rows of a large one.
+class AttentionReference {
+ public:
+  /// Reads the key or value of one token: (sequence, token, kv_head, row).
+  using ReadToken =
+      std::function<void(std::int64_t, std::int64_t, std::int64_t, std::span<double>)>;
+  /// Does on the host what a `ScoreFunction` does: (sequence, head, query, the key's position,
+  /// score) gives the new score, or -inf for a hidden key.
+  using HostFunction =
+      std::function<double(std::int64_t, std::int64_t, std::int64_t, std::int64_t, double)>;
+
+  struct Sequence {
+    std::int64_t batch;  ///< Where its queries are in q and out.
+    std::int64_t start;
+    std::int64_t queries;
+    std::int64_t keys;
+  };
+
+  struct Problem {
+    Tensor q;  ///< [batch, queries, q_heads, head_dim]
+    Tensor out;
+    std::int64_t kv_heads;
+    std::vector<Sequence> sequences;
+    ReadToken read_key;
+    ReadToken read_value;
+    bool causal;
+    std::optional<double> scale;
+    Scoring scoring;
+    Scales scales;
+    HostFunction function;
+    std::vector<std::int64_t> tree{};  ///< A word for each query, or none.
+  };
+
+  struct Row {
+    std::int64_t sequence = 0;
+    std::int64_t query = 0;
+    std::int64_t head = 0;
+    std::vector<double> out{};
+    std::vector<double> plain{};  ///< From attention done step by step in q's dtype.
+    double lse = 0;
+  };
+
+  AttentionReference(const Workspace& workspace, const Problem& problem);
+
+  /// `lse` is [batch, queries, q_heads] or empty. NaN in any row is a fault.
+  ///
+  /// In f16 and bf16 the error is the largest absolute one. Its limit is twice that of plain
+  /// attention (three times with a soft cap), plus one unit in the last place of the largest
+  /// output; or two such units where plain attention overflows. In f32 and e4m3 it is the relative
+  /// L2 error, with limits of 5e-6 (or twice plain attention's, if larger) and 5e-2.
+  [[nodiscard]] Accuracy compare(const HostTensor& out, const HostTensor& lse) const;
+
+ private:
+  /// The error of the rows that `got` gives, by this dtype's measure.
+  [[nodiscard]] double error_of(const std::function<std::vector<double>(const Row&)>& got) const;
+
+  Dtype dtype_;
+  std::vector<Sequence> sequences_;
+  std::vector<Row> rows_;
+  double limit_ = 0;
+  double lse_tolerance_ = 1e-4;
+};
+
+}  // namespace nereid

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "nereid/flash.hpp"
+#include "operations/trials/attention/reference.hpp"
+
+namespace nereid {
+
+/// From the inputs as they are on the device now.
+[[nodiscard]] AttentionReference reference_for(
+    const Workspace& workspace, const FlashArgs& args,
+    const AttentionReference::HostFunction& function = {});
+
+/// Holds the outputs, as they are on the device now, against the reference.
+[[nodiscard]] Accuracy compare(const Workspace& workspace, const FlashArgs& args,
+                               const AttentionReference& reference);
+
+}  // namespace nereid

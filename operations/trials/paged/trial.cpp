@@ -1,0 +1,149 @@
+#include <algorithm>
+
+#include "kernel_templates/paged/params.h"
+#include "operations/paged/operation.hpp"
+#include "operations/trials/catalog.hpp"
+#include "operations/trials/paged/reference.hpp"
+#include "operations/trials/paged/trial_parts.hpp"
+
+namespace nereid {
+namespace {
+
+class PagedTrial final : public PlannedTrial {
+ public:
+  /// The block table has room for `table_pages` in each sequence, or for all that one needs.
+  /// Like an engine, it gives `max_queries`, unless it is made for a kernel with the tile loop.
+  PagedTrial(Runtime& runtime, const Workload& workload, Stream stream,
+             std::int64_t table_pages = 0, bool mixed = false)
+      : workspace_(runtime, stream),
+        shape_(paged_shape_of(workload)),
+        plan_(runtime, shape_, stream) {
+    const auto pages_of = [&](std::int64_t keys) {
+      return hw::ceil_div<std::int64_t>(keys, shape_.page_size);
+    };
+    const std::int64_t shared = workload.shared_prefix / shape_.page_size;
+    std::int64_t pages = shared;
+    std::int64_t width = table_pages;
+    std::vector<double> lengths;
+    std::vector<double> query_offsets = {0};
+    for (const auto& [queries, keys] : workload.sequences) {
+      query_offsets.push_back(query_offsets.back() + static_cast<double>(queries));
+      require(keys >= workload.shared_prefix, "a sequence of {} keys cannot share {}", keys,
+              workload.shared_prefix);
+      pages += pages_of(keys) - shared;
+      width = std::max(width, pages_of(keys));
+      lengths.push_back(static_cast<double>(keys));
+    }
+    const std::int64_t copies = workload.copies();
+    const auto pool = [&](int dim) {
+      if (workload.features.token_major) {
+        return random_rows(workspace_, workload, shape_.kv_dtype,
+                           {copies, pages, shape_.page_size, shape_.kv_heads, dim})
+            .transpose(2, 3);
+      }
+      return random_rows(workspace_, workload, shape_.kv_dtype,
+                         {copies, pages, shape_.kv_heads, shape_.page_size, dim});
+    };
+    all_.cache = {pool(shape_.head_dim), pool(shape_.value_dim)};
+    all_.q = random_rows(workspace_, workload, shape_.dtype,
+                         {copies, workload.query_tokens(), shape_.q_heads, shape_.head_dim});
+    all_.out = workspace_.poisoned(out_dtype_of(workload), {copies, workload.query_tokens(),
+                                                            shape_.q_heads, shape_.value_dim});
+    all_.scale = shape_.scale;
+    all_.scoring = make_scoring(workspace_, workload);
+    all_.scales = make_scales(workspace_, workload);
+    all_.lse = workspace_.poisoned(Dtype::f32, {copies, workload.query_tokens(), shape_.q_heads});
+    all_.lengths = workspace_.filled(Dtype::i32, {copies, workload.batch()}, lengths);
+
+    const std::vector<double> order = shuffled_pages(pages);
+    std::vector<double> table(workload.batch() * width, -1);
+    for (std::int64_t sequence = 0, next = shared; sequence < workload.batch(); ++sequence) {
+      for (std::int64_t page = 0; page < pages_of(workload.sequences[sequence].keys); ++page) {
+        table[sequence * width + page] = order[page < shared ? page : next++];
+      }
+    }
+    all_.block_table = workspace_.filled(Dtype::i32, {copies, workload.batch(), width}, table);
+
+    if (shape_.ragged)
+      all_.query_offsets = workspace_.filled(Dtype::i32, {workload.batch() + 1}, query_offsets);
+    for (const auto& sequence : workload.sequences)
+      all_.max_queries = mixed ? 0 : std::max(all_.max_queries, sequence.queries);
+    if (shape_.tree_mask)
+      all_.tree_mask =
+          workspace_.filled(Dtype::i64, {workload.query_tokens()}, std::array{-1.0, -3.0, -7.0});
+    all_.causal = shape_.causal;
+    all_.batch_invariant = shape_.batch_invariant;
+    all_.shared_prefixes = shape_.shared_prefixes;
+    if (shape_.shared_prefixes) plan(stream);
+    runtime.synchronize(stream);
+  }
+
+  [[nodiscard]] bool has_plan() const override { return shape_.shared_prefixes; }
+  void plan(Stream stream) override { find_shared_prefixes(plan_, args(nullptr, 0), stream); }
+
+  [[nodiscard]] Key key() const override { return key_of(plan_, args(nullptr, 0)); }
+  [[nodiscard]] std::size_t copies() const override { return all_.q.size(0); }
+
+  void launch(const Config* config, std::size_t copy, Stream stream) override {
+    paged_attention(plan_, args(config, copy), stream);
+  }
+
+  Accuracy check(const Config* config) override {
+    return check_attention(*this, workspace_, args(config, 0), reference_);
+  }
+
+ private:
+  [[nodiscard]] PagedArgs args(const Config* config, std::size_t copy) const {
+    PagedArgs one = all_;
+    select_copy(copy, {&one.q, &one.cache.k, &one.cache.v, &one.block_table, &one.lengths, &one.out,
+                       &one.lse});
+    one.config = config;
+    return one;
+  }
+
+  Workspace workspace_;
+  PagedShape shape_;
+  PagedPlan plan_;
+  PagedArgs all_;
+  std::optional<AttentionReference> reference_;
+};
+
+}  // namespace
+
+std::unique_ptr<Trial> paged_trial(Runtime& runtime, const Key& key, Stream stream) {
+  // A block table often has room for far more keys than any pool holds.
+  constexpr std::int64_t keys_that_fill_any_gpu = 1 << 20;
+  const std::int64_t heads = key.number("heads");
+  const int kv_heads = static_cast<int>(std::min<std::int64_t>(heads, 8));
+  const std::int64_t keys =
+      std::clamp<std::int64_t>(keys_that_fill_any_gpu / heads, 1, key.number("keys"));
+  Workload workload = attention_workload(key, kv_heads, keys);
+  workload.op = "paged";
+  workload.page_size = key.constant("PAGE_SIZE");
+  workload.sequences.assign(heads / kv_heads, {1, keys});
+  workload.features.packed = key.number("RAGGED") != 0;
+  workload.features.tree = key.number("TREE") != 0;
+  workload.features.find_prefixes = key.number("PREFIXES") != 0;
+  workload.features.batch_invariant = key.number("INVARIANT") != 0;
+  // So that each part of the kernel is checked and counts.
+  const bool mixed = key.number("MIXED") != 0;
+  const int few = std::max(kernel::always_decoded_rows / key.constant("GROUP"), 1);
+  if (workload.features.packed)
+    workload.sequences.front().queries = std::min<std::int64_t>(keys, mixed ? 256 : few);
+  if (workload.features.find_prefixes) workload.shared_prefix = static_cast<int>(keys / 2);
+  // The table keeps its room, which is part of the key.
+  constexpr std::int64_t largest_table = 1 << 22;
+  const std::int64_t table_pages =
+      std::min(key.number("keys") / workload.page_size, largest_table / workload.batch());
+  return std::make_unique<PagedTrial>(runtime, workload, stream, table_pages, mixed);
+}
+
+CatalogEntry paged_entry() {
+  return {&paged_kernel().operation(),
+          [](const Workload& workload, const Limits& limits) {
+            return paged_keys(paged_shape_of(workload), limits);
+          },
+          make_trial<PagedTrial>};
+}
+
+}  // namespace nereid

@@ -90,10 +90,11 @@ ConfigSpace::ConfigSpace(const KernelDefinition& definition) {
     fail(ErrorCode::invalid_argument, "{}: configs_yaml, line {}: {}", name,
          std::max(error.mark.line, 0) + 1, error.msg);
   }
-  require(!defaults.empty(), "{}: configs_yaml has no defaults", name);
+  require(defaults.empty() == (definition.perf_model != nullptr),
+          "{}: configs_yaml must have defaults, unless there is a perf_model", name);
   for (const std::string& setting : std::views::keys(search)) {
     const auto sets = [&](const Rule& rule) { return rule.config.constants.contains(setting); };
-    require(is_named_field(setting) || std::ranges::any_of(defaults, sets),
+    require(is_named_field(setting) || defaults.empty() || std::ranges::any_of(defaults, sets),
             "{}: configs_yaml searches {}, which no default sets", name, setting);
     require(!search[setting].empty(), "{}: configs_yaml has no values to search for {}", name,
             setting);

@@ -1,6 +1,7 @@
 #include "autotune/dispatcher.hpp"
 
 #include <algorithm>
+#include <climits>
 
 #include "autotune/config.hpp"
 #include "support/fail.hpp"
@@ -42,15 +43,14 @@ Dispatcher::Dispatcher(Runtime& runtime, std::uint64_t context, std::shared_ptr<
       log_(log),
       context_(context),
       device_(std::move(device)),
-      multiprocessors_(device_->info().multiprocessors),
+      chip_(device_->chip()),
       tunes_at_first_use_(options_.autotune && !options_.require_prepared &&
                           !device_->info().interpreted),
       kernels_(*device_, disk, log),
       records_(device_->info().interpreted ? "" : options_.cache_dir, name_in_records(*device_),
                log) {
-  if (options_.max_multiprocessors > 0) {
-    multiprocessors_ = std::min(multiprocessors_, options_.max_multiprocessors);
-  }
+  const int most = options_.max_multiprocessors > 0 ? options_.max_multiprocessors : INT_MAX;
+  chip_.multiprocessors = std::min(device_->info().multiprocessors, most);
 }
 
 const Selection& Dispatcher::select_anew(const Operation& operation, const Key& key,
@@ -87,8 +87,13 @@ const Config* Dispatcher::recorded_config(const Operation& operation, const Key&
 void Dispatcher::prepare(const Operation& operation, std::span<const Key> keys) {
   std::vector<jit::KernelSpec> specs;
   do {
-    specs = operation.distinct_specs(keys, device_->chip(), [&](const Key& key) {
-      return std::vector{resolve(operation, key, nullptr).config};
+    specs = operation.distinct_specs(keys, chip_, [&](const Key& key) {
+      const Resolved resolved = resolve(operation, key, nullptr);
+      std::vector configs = {resolved.config};
+      if (resolved.source != ConfigSource::shipped_default) return configs;
+      for (const Estimate* each : operation.shortlist(key, chip_).estimates)
+        configs.push_back(each->config);
+      return configs;
     });
     parallel_for(specs.size(),
                  [&](std::size_t index) { std::ignore = kernels_.get(specs[index]); });
@@ -96,8 +101,8 @@ void Dispatcher::prepare(const Operation& operation, std::span<const Key> keys) 
 }
 
 Tuning Dispatcher::tune(const Operation& operation, const Key& key, Trial& trial) {
-  Tuning tuning = compile_and_tune(operation, key, trial,
-                                   {untried(operation.candidates(key, device_->chip()))});
+  Tuning tuning =
+      compile_and_tune(operation, key, trial, {untried(operation.candidates(key, chip_))});
   load(operation, key, nullptr, false);
   return tuning;
 }
@@ -111,11 +116,10 @@ Tuning Dispatcher::compile_and_tune(const Operation& operation, const Key& key, 
           "the trial has another shape: {}", to_string(tried));
   parallel_for(plan.candidates.size(), [&](std::size_t index) {
     Candidate& candidate = plan.candidates[index];
-    candidate.dropped =
-        build_failure(kernels_, operation.spec(key, candidate.config, device_->chip()));
+    candidate.dropped = build_failure(kernels_, operation.spec(key, candidate.config, chip_));
   });
   // The record will be for the trial's sizes, so it must not be slower than their default.
-  const Config usual = operation.default_config(tried, device_->chip());
+  const Config usual = operation.default_config(tried, chip_);
   if (std::ranges::count(plan.candidates, usual, &Candidate::config) == 0)
     plan.candidates.push_back({usual});
   return tune(operation, trial, std::move(plan));
@@ -155,7 +159,7 @@ bool Dispatcher::tune_at_first_use(const Operation& operation, const Key& key,
   try {
     const auto trial = own_record(operation, key) ? nullptr : make_trial(runtime_, key, stream);
     if (trial && !own_record(operation, trial->key())) {
-      std::vector<Config> configs = operation.first_use_candidates(key, device_->chip());
+      std::vector<Config> configs = operation.first_use_candidates(key, chip_);
       // A nearby record's kernel has passed its check, and may beat all of these.
       const Config nearby = resolve(operation, key, nullptr).config;
       if (std::ranges::count(configs, nearby) == 0) configs.push_back(nearby);
@@ -175,7 +179,7 @@ const Selection* Dispatcher::find_by_hash(const Operation& operation, const Key&
   const Entry* entry = find_entry(entries_, operation, key, requested);
   if (entry == nullptr) return nullptr;
   recent_for(operation).store(entry, std::memory_order_release);
-  return entry->selection;
+  return entry->selection_for(key);
 }
 
 bool Dispatcher::outgrows_context(const jit::KernelSpec& spec) {
@@ -185,7 +189,7 @@ bool Dispatcher::outgrows_context(const jit::KernelSpec& spec) {
 
 Dispatcher::Resolved Dispatcher::resolve(const Operation& operation, const Key& key,
                                          const Config* requested) {
-  for (Chip chip = device_->chip();;) {
+  for (Chip chip = chip_;;) {
     Resolved resolved = resolve_on(chip, operation, key, requested);
     if (!outgrows_context(resolved.spec)) return resolved;
     chip.largest_cluster = kernels_.get(resolved.spec).kernel->largest_cluster();
@@ -236,7 +240,7 @@ const Selection& Dispatcher::keep(const Operation& operation, const Key& key,
   made.signature_ = &operation.signature();
   made.kernel_ = loaded != nullptr ? loaded->kernel.get() : nullptr;
   made.context_ = context_;
-  made.multiprocessors_ = multiprocessors_;
+  made.multiprocessors_ = multiprocessors();
   made.blocks_per_multiprocessor_ = resolved.spec.blocks_per_multiprocessor;
   if (loaded != nullptr) made.largest_cluster_ = loaded->kernel->largest_cluster();
   made.awaits_tuning_ = awaits_tuning;
@@ -247,13 +251,18 @@ const Selection& Dispatcher::keep(const Operation& operation, const Key& key,
 
   const std::scoped_lock lock(mutex_);
   const Selection& selection = selections_.emplace_back(std::move(made));
-  if (Entry* entry = find_entry(entries_, operation, key, requested)) {
-    entry->selection = &selection;
-  } else {
+  Entry* entry = find_entry(entries_, operation, key, requested);
+  if (entry == nullptr) {
     const auto kept = requested != nullptr ? std::optional(*requested) : std::nullopt;
-    entries_.emplace(std::piecewise_construct, std::tuple(key.hash()),
-                     std::tuple(operation.serial(), key, kept, &selection));
+    const Shortlist list = kept ? Shortlist() : operation.shortlist(key, chip_);
+    entry = &entries_
+                 .emplace(std::piecewise_construct, std::tuple(key.hash()),
+                          std::tuple(operation.serial(), key, kept, list))
+                 ->second;
   }
+  if (resolved.source != ConfigSource::shipped_default)
+    std::ranges::fill(entry->selections, &selection);
+  entry->selections[entry->shortlist.quickest(key.exact_sizes())] = &selection;
   return selection;
 }
 

@@ -57,17 +57,25 @@ class Dispatcher {
   [[nodiscard]] jit::LaunchCounters& counters() { return counters_; }
   [[nodiscard]] jit::LaunchMemory& memory() { return memory_; }
   [[nodiscard]] const Records& records() const { return records_; }
-  /// How many multiprocessors a persistent kernel may fill.
-  [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
+  /// It has only the multiprocessors that a persistent kernel may fill.
+  [[nodiscard]] const Chip& chip() const { return chip_; }
+  [[nodiscard]] int multiprocessors() const { return chip_.multiprocessors; }
   [[nodiscard]] bool has_whole_gpu() const {
-    return multiprocessors_ == device_->info().multiprocessors && !device_->is_partition();
+    return multiprocessors() == device_->info().multiprocessors && !device_->is_partition();
   }
 
  private:
   struct Entry {
-    Entry(std::uint64_t operation, const Key& key, std::optional<Config> requested,
-          const Selection* selection)
-        : operation(operation), key(key), requested(std::move(requested)), selection(selection) {}
+    Entry(std::uint64_t operation, const Key& key, std::optional<Config> requested, Shortlist list)
+        : operation(operation),
+          key(key),
+          requested(std::move(requested)),
+          shortlist(std::move(list)),
+          selections(std::max<std::size_t>(shortlist.estimates.size(), 1)) {}
+
+    [[nodiscard]] const Selection* selection_for(const Key& call) const {
+      return selections[selections.size() == 1 ? 0 : shortlist.quickest(call.exact_sizes())];
+    }
 
     [[nodiscard]] bool is_for(const Operation& called, const Key& wanted,
                               const Config* config) const {
@@ -78,7 +86,8 @@ class Dispatcher {
     std::uint64_t operation;  ///< Its serial number.
     Key key;
     std::optional<Config> requested;
-    std::atomic<const Selection*> selection;
+    Shortlist shortlist;
+    std::vector<std::atomic<const Selection*>> selections;  ///< For each on that list.
   };
   struct Resolved {
     Config config;
@@ -90,7 +99,7 @@ class Dispatcher {
                                       const Config* requested) const {
     const Entry* entry = recent_for(operation).load(std::memory_order_acquire);
     return entry != nullptr && entry->is_for(operation, key, requested)
-               ? entry->selection.load()
+               ? entry->selection_for(key)
                : find_by_hash(operation, key, requested);
   }
   [[nodiscard]] const Selection* find_by_hash(const Operation& operation, const Key& key,
@@ -124,11 +133,11 @@ class Dispatcher {
   Log& log_;
   std::uint64_t context_;
   std::shared_ptr<jit::Device> device_;
-  int multiprocessors_;
+  Chip chip_;
   bool tunes_at_first_use_;
   jit::KernelCache kernels_;
   jit::LaunchCounters counters_{*device_};
-  jit::LaunchMemory memory_{*device_, static_cast<std::size_t>(multiprocessors_)};
+  jit::LaunchMemory memory_{*device_, static_cast<std::size_t>(device_->info().multiprocessors)};
   Records records_;
 
   mutable std::shared_mutex mutex_;

@@ -30,6 +30,7 @@ void Key::set_size(std::size_t index, std::int64_t size) {
   KernelConstant changed = fields_[index];
   changed.bits_ = size;
   fields_[index] = rounded_up(changed);
+  if (index < exact_.size()) exact_[index] = size;
 }
 
 Constant Key::at(std::string_view name) const {

@@ -152,24 +152,54 @@ std::vector<jit::KernelSpec> Operation::distinct_specs(
   return specs;
 }
 
-Config Operation::default_config(const Key& key, const Chip& chip, const Config& changes) const {
-  const auto is_asked_for = [&](const Rule& rule) {
-    return rule.config == changes && rule.holds_for(key);
+const std::vector<Estimate>& Operation::estimates(const Key& key, const Chip& chip) const {
+  static const std::vector<Estimate> none;
+  if (!definition_.perf_model) return none;
+  const auto occupancy = [&](const Config& config) {
+    int blocks = 0;
+    return succeeds([&] { return blocks = spec(key, config, chip).blocks_per_multiprocessor; })
+               ? blocks
+               : 0;
   };
-  if (changes != Config{} && std::ranges::any_of(space_.defaults, is_asked_for)) return changes;
+  return estimates_.of(key, chip, [&] { return definition_.perf_model(key, chip, occupancy); });
+}
+
+std::vector<Config> Operation::modelled_configs(const Key& key, const Chip& chip) const {
+  std::vector<Config> configs;
+  for (const Estimate& estimate : estimates(key, chip)) {
+    if (estimate.time) configs.push_back(estimate.config);
+  }
+  return configs;
+}
+
+std::vector<Config> Operation::preferred(const Key& key, const Chip& chip, bool is_exact) const {
+  std::vector<Config> configs;
+  for (const Rule& rule : space_.defaults) {
+    if (rule.holds_for(key)) configs.push_back(rule.config);
+  }
+  // A shortlist starts with the quickest for the rounded sizes.
+  const Shortlist list = shortlist(key, chip);
+  if (!list.estimates.empty())
+    configs.push_back(list.estimates[is_exact ? list.quickest(key.exact_sizes()) : 0]->config);
+  for (const Estimate& estimate : estimates(key, chip)) configs.push_back(estimate.config);
+  return configs;
+}
+
+Config Operation::default_config(const Key& key, const Chip& chip, const Config& changes) const {
+  const std::vector<Config> configs = preferred(key, chip, changes == Config{});
+  if (changes != Config{} && std::ranges::count(configs, changes) != 0) return changes;
 
   std::string last_refusal = fmt::format("{} has no default config for {}", name(), to_string(key));
   const Settings wanted = settings_of(changes);
   std::optional<Config> best;
   std::ptrdiff_t most_alike = -1;
-  for (const Rule& rule : space_.defaults) {
-    if (!rule.holds_for(key)) continue;
+  for (const Config& config : configs) {
     const std::ptrdiff_t alike = std::ranges::count_if(
-        settings_of(rule.config),
+        settings_of(config),
         [&](const auto& setting) { return std::ranges::count(wanted, setting) != 0; });
     if (alike <= most_alike) continue;
     try {
-      const Config changed = overlay(rule.config, changes);
+      const Config changed = overlay(config, changes);
       std::ignore = spec(key, changed, chip);
       if (alike == std::ssize(wanted)) return changed;
       best = changed;
@@ -205,6 +235,9 @@ std::vector<Config> Operation::candidates(const Key& key, const Chip& chip) cons
   const Config usual = default_config(key, chip);
   std::vector<Config> space = space_.search.empty() ? default_configs() : std::vector{usual};
   for (const auto& [name, values] : space_.search) {
+    // A model's configs have only the settings that their kernel takes.
+    if (definition_.perf_model && !is_named_field(name) && !usual.constants.contains(name))
+      continue;
     std::vector<Config> wider;
     for (Config config : space) {
       for (const int value : values) {
@@ -214,6 +247,7 @@ std::vector<Config> Operation::candidates(const Key& key, const Chip& chip) cons
     }
     space = std::move(wider);
   }
+  std::ranges::copy(modelled_configs(key, chip), std::back_inserter(space));
   return with_fitting({usual}, space, key, chip);
 }
 
@@ -224,10 +258,12 @@ std::vector<Config> Operation::first_use_candidates(const Key& key, const Chip& 
     if (!rule.strict) rule.up_to.clear();
     if (rule.holds_for(key)) configs.push_back(rule.config);
   }
+  std::ranges::copy(modelled_configs(key, chip), std::back_inserter(configs));
   return with_fitting({default_config(key, chip)}, configs, key, chip);
 }
 
 bool Operation::treats_alike(const Key& one, const Key& other, const Chip& chip) const {
+  if (definition_.perf_model) return preferred(one, chip, false) == preferred(other, chip, false);
   const auto first_rule = [&](const Key& key) {
     return std::ranges::find_if(space_.defaults, [&](const Rule& rule) {
       return rule.holds_for(key) && succeeds([&] { return spec(key, rule.config, chip); });

@@ -8,6 +8,7 @@
 
 #include "autotune/config_space.hpp"
 #include "autotune/kernel_source.hpp"
+#include "autotune/perf_model.hpp"
 #include "autotune/written_arguments.hpp"
 #include "jit/kernel_spec.hpp"
 #include "nereid/error.hpp"
@@ -43,22 +44,32 @@ class Operation {
       const std::function<std::vector<Config>(const Key&)>& configs_for) const;
 
   [[nodiscard]] bool has_several_configs() const {
-    return space_.defaults.size() > 1 || !space_.search.empty() || space_.verified;
+    return space_.defaults.size() > 1 || !space_.search.empty() || space_.verified ||
+           definition_.perf_model;
   }
   /// With `changes`, it is the default that is most like them, changed.
   [[nodiscard]] Config default_config(const Key& key, const Chip& chip,
                                       const Config& changes = {}) const;
   /// That of every rule, whatever the key and the chip.
   [[nodiscard]] std::vector<Config> default_configs() const;
+  /// These two are empty unless it has a `perf_model`. The first is all that may be a default.
+  [[nodiscard]] std::vector<Config> modelled_configs(const Key& key, const Chip& chip) const;
+  [[nodiscard]] Shortlist shortlist(const Key& key, const Chip& chip) const {
+    return {estimates(key, chip), key};
+  }
   /// The default, then every config of the search space that fits the chip.
   [[nodiscard]] std::vector<Config> candidates(const Key& key, const Chip& chip) const;
   /// The same, but of the configs that can be trusted not to fault or hang inside a host.
   [[nodiscard]] std::vector<Config> first_use_candidates(const Key& key, const Chip& chip) const;
-  /// Whether two keys get their defaults from one rule, and a list of configs is pruned alike for
+  /// Whether two keys get the same default, and a list of configs is pruned alike for
   /// them, so that what is fast for one suits the other.
   [[nodiscard]] bool treats_alike(const Key& one, const Key& other, const Chip& chip) const;
 
  private:
+  /// The configs of the rules that hold, or of the `perf_model`, from the most preferred.
+  [[nodiscard]] std::vector<Config> preferred(const Key& key, const Chip& chip,
+                                              bool is_exact) const;
+  [[nodiscard]] const std::vector<Estimate>& estimates(const Key& key, const Chip& chip) const;
   void check_names() const;
   void check_is_heeded(const Config& config, bool heuristics_set_ctas) const;
   [[nodiscard]] Specialisation specialise(const Key& key, const Config& config,
@@ -75,6 +86,7 @@ class Operation {
   WrittenArguments written_;
   std::vector<std::size_t> sizes_;  // The parameters of a call's key.
   std::uint64_t serial_;
+  mutable Estimates estimates_;
 };
 
 /// Whether it throws no `Error`.

@@ -255,8 +255,12 @@ Records::Records(const std::string& cache_dir, const std::string& gpu, Log& log)
   if (cache_dir.empty()) return;
   path_ = records_path(cache_dir, gpu);
   try {
-    for (const auto& [subject, entry] : read_records(path_, gpu_).table)
+    for (const auto& [written, entry] : read_records(path_, gpu_).table) {
+      // 0.1.0 gave flash attention this size too. A record without it sorts later, and so wins.
+      Subject subject = written;
+      if (subject.operation == "flash") subject.sizes.erase("height");
       records_[subject] = entry.record;
+    }
   } catch (const Error& error) {
     log(LogTopic::warning, "{}. Default configs are used", error.what());
   }

@@ -1,5 +1,4 @@
 #include "autotune/runtime_state.hpp"
-#include "jit/chip_model.hpp"
 #include "jit/gpu.hpp"
 #include "jit/interpreter/interpreter.hpp"
 #include "support/fail.hpp"
@@ -26,7 +25,13 @@ Runtime::State::State(Runtime& owner, RuntimeOptions options)
       options_(with_absolute_cache_dir(std::move(options))),
       log_(options_.log),
       disk_(options_, log_) {
-  std::ignore = jit::ChipModel::parse(options_.interpret_chip);  // Not only at the first call.
+  try {
+    std::ignore = Chip::named(options_.interpret_chip);  // Not only at the first call.
+  } catch (const Error& error) {
+    fail(ErrorCode::invalid_argument,
+         "NEREID_INTERPRET_CHIP (interpret_chip) is {:?}, and {}. Write it as sm_89 or sm_89:128",
+         options_.interpret_chip, error.what());
+  }
 }
 
 autotune::Dispatcher& Runtime::State::find_or_open(std::uint64_t context, Stream stream) {

@@ -59,6 +59,16 @@ struct Specialisation {
   std::vector<std::string> preludes{};  ///< Headers to compile first, such as those of the key.
 };
 
+/// A candidate for the default config.
+struct Estimate {
+  Config config;
+  /// In any unit. With none, the config only completes those that callers give in part.
+  std::function<float(const Key::ExactSizes&)> time{};
+};
+
+/// How many blocks of a config a multiprocessor holds, or 0 if it is refused.
+using Occupancy = std::function<int(const Config&)>;
+
 struct KernelDefinition {
   std::string name;  ///< Of an `extern "C" __global__` function in the source.
   std::string source{};
@@ -78,6 +88,9 @@ struct KernelDefinition {
   std::string configs_yaml{};  ///< In place of `configs`: defaults by rule, and a search space.
   std::vector<Literal> key{};  ///< The integer parameters that are the sizes of a call's key.
   std::function<bool(const Meta&)> prune{};  ///< True drops a config before it is compiled.
+  /// In place of defaults by rule: gives a few configs that fit, of which a call takes the
+  /// quickest. It runs once for each chip and set of constants.
+  std::function<std::vector<Estimate>(const Key&, const Chip&, const Occupancy&)> perf_model{};
   /// Records are kept under this name, and outlive edits to the source. Messages use it too.
   std::string record_name{};
 

@@ -72,6 +72,8 @@ class NEREID_API Key {
     if (size_count_ > capacity) fail_on_count();
     for (std::size_t index = 0; index < sizes.size(); ++index)
       fields_[index] = rounded_up(sizes[index]);
+    for (std::size_t index = 0; index < std::min(sizes.size(), exact_.size()); ++index)
+      exact_[index] = sizes[index].bits_;
     add_constants(constants);
   }
   Key(List constants, List sizes) : Key(std::span(constants), std::span(sizes)) {}
@@ -88,6 +90,10 @@ class NEREID_API Key {
     }
   }
   void set_size(std::size_t index, std::int64_t size);
+
+  /// The first three sizes before their rounding. Only a `perf_model` sees them.
+  using ExactSizes = std::array<std::int64_t, 3>;
+  [[nodiscard]] const ExactSizes& exact_sizes() const { return exact_; }
 
   [[nodiscard]] std::span<const KernelConstant> sizes() const { return all().first(size_count_); }
   [[nodiscard]] std::span<const KernelConstant> constants() const {
@@ -121,6 +127,7 @@ class NEREID_API Key {
 
   std::size_t size_count_;
   std::size_t count_;
+  ExactSizes exact_{};
   std::array<KernelConstant, capacity> fields_;  // The sizes, then the constants.
 };
 

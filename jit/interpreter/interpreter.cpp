@@ -7,7 +7,6 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "jit/chip_model.hpp"
 #include "jit/interpreter/block.hpp"
 #include "jit/interpreter/host_compiler.hpp"
 #include "jit/interpreter/tensor_map.hpp"
@@ -21,15 +20,15 @@ namespace {
 
 class HostKernel final : public Kernel {
  public:
-  HostKernel(const KernelSpec& spec, std::string_view binary, const ChipModel& model)
+  HostKernel(const KernelSpec& spec, std::string_view binary, const Chip& chip)
       : name_(spec.name),
-        model_(model),
+        chip_(chip),
         threads_(spec.threads),
         shared_bytes_(spec.shared_bytes),
         file_(memfd_create(name_.c_str(), MFD_CLOEXEC), "a file in memory") {
-    if (shared_bytes_ > model_.chip.shared_bytes) {
+    if (shared_bytes_ > chip_.shared_bytes) {
       fail(ErrorCode::device_failed, "{} needs {} bytes of shared memory, and a block of {} has {}",
-           name_, shared_bytes_, model_.chip.arch(), model_.chip.shared_bytes);
+           name_, shared_bytes_, chip_.arch(), chip_.shared_bytes);
     }
     file_.write(binary);
     // Not /proc/self, which a debugger would take for its own.
@@ -41,15 +40,14 @@ class HostKernel final : public Kernel {
   }
 
   [[nodiscard]] int largest_cluster() const override {
-    const auto& [chip, multiprocessors] = model_;
-    return chip.has_clusters() ? std::min(chip.largest_cluster, multiprocessors) : 1;
+    return chip_.has_clusters() ? std::min(chip_.largest_cluster, chip_.multiprocessors) : 1;
   }
 
   void launch_grid(const Grid& grid, int cluster_blocks, const void* const* arguments,
                    Stream /*stream*/) const override {
     if (cluster_blocks > largest_cluster()) {
       fail(ErrorCode::device_failed, "{}: an {} with {} multiprocessors has no clusters of {}",
-           name_, model_.chip.arch(), model_.multiprocessors, cluster_blocks);
+           name_, chip_.arch(), chip_.multiprocessors, cluster_blocks);
     }
     const Grid all{grid.x * cluster_blocks, grid.y, grid.z};
     parallel_for(grid.x * grid.y * grid.z, [&](std::size_t program) {
@@ -57,7 +55,7 @@ class HostKernel final : public Kernel {
       cluster.run([&](int rank) {
         const std::size_t index = program * cluster_blocks + rank;
         try {
-          interpreter::Block(index, all, threads_, cluster, model_.chip).run(entry_, arguments);
+          interpreter::Block(index, all, threads_, cluster, chip_).run(entry_, arguments);
         } catch (const Error& error) {
           fail(error.code(), "{}, block {}: {}", name_, index, error.what());
         }
@@ -71,7 +69,7 @@ class HostKernel final : public Kernel {
   };
 
   std::string name_;
-  ChipModel model_;
+  Chip chip_;
   int threads_;
   std::size_t shared_bytes_;
   OpenFile file_;  // Stays open, since the loader knows a library by its path.
@@ -81,14 +79,14 @@ class HostKernel final : public Kernel {
 
 class Interpreter final : public Device {
  public:
-  Interpreter(const ChipModel& model, const std::string& compiler)
-      : Device({"interpreter", model.chip.arch(), model.multiprocessors, true}, model.chip),
+  Interpreter(const Chip& chip, const std::string& compiler)
+      : Device({"interpreter", chip.arch(), chip.multiprocessors, true}, chip),
         compiler_(compiler) {}
 
   [[nodiscard]] const Toolchain& toolchain() const override { return compiler_; }
 
   std::unique_ptr<Kernel> load(const KernelSpec& spec, std::string_view binary) override {
-    return std::make_unique<HostKernel>(spec, binary, ChipModel{chip(), info().multiprocessors});
+    return std::make_unique<HostKernel>(spec, binary, chip());
   }
 
   [[nodiscard]] TensorDescriptor describe_for_tma(const Tensor& tensor,
@@ -135,8 +133,7 @@ class Interpreter final : public Device {
 }  // namespace
 
 std::shared_ptr<Device> open_interpreter(const RuntimeOptions& options) {
-  return std::make_shared<Interpreter>(ChipModel::parse(options.interpret_chip),
-                                       options.host_compiler);
+  return std::make_shared<Interpreter>(Chip::named(options.interpret_chip), options.host_compiler);
 }
 
 }  // namespace nereid::jit

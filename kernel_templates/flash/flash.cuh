@@ -17,7 +17,7 @@ struct Shared {
   QueryTile split_tile;
   union alignas(mainloop_control_bytes) {
     Loop::Tiles tiles;
-    KeySplit::Part part;
+    PartialRow part[TILE_HEIGHT];
   };
 };
 static_assert(sizeof(Loop::Control) + sizeof(QueryTile) <= mainloop_control_bytes);
@@ -35,8 +35,7 @@ NEREID_KERNEL(nereid_flash, Loop::threads, RESIDENT_BLOCKS, FlashParams) {
     hw::sync_block();
   }
 
-  const KeySplit split(params, shared.part, shared.split_tile);
-  FlashJob job(params, split);
+  FlashJob job(params, shared.part, shared.split_tile);
   const int warp = warp_index();
   if (warp < NUM_WARPS) {
     Loop::become_consumer();
@@ -46,11 +45,11 @@ NEREID_KERNEL(nereid_flash, Loop::threads, RESIDENT_BLOCKS, FlashParams) {
                     params.out, params.lse, warp);
     }
     Loop::consume(job, shared.control, shared.tiles, warp);
-    split.finish<true>();
+    job.finish_split<true>();
   } else {
     Loop::become_producer();
     Loop::produce(job, shared.control, shared.tiles, warp);
-    split.finish<false>();
+    job.finish_split<false>();
   }
 }
 

@@ -1,20 +1,20 @@
-// Tells the tile loops where contiguous queries, keys and outputs are.
+// Tells the main loops where contiguous queries, keys and outputs are.
 //
-// Constants: PACKED.
+// Constants: PACKED and SPLITS_KEYS (the tail wave may take split-KV, a cluster to a tile).
 #pragma once
 
 #include "kernel_templates/attention/hopper/query_copy.cuh"
-#include "kernel_templates/flash/split_kv.cuh"
+#include "kernel_templates/flash/params.h"
 
 namespace nereid::kernel {
 
 class FlashJob {
  public:
   static constexpr bool is_ragged = PACKED;
-  static constexpr bool starts_at_first_key = !WINDOW && !UserFunction::has_range && !SPLITS_KEYS;
 
-  NEREID_DEVICE FlashJob(const FlashParams& params, const KeySplit& split)
-      : params_(params), split_(split) {}
+  /// Both are in shared memory: `part` lies over the main loop's tiles, and `split_tile` is empty.
+  NEREID_DEVICE FlashJob(const FlashParams& params, PartialRow* part, QueryTile& split_tile)
+      : params_(params), store_{part}, split_tile_(split_tile) {}
 
   [[nodiscard]] NEREID_DEVICE const ScoreParams& score() const { return params_.score; }
   [[nodiscard]] NEREID_DEVICE int kv_heads() const { return params_.kv_heads; }
@@ -39,10 +39,16 @@ class FlashJob {
 
   NEREID_DEVICE void complete(QueryTile& tile, u32 rank) const {
     tile.seen = tile.find_seen_keys(score());
-    if (split_.is_on()) split_.narrow(tile, rank);
+    if (!splits() || rank < params_.whole_tiles) return;
+    tile.narrow(static_cast<int>(blockIdx.x % params_.key_splits), params_.key_splits);
+    if (lane_index() == 0) split_tile_ = tile;
   }
 
-  /// In a copy that came through memory, what is the same for all tiles then needs no register.
+  static NEREID_DEVICE KeyTiles key_tiles(const QueryTile& tile) {
+    constexpr bool starts_at_first_key = !WINDOW && !UserFunction::has_range && !SPLITS_KEYS;
+    return {tile.walk().index, starts_at_first_key ? 0 : tile.walk().lowest};
+  }
+
   NEREID_DEVICE void restore_constants(QueryTile& tile) const {
     if constexpr (!PACKED) tile.sequence = {tile.sequence.index, 0, params_.queries, params_.keys};
 
@@ -50,13 +56,13 @@ class FlashJob {
   }
 
   [[nodiscard]] NEREID_DEVICE u32 first_rank() const {
-    return split_.is_on() ? split_.rank_in_wave(0) : blockIdx.x;
+    return splits() ? rank_in_wave(0) : blockIdx.x;
   }
 
   [[nodiscard]] NEREID_DEVICE u32 rank_after(u32 rank) const {
-    if (split_.is_on()) return split_.rank_in_wave(rank - rank % gridDim.x + gridDim.x);
+    if (splits()) return rank_in_wave(rank - rank % gridDim.x + gridDim.x);
     if (params_.tickets != nullptr) return gridDim.x + hw::take_ticket(params_.tickets);
-    return rank + 2 * (gridDim.x - rank % gridDim.x) - 1;  // Dealt back and forth.
+    return rank + 2 * (gridDim.x - rank % gridDim.x) - 1;  // Static, back and forth.
   }
 
   /// There is one draw for each tile, so whoever made the last can clear the counter.
@@ -70,7 +76,6 @@ class FlashJob {
   static NEREID_DEVICE QueryRow row(const QueryTile& tile, int index) { return tile.row(index); }
   [[nodiscard]] NEREID_DEVICE RowFinder queries() const { return {params_.q, !PACKED}; }
 
-  /// Writes a thread's two rows, which are `index` and `index + 8` in the tile.
   template <int Interleave>
   NEREID_DEVICE void store(const QueryTile& tile, int index,
                            const float (&accumulator)[out_columns / 2],
@@ -78,7 +83,9 @@ class FlashJob {
     NEREID_UNROLL
     for (int which = 0; which < 2; ++which) {
       if (SPLITS_KEYS && tile.parts != 0) {
-        split_.keep<Interleave>(tile, index + 8 * which, which, accumulator, states[which]);
+        sync_consumers();  // Other warps may still be reading the tiles.
+        if (tile.row(index + 8 * which).exists())
+          store_.own[index + 8 * which].take<Interleave>(accumulator, which, states[which]);
       } else {
         store_row<Interleave>(score(), {params_.out, !PACKED}, {params_.lse, !PACKED},
                               tile.row(index + 8 * which), tile.slice, accumulator, which,
@@ -87,7 +94,19 @@ class FlashJob {
     }
   }
 
-  static NEREID_DEVICE void count(const QueryTile& /*tile*/) {}
+  /// Every thread calls it after the main loop.
+  template <bool IsConsumer>
+  NEREID_DEVICE void finish_split() const {
+    if (!splits()) return;
+    hw::sync_cluster();
+    if constexpr (IsConsumer && SPLITS_KEYS) {
+      const u32 blocks = params_.key_splits;
+      QueryTile(split_tile_)
+          .finish_split(store_, ClusterStore::worker(blockIdx.x % blocks, blocks), score(),
+                        {params_.out, !PACKED}, {params_.lse, !PACKED});
+    }
+    hw::leave_cluster();
+  }
 
   // Loads for the portable loop and the split one.
 
@@ -109,7 +128,7 @@ class FlashJob {
             tile.sequence.keys};
   }
 
-  // Loads for the Hopper loop. A whole warp calls each, and `stage()` waits for room.
+  // Loads for the Hopper loop.
 
   /// Where the tile is known before the prior grid has ended, L2 can fetch it meanwhile.
   NEREID_DEVICE void expect_first_tile(const QueryTile& tile) const {
@@ -141,6 +160,13 @@ class FlashJob {
   }
 
  private:
+  [[nodiscard]] NEREID_DEVICE bool splits() const { return SPLITS_KEYS && params_.key_splits > 1; }
+
+  /// The rank of this block's tile in the wave that starts at `first`.
+  [[nodiscard]] NEREID_DEVICE u32 rank_in_wave(u32 first) const {
+    return first + (first == params_.whole_tiles ? blockIdx.x / params_.key_splits : blockIdx.x);
+  }
+
   static NEREID_DEVICE int batch_of(const QueryTile& tile) {
     return PACKED ? 0 : tile.sequence.index;
   }
@@ -163,7 +189,8 @@ class FlashJob {
   }
 
   const FlashParams& params_;
-  const KeySplit& split_;
+  ClusterStore store_;
+  QueryTile& split_tile_;
 };
 
 }  // namespace nereid::kernel

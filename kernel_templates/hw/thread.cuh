@@ -60,6 +60,12 @@ NEREID_DEVICE void sync_cluster() {
   asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
+/// Waits likewise, but orders no memory. It keeps a block alive while others read from it. sm_90.
+NEREID_DEVICE void leave_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::
+                   : "memory");
+}
+
 /// The same place in the shared memory of a block of the cluster, which must not have ended. sm_90.
 template <class T>
 NEREID_DEVICE T& in_block(T& shared, int rank) {

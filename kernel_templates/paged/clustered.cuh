@@ -1,5 +1,5 @@
-// Paged attention for a few sequences with one query each. A cluster takes one pack, and its warps
-// take the tiles in turns. That needs no schedule, and no merge through global memory.
+// Paged attention for a few sequences with one query each. A cluster takes one query tile, and its
+// warps split the keys. That needs no scheduler, and no merge through global memory.
 //
 // Constants: those of the headers in attention/ and paged/.
 #include "kernel_templates/paged/decode/prefetch.cuh"
@@ -10,7 +10,7 @@ namespace nereid::kernel {
 
 struct Shared {
   DecodeBarriers barriers;
-  alignas(paged_control_bytes) ClusterInbox inbox;
+  alignas(paged_control_bytes) PartialRow part[decode_rows];
   alignas(paged_control_bytes) DecodeTiles tiles;
 };
 
@@ -22,32 +22,37 @@ struct OneRange {
 };
 
 /// The next grid's clusters start wherever there is room, so if they are released too soon, they
-/// crowd onto a few groups of multiprocessors. Small blocks leave room on all.
+/// crowd onto a few GPCs. Small blocks leave room on all.
 constexpr bool leaves_room = NUM_WARPS <= 4;
 
 NEREID_KERNEL(nereid_paged, decode_threads, 1, Prologue<CACHE_BATCH != 0>::Params) {
   auto& shared = hw::shared_memory<Shared>();
   const int warp = warp_index();
-  const int turn = static_cast<int>(blockIdx.x) * NUM_WARPS + warp;
+  const int rank = static_cast<int>(blockIdx.x) * NUM_WARPS + warp;
   shared.barriers.init(params, warp);
   prefetch_batch(params);
-  hw::sync_cluster();  // A block's inbox exists only once it has started.
   hw::wait_for_prior_grid();
   if constexpr (leaves_room) hw::release_next_grid();
 
   Prologue<CACHE_BATCH != 0> prologue(params);
   WorkRange range = WorkRange::of(params, static_cast<int>(blockIdx.z));
-  range.pack = static_cast<int>(blockIdx.y);
-  range.end = range.tiles();
-  const OneRange schedule = {range};
+  range.query_tile = static_cast<int>(blockIdx.y);
+  range.end = range.key_tiles();
+  const OneRange ranges = {range};
   prologue.finish(shared.tiles.partials);
-  PagePipeline stream(params, schedule, turn, shared.tiles.stages[warp],
-                      shared.barriers.of_warp[warp]);
+  PagePipeline pages(params, ranges, rank, shared.tiles.stages[warp],
+                     shared.barriers.of_warp[warp]);
   RangeAttention(params, range, shared.tiles.queries[warp])
-      .attend(stream, turn, shared.tiles.partials[warp]);
+      .attend(pages, rank, shared.tiles.partials[warp]);
   hw::sync_block();
   if constexpr (!leaves_room) hw::release_next_grid();
-  RangeMerge(params, range).join_cluster(shared.tiles.partials, shared.inbox);
+  const RangeMerge merge(params, range);
+  merge.join_warps(shared.tiles.partials, gridDim.x == 1, shared.part);
+  if (gridDim.x == 1) return;
+  hw::sync_cluster();
+  merge.join_blocks<most_cluster_blocks - 1>(ClusterStore{shared.part}, static_cast<int>(gridDim.x),
+                                             ClusterStore::worker(blockIdx.x, gridDim.x));
+  hw::leave_cluster();
 }
 
 }  // namespace nereid::kernel

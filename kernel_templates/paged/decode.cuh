@@ -18,14 +18,13 @@ NEREID_KERNEL(nereid_paged, decode_threads, 1, Prologue<CACHE_BATCH != 0>::Param
   const int warp = warp_index();
   shared.control.init(params, warp);
   prefetch_batch(params);
-  const EarlyPiece early(params, warp);
   follow_prior_grid();
   Prologue<CACHE_BATCH != 0> prologue(params);
-  early.prefetch();
-
-  const StreamSchedule schedule(params);
+  const WarpBatch batch = {params};
+  const DecodeScheduler scheduler(batch, batch.work(),
+                                  [](u32 /*decode_blocks*/) { return blockIdx.x; });
   prologue.finish(shared.tiles.partials);
-  DecodeMainloop(params, schedule, shared.control, shared.tiles, warp).run();
+  decode(params, scheduler, shared.control, shared.tiles, warp);
   clear_padding(params, warp);
 }
 

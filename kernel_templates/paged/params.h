@@ -98,8 +98,8 @@ struct PrefixParams {
 /// All are 0 between launches.
 struct PagedCounters {
   u32 tickets[2];
-  u32 ends_of_line[2];  // The blocks that took a stretch from each.
-  u32 prefix_rows;      // That are finished.
+  u32 numbered[2];  // The blocks that have taken a number from each end.
+  u32 prefix_rows;  // That are finished.
   u32 blocks;
 };
 
@@ -114,12 +114,12 @@ struct PagedParams {
   PagedBatch batch;
   int kv_heads;
 
-  void* partials;  // [blocks, 2, most_heads_per_block] partial tiles.
+  void* partials;  // [blocks, 2, most_range_rows] partial rows.
   u32* arrivals;   // [blocks], all 0 between launches.
   PagedCounters* counters;
   PagedFaults* faults;
   const PrefixPlan* prefixes;
-  float* prefix_rows;  // [slots, kv_heads * GROUP, prefix_row_floats]
+  void* prefix_rows;  // [slots, kv_heads * GROUP, slices] partial rows.
   ScoreParams score;
 };
 
@@ -128,8 +128,8 @@ constexpr int decode_height(int group, bool ragged) {
   return ragged ? 16 : ceil_div(group, ceil_div(group, 16));
 }
 
-/// How many packs one query has for each KV head.
-constexpr int decode_packs(int group, int value_dim) {
+/// How many query tiles one query has for each KV head.
+constexpr int decode_query_tiles(int group, int value_dim) {
   return ceil_div(group, 16) * ceil_div(value_dim, slice_columns(value_dim));
 }
 
@@ -141,22 +141,12 @@ constexpr int piece_tokens(int page_size, int width) {
   return hw::power_of_two_factor(page_size, width);
 }
 
-/// A row of a prefix holds the sums of whole slices, then the state. Rows share no 32-byte sector.
-constexpr int prefix_sums(int value_dim) {
-  return hw::round_up(value_dim, slice_columns(value_dim));
-}
-constexpr int prefix_row_floats(int value_dim) { return prefix_sums(value_dim) + 8; }
-
 /// A span has up to this many rows, over all the KV heads that it takes side by side.
 constexpr int most_range_rows = 64;
 
 constexpr int decode_tile_bytes(TileShape shape, int height, int width, int warps, int stages) {
   return warps * (stages * (shape.key_bytes(width) + shape.value_bytes(width)) +
-                  partial_tile_bytes(shape, height) + shape.parked_query_bytes(1));
-}
-
-constexpr int inbox_bytes(int value_dim, int height) {
-  return (height * slice_columns(value_dim) / 4 + most_cluster_blocks) * 32;
+                  height * shape.partial_row_bytes() + shape.parked_query_bytes(1));
 }
 
 constexpr int prefix_shared_bytes = 33 * 1024;

@@ -11,9 +11,12 @@ struct MainloopConfig {
   int width;
   int num_warps;
   int num_stages;
-  int control_bytes;     ///< Of shared memory, before the tiles.
-  bool gathers = false;  ///< The feeding warps copy rows themselves, not by TMA.
+  int control_bytes = 0;  ///< Of shared memory, before the tiles.
+  bool gathers = false;   ///< The feeding warps copy rows themselves, not by TMA.
 };
+
+/// Whether the tiles leave a thread so many registers that its kernel should not spill.
+[[nodiscard]] bool has_spare_registers(const Key& key, const MainloopConfig& config);
 
 /// Sets the loop's constants, the threads and the shared memory. Throws if the config cannot work.
 void specialise_mainloop(Specialisation& spec, const Meta& meta, const MainloopConfig& config);

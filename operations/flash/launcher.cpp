@@ -1,40 +1,28 @@
 #include <algorithm>
 #include <optional>
 
-#include "autotune/runtime_state.hpp"
 #include "kernel_templates/attention/mainloop_sizes.h"
 #include "kernel_templates/flash/params.h"
 #include "operations/attention/shape_class.hpp"
 #include "operations/attention/tensor_maps.hpp"
+#include "operations/flash/cost_model.hpp"
 #include "operations/flash/operation.hpp"
-#include "operations/flash/tiling.hpp"
 
 namespace nereid {
 namespace {
 
-Key make_key(const AttentionClass& shape, bool packed, KeySizes sizes, int height) {
-  return shape.key(
-      {{"PACKED", flag(packed)}},
-      {{"rows", sizes.rows}, {"queries", sizes.queries}, {"keys", sizes.keys}, {"height", height}});
+/// `rows` is batch times queries times query heads. A packed batch has its lengths on the device,
+/// so their means stand in.
+Key make_key(const AttentionClass& shape, bool packed, std::int64_t rows, std::int64_t queries,
+             std::int64_t keys) {
+  return shape.key({{"PACKED", flag(packed)}},
+                   {{"rows", rows}, {"queries", queries}, {"keys", keys}});
 }
 
 /// A batch-invariant call takes the config of a batch of this many sequences, and of this length if
 /// theirs are on the device.
 constexpr std::int64_t nominal_batch = 32;
 constexpr std::int64_t nominal_length = 1024;
-
-Tiling nominal(Tiling tiling) {
-  tiling.sequences = nominal_batch;
-  if (tiling.packed) tiling.queries = tiling.keys = nominal_batch * nominal_length;
-  return tiling;
-}
-
-/// All that calls of these sizes can have.
-void add_keys(std::vector<Key>& to, const AttentionClass& shape, bool packed, KeySizes sizes) {
-  if (!has_counted_height(shape, packed, sizes))
-    return to.push_back(make_key(shape, packed, sizes, 0));
-  for (const int height : tile_heights) to.push_back(make_key(shape, packed, sizes, height));
-}
 
 /// The tensors of a packed batch, with a batch axis of 1.
 struct Widened {
@@ -69,24 +57,30 @@ class Call {
 
   [[nodiscard]] bool is_empty() const { return q_.size(0) == 0 || q_.size(1) == 0; }
 
-  [[nodiscard]] Tiling tiling(int multiprocessors) const {
-    return {.head_dim = q_.size(3),
-            .value_dim = v_.size(3),
-            .q_heads = q_.size(2),
-            .gqa_heads = gqa_heads_,
-            .causal = shape_.has_right_bound(),
-            .packed = packed_,
-            .sequences = sequences_,
-            .queries = q_.size(1),
-            .keys = k_.size(1),
-            .multiprocessors = multiprocessors};
+  [[nodiscard]] Key key() const {
+    if (!args_.batch_invariant)
+      return make_key(shape_, packed_, q_.size(0) * q_.size(1) * q_.size(2), mean(q_), mean(k_));
+    const std::int64_t queries = packed_ ? nominal_length : q_.size(1);
+    return make_key(shape_, packed_, nominal_batch * queries * q_.size(2), queries,
+                    packed_ ? nominal_length : k_.size(1));
   }
 
-  [[nodiscard]] Key key(const Tiling& actual) const {
-    const Tiling tiling = args_.batch_invariant ? nominal(actual) : actual;
-    const KeySizes sizes = tiling.sizes();
-    return make_key(shape_, packed_, sizes,
-                    has_counted_height(shape_, packed_, sizes) ? tiling.best_height() : 0);
+  /// At most this many, for a packed batch.
+  [[nodiscard]] std::int64_t tiles(int height) const {
+    const std::int64_t each = cdiv(q_.size(1), height / gqa_heads_);
+    const std::int64_t tiles =
+        (packed_ ? each + std::max<std::int64_t>(sequences_ - 1, 0) : each * sequences_) *
+        q_.size(2) / gqa_heads_ *
+        cdiv(v_.size(3), kernel::slice_columns(static_cast<int>(v_.size(3))));
+    require_supported(std::max(tiles, q_.size(0) * q_.size(2)) <= max_count,
+                      "q of shape {} has too many rows; split the call", args_.q.shape());
+    return tiles;
+  }
+
+  [[nodiscard]] int splits(std::int64_t tiles, int multiprocessors) const {
+    return flash_splits(tiles, mean(k_),
+                        has_even_tiles(packed_, shape_.has_right_bound(), mean(q_), mean(k_)),
+                        multiprocessors);
   }
 
   /// It leaves the TMA maps unset.
@@ -119,12 +113,11 @@ class Call {
     write_token_map(params.v_map, selection, v_, box);
   }
 
-  void check_count(std::int64_t tiles) const {
-    require_supported(std::max(tiles, q_.size(0) * q_.size(2)) <= max_count,
-                      "q of shape {} has too many rows; split the call", args_.q.shape());
+ private:
+  [[nodiscard]] std::int64_t mean(const Tensor& tokens) const {
+    return packed_ && sequences_ > 1 ? cdiv(tokens.size(1), sequences_) : tokens.size(1);
   }
 
- private:
   void write_token_map(hw::TensorMap& map, const Selection& selection, const Tensor& rows,
                        const Box& box) const {
     // TMA cannot describe an empty tensor. With no keys all is masked, so any memory will do.
@@ -186,10 +179,7 @@ class Call {
 
 }  // namespace
 
-Key key_of(Runtime& runtime, const FlashArgs& args, Stream stream) {
-  const Call call(args);
-  return call.key(call.tiling(runtime.state().dispatcher(stream).multiprocessors()));
-}
+Key key_of(const FlashArgs& args) { return Call(args).key(); }
 
 std::vector<Key> reachable_keys(const FlashShape& shape, const Limits& limits) {
   check_limits(limits);
@@ -216,7 +206,7 @@ std::vector<Key> reachable_keys(const FlashShape& shape, const Limits& limits) {
       for (const auto rows : buckets_up_to({most_sequences, queries, shape.q_heads})) {
         if (2 * rows <= queries * shape.q_heads) continue;
         for (const auto keys : buckets_up_to({most_keys}))
-          add_keys(reachable, variant, shape.packed, {rows, queries, keys});
+          reachable.push_back(make_key(variant, shape.packed, rows, queries, keys));
       }
     }
   }
@@ -227,20 +217,16 @@ void flash_attention(Runtime& runtime, const FlashArgs& args, Stream stream) {
   const Call call(args);
   kernel::FlashParams params = call.params();
   if (call.is_empty()) return;
-  autotune::Dispatcher& dispatcher = runtime.state().dispatcher(stream);
-  const Tiling tiling = call.tiling(dispatcher.multiprocessors());
-  const autotune::Operation& operation = flash_kernel().operation();
-  const Selection& selection = dispatcher.select(operation, call.key(tiling), args.config,
-                                                 operation.definition().trial, stream);
+  const Selection& selection = flash_kernel().select(runtime, call.key(), args.config, stream);
   const int height = selection["BLOCK_HEIGHT"];
   if (selection["USE_WGMMA"] != 0 && args.q.dtype() != Dtype::f32)
     call.describe_for_tma(params, selection, height);
-  const std::int64_t tiles = tiling.tiles(height);
-  call.check_count(tiles);
-  const int resident = tiling.multiprocessors * selection.blocks_per_multiprocessor();
+  const std::int64_t tiles = call.tiles(height);
+  const int multiprocessors = selection.multiprocessors();
+  const int resident = multiprocessors * selection.blocks_per_multiprocessor();
   if (splits_keys(selection) && !args.batch_invariant) {
-    params.key_splits = std::min(tiling.key_splits(tiles), selection.largest_cluster());
-    params.whole_tiles = static_cast<std::uint32_t>(tiles - tiles % tiling.multiprocessors);
+    params.key_splits = std::min(call.splits(tiles, multiprocessors), selection.largest_cluster());
+    params.whole_tiles = static_cast<std::uint32_t>(tiles - tiles % multiprocessors);
   }
   if (tiles > resident && params.key_splits == 1) params.tickets = selection.counter(stream);
   selection.launch({std::min<std::int64_t>(tiles, resident / params.key_splits)},
@@ -248,9 +234,7 @@ void flash_attention(Runtime& runtime, const FlashArgs& args, Stream stream) {
 }
 
 Choice choice_for(Runtime& runtime, const FlashArgs& args, Stream stream) {
-  return flash_kernel()
-      .select(runtime, key_of(runtime, args, stream), args.config, stream)
-      .choice();
+  return flash_kernel().select(runtime, key_of(args), args.config, stream).choice();
 }
 
 std::size_t prepare(Runtime& runtime, const FlashShape& shape, const Limits& limits,

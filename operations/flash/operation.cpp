@@ -6,6 +6,7 @@
 #include "kernel_templates/flash/params.h"
 #include "operations/attention/mainloop_config.hpp"
 #include "operations/attention/shape_class.hpp"
+#include "operations/flash/cost_model.hpp"
 #include "support/embedded.hpp"
 #include "support/lasting.hpp"
 
@@ -30,7 +31,7 @@ void specialise(Specialisation& spec, const Meta& meta) {
     spec.shared_bytes = std::max<std::size_t>(
         spec.shared_bytes,
         kernel::mainloop_control_bytes +
-            kernel::partial_tile_bytes(tile_shape_of(meta.key), config["BLOCK_HEIGHT"]));
+            config["BLOCK_HEIGHT"] * tile_shape_of(meta.key).partial_row_bytes());
   }
   spec.constants["RESIDENT_BLOCKS"] = spec.blocks_per_multiprocessor;
 }
@@ -45,6 +46,7 @@ const JitKernel& flash_kernel() {
       .launch_pdl = true,
       .uses_counter = true,
       .configs_yaml = std::string(embedded_files().at("kernel_templates/flash/configs.yaml")),
+      .perf_model = flash_estimates,
       .record_name = "flash",
       .trial = flash_trial,
   });

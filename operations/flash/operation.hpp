@@ -7,7 +7,7 @@
 namespace nereid {
 
 [[nodiscard]] const JitKernel& flash_kernel();
-[[nodiscard]] Key key_of(Runtime& runtime, const FlashArgs& args, Stream stream);
+[[nodiscard]] Key key_of(const FlashArgs& args);
 [[nodiscard]] std::vector<Key> reachable_keys(const FlashShape& shape, const Limits& limits);
 
 /// Whether its kernel can share a tile's keys among a cluster. It takes a config or a selection.

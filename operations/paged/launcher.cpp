@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "kernel_templates/attention/mainloop_sizes.h"
-#include "operations/attention/cluster_size.hpp"
 #include "operations/attention/score_function.hpp"
 #include "operations/attention/tensor_maps.hpp"
+#include "operations/paged/cost_model.hpp"
 #include "operations/paged/operation.hpp"
 #include "operations/paged/plan.hpp"
 #include "operations/paged/prefix_search.hpp"
@@ -99,18 +99,6 @@ kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args,
 /// In keys. One sequence may have all of a CSR table.
 std::int64_t capacity_of(const kernel::PagedBatch& batch, int page_size) {
   return std::min(std::int64_t{batch.table_pages} * page_size, max_count);
-}
-
-/// How many blocks of a cluster share the keys of a pack.
-int blocks_for_each(std::int64_t packs, std::int64_t keys, const Selection& selection) {
-  const int warps = selection.config().num_warps;
-  std::int64_t wanted = (keys - 1) / (std::int64_t{selection["BLOCK_WIDTH"]} * warps) + 1;
-  // Two clusters in one group share its bandwidth. So the small group should have room for one,
-  // if each block takes a whole multiprocessor.
-  const int multiprocessors = selection.multiprocessors();
-  if (warps > 4 && packs == full_gpcs(multiprocessors) + 1)
-    wanted = std::min<std::int64_t>(wanted, small_gpc);
-  return std::min(cluster_blocks(packs, wanted, multiprocessors), selection.largest_cluster());
 }
 
 /// A step over a cache has its turned queries only in `params`.
@@ -320,11 +308,12 @@ PagedGrid fit_to_kernel(kernel::PagedParams& params, const Selection& selection,
     return {{selection.multiprocessors()}, 1};
   }
   const int sequences = params.batch.sequences;
-  const int packs =
-      shape.kv_heads * kernel::decode_packs(shape.q_heads / shape.kv_heads, value_dim_of(shape));
-  return {{1, packs, sequences},
-          blocks_for_each(std::int64_t{packs} * sequences,
-                          capacity_of(params.batch, shape.page_size), selection)};
+  const int tiles = shape.kv_heads *
+                    kernel::decode_query_tiles(shape.q_heads / shape.kv_heads, value_dim_of(shape));
+  const int splits = decode_splits(
+      std::int64_t{tiles} * sequences, capacity_of(params.batch, shape.page_size),
+      selection["BLOCK_WIDTH"], selection.config().num_warps, selection.multiprocessors());
+  return {{1, tiles, sequences}, std::min(splits, selection.largest_cluster())};
 }
 
 void paged_attention(PagedPlan& plan, const PagedArgs& args, Stream stream) {
@@ -338,7 +327,7 @@ void paged_attention(PagedPlan& plan, const PagedArgs& args, Stream stream) {
   params.counters = state.at<kernel::PagedCounters>(0);
   params.faults = state.faults.get();
   params.prefixes = state.at<kernel::PrefixPlan>(state.layout.prefix_plan);
-  params.prefix_rows = state.at<float>(state.layout.prefix_rows);
+  params.prefix_rows = state.at<void>(state.layout.prefix_rows);
   require(!args.shared_prefixes || state.has_searched,
           "shared_prefixes needs a call of find_shared_prefixes first");
   if (call.is_empty()) return;

@@ -6,6 +6,7 @@
 #include "kernel_templates/paged/params.h"
 #include "operations/attention/mainloop_config.hpp"
 #include "operations/attention/shape_class.hpp"
+#include "operations/paged/cost_model.hpp"
 #include "support/embedded.hpp"
 #include "support/lasting.hpp"
 
@@ -34,7 +35,7 @@ void use_clusters(Specialisation& spec, const Meta& meta, int height) {
           "only plain decoding uses clusters, so CLUSTERED must be 0");
   require_supported(meta.chip.has_clusters(), "CLUSTERED needs sm_90 or later");
   spec.path = "kernel_templates/paged/clustered.cuh";
-  spec.shared_bytes += hw::round_up(kernel::inbox_bytes(meta.key.constant("VALUE_DIM"), height),
+  spec.shared_bytes += hw::round_up(height * tile_shape_of(meta.key).partial_row_bytes(),
                                     kernel::paged_control_bytes);
 }
 
@@ -76,6 +77,7 @@ KernelDefinition paged_definition() {
       .heuristics = specialise,
       .launch_pdl = true,
       .configs_yaml = std::string(embedded_files().at("kernel_templates/paged/configs.yaml")),
+      .perf_model = paged_estimates,
       .record_name = "paged",
       .trial = paged_trial,
   };

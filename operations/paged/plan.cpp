@@ -14,13 +14,13 @@ PagedWorkspace::PagedWorkspace(const PagedShape& shape, std::size_t blocks) {
   };
   const kernel::TileShape tiles{shape.head_dim, value_dim_of(shape), size_of(shape.kv_dtype)};
   const std::size_t slot_bytes =
-      sizeof(float) * shape.q_heads * kernel::prefix_row_floats(tiles.value_dim);
+      std::size_t{1} * shape.q_heads * tiles.partial_row_bytes() *
+      hw::ceil_div(tiles.value_dim, kernel::slice_columns(tiles.value_dim));
   if (shape.shared_prefixes) prefix_slots = static_cast<int>(room_for_prefixes / slot_bytes);
   arrivals = after(0, sizeof(kernel::PagedCounters));
   prefix_plan = after(arrivals, blocks * sizeof(hw::u32));
   partials = after(prefix_plan, shape.shared_prefixes ? sizeof(kernel::PrefixPlan) : 0);
-  prefix_rows =
-      after(partials, 2 * blocks * kernel::most_range_rows * kernel::partial_tile_bytes(tiles, 1));
+  prefix_rows = after(partials, 2 * blocks * kernel::most_range_rows * tiles.partial_row_bytes());
   end = prefix_rows + prefix_slots * slot_bytes;
 }
 

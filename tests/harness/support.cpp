@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <string>
 
-#include "jit/chip_model.hpp"
 #include "jit/gpu.hpp"
 
 namespace nereid::test {
@@ -15,8 +14,8 @@ bool on_gpu() {
 }
 
 doctest::skip needs_hopper() {
-  const Chip chip = on_gpu() ? jit::open_gpu(nullptr, {})->chip()
-                             : jit::ChipModel::parse(options().interpret_chip).chip;
+  const Chip chip =
+      on_gpu() ? jit::open_gpu(nullptr, {})->chip() : Chip::named(options().interpret_chip);
   return {!chip.has_wgmma()};
 }
 

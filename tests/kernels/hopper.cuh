@@ -20,7 +20,7 @@ NEREID_KERNEL(cluster_sums, 64, 1, Probe<ClusterData>) {
   u32 sum = 0;
   for (int rank = 0; rank < ClusterData::blocks; ++rank) sum += hw::in_block(own, rank);
   params.data->sums[blockIdx.x][threadIdx.x] = sum;
-  hw::sync_cluster();
+  hw::leave_cluster();
 }
 
 NEREID_KERNEL(register_hand_over, 384, 1, Probe<u32[384]>) {

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "autotune/runtime_state.hpp"
-#include "jit/chip_model.hpp"
 #include "jit/nvrtc.hpp"
 #include "operations/trials/catalog.hpp"
 #include "support/parallel.hpp"
@@ -103,7 +102,7 @@ enum class Coverage : std::uint8_t { all_sizes, greatest_size, new_defaults };
 class Defaults {
  public:
   Defaults(const CatalogEntry& entry, const std::string& model)
-      : entry_(entry), model_(model), chip_(jit::ChipModel::parse(model).chip) {}
+      : entry_(entry), model_(model), chip_(Chip::named(model)) {}
 
   /// Gives the reason if the shape is not served.
   std::optional<std::string> add(const Workload& shape, Coverage coverage) {

@@ -53,6 +53,10 @@ class NeededKernels {
     for (const Key& key : keys) {
       add(*entry.operation, key, changes_);
       add_recorded(*entry.operation, key);
+      // Which of them a call takes also depends on the GPU's count of multiprocessors.
+      for (const Config& config : entry.operation->modelled_configs(key, chip_)) {
+        if (changes_ == Config{}) add(entry.operation->spec(key, config, chip_));
+      }
     }
     for (const jit::KernelSpec& spec : untuned_specs(workload, chip_)) add(spec);
   }

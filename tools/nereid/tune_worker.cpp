@@ -5,6 +5,7 @@
 
 #include "autotune/runtime_state.hpp"
 #include "nereid/error.hpp"
+#include "operations/trials/both_balances.hpp"
 #include "operations/trials/catalog.hpp"
 #include "support/parallel.hpp"
 
@@ -89,7 +90,7 @@ class Worker {
       job.best = 1;
       return;
     }
-    const Chip& chip = dispatcher_.device()->chip();
+    const Chip& chip = dispatcher_.chip();
     job.candidates = autotune::untried(operation.candidates(key, chip));
     for (const autotune::Candidate& candidate : job.candidates) {
       jit::KernelSpec spec = operation.spec(key, candidate.config, chip);
@@ -114,7 +115,9 @@ class Worker {
   void tune(std::size_t index) {
     Job& job = run_.jobs[index];
     const CatalogEntry& entry = catalog_entry(run_.workloads[index].op);
-    const auto trial = entry.trial(runtime_, run_.workloads[index], nullptr);
+    const auto trial = with_both_balances(run_.workloads[index], [&](const Workload& each) {
+      return entry.trial(runtime_, each, nullptr);
+    });
     const auto before = [&](std::size_t candidate) {
       in_candidate_ = true;
       send_(Report{.step = Step::candidate, .index = index, .job = job, .candidate = candidate}

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "kernel_templates/attention/core/kv_tile.cuh"
-#include "kernel_templates/attention/core/scorer.cuh"
+#include "kernel_templates/attention/core/split_kv.cuh"
 #include "kernel_templates/attention/mainloop_sizes.h"
 
 namespace nereid::kernel {
@@ -12,6 +12,18 @@ namespace nereid::kernel {
 constexpr int gqa_heads = gqa_packing(GROUP);
 constexpr int tile_tokens = TILE_HEIGHT / gqa_heads;
 constexpr int tile_rows = tile_tokens * gqa_heads;  // Any others are padding.
+
+/// Walks the key tiles that a query tile visits, from the last to the first. It is all that a main
+/// loop knows of them, so a job may bring its own with these members.
+struct KeyTiles {
+  int index;
+  int lowest;
+
+  [[nodiscard]] NEREID_DEVICE bool exists() const { return index >= lowest; }
+  [[nodiscard]] NEREID_DEVICE bool is_last() const { return index == lowest; }
+  [[nodiscard]] NEREID_DEVICE int first_key() const { return index * TILE_WIDTH; }
+  [[nodiscard]] NEREID_DEVICE KeyTiles next(int steps = 1) const { return {index - steps, lowest}; }
+};
 
 struct QueryTile {
   Sequence sequence;  // It has no queries once the block has no more work.
@@ -30,13 +42,14 @@ struct QueryTile {
     return TileRange::covering(seen, TILE_WIDTH);
   }
   /// A whole warp calls it.
-  [[nodiscard]] NEREID_DEVICE TileRange uniform_key_tiles() const {
-    return {uniform(key_tiles().first), uniform(key_tiles().count)};
+  [[nodiscard]] NEREID_DEVICE KeyTiles walk() const {
+    return {uniform(key_tiles().last()), uniform(key_tiles().first)};
   }
   [[nodiscard]] NEREID_DEVICE int end_query() const {
     return hw::min(first_query + tile_tokens, sequence.queries);
   }
 
+  [[nodiscard]] NEREID_DEVICE int rows() const { return (end_query() - first_query) * gqa_heads; }
   [[nodiscard]] NEREID_DEVICE QueryRow row(int index) const {
     const bool pads = tile_rows < TILE_HEIGHT && index >= tile_rows;
     return {sequence, first_head + index % gqa_heads,
@@ -51,6 +64,17 @@ struct QueryTile {
     const int first = all.first + hw::min(part, parts - 1) * each;
     seen.begin = hw::max(seen.begin, first * TILE_WIDTH);
     if (first + each <= all.last()) seen.end = (first + each) * TILE_WIDTH;
+  }
+
+  /// Merges its parts, and writes its rows.
+  template <class Store>
+  NEREID_DEVICE void finish_split(const Store& store, Worker worker, const ScoreParams& params,
+                                  RowFinder out, RowFinder lse) const {
+    merge_tiles<wide_quads, 3>(
+        store, parts, rows(), remaining_scale(params, sequence, first_head) * log2_e, worker,
+        [&](int index, int column, const auto& total) {
+          store_columns(params, out, lse, row(index), slice * slice_width + column, total);
+        });
   }
 
   /// A whole warp calls it.

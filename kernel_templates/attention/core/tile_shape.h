@@ -34,6 +34,7 @@ struct TileShape {
   [[nodiscard]] constexpr int out_columns() const {
     return accumulator_columns(value_dim, element_bytes);
   }
+  [[nodiscard]] constexpr int partial_row_bytes() const { return 4 * (out_columns() + 8); }
   /// For a warp with this many blocks of 16 rows. It is 0 if the queries stay in registers, which
   /// those in f32 never do, since a loop indexes them.
   [[nodiscard]] constexpr int parked_query_bytes(int blocks) const {
@@ -42,9 +43,5 @@ struct TileShape {
     return parked ? blocks * words * 4 * 32 : 0;
   }
 };
-
-constexpr int partial_tile_bytes(TileShape shape, int height) {
-  return ceil_div(height * (shape.out_columns() + 8 + 2), 4) * 16;
-}
 
 }  // namespace nereid::kernel

@@ -45,27 +45,25 @@ class F32Consumer {
     Softmax softmax;
     Out out = {};
     CompensatedSum compensated;
-    const TileRange range = tile_.uniform_key_tiles();
     NEREID_NO_UNROLL
-    for (int index = range.last(); index >= range.first; --index) {
+    for (auto keys = job_.key_tiles(tile_); keys.exists(); keys = keys.next()) {
       Scores scores = {};  // Left unset, an accumulator would hold its registers throughout.
       if (!try_multiply_keys(scores)) {
         // Otherwise the compiler finds registers for this rare path by spilling in the usual one.
         volatile Out parked;
         NEREID_UNROLL
         for (int i = 0; i < out_columns / 2; ++i) parked[i] = out[i];
-        multiply_keys_in_tf32(scores, job_, tile_, 16 * warp_, index * TILE_WIDTH);
+        multiply_keys_in_tf32(scores, job_, tile_, 16 * warp_, keys.first_key());
         NEREID_UNROLL
         for (int i = 0; i < out_columns / 2; ++i) out[i] = parked[i];
       }
-      scorer.to_probabilities(job_.score(), softmax, scores, index * TILE_WIDTH);
+      scorer.to_probabilities(job_.score(), softmax, scores, keys.first_key());
       softmax.rescale(out);
       multiply_values(out, scores);
       compensated.after_tile(softmax, out);
     }
     compensated.finish(softmax, out);
     job_.template store<1>(tile_, row_index(warp_, 0), out, {softmax.state(0), softmax.state(1)});
-    job_.count(tile_);
     hw::sync_warp();
   }
 

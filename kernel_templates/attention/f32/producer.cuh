@@ -83,13 +83,12 @@ struct F32Producer {
   NEREID_DEVICE void produce(const QueryTile& tile, Pipeline<TILE_STAGES>& pipeline,
                              Stage (&stages)[TILE_STAGES], float (&sizes)[TILE_STAGES][TILE_WIDTH],
                              const Rows& rows, int columns) {
-    const TileRange range = tile.uniform_key_tiles();
     const auto source = job.key_rows(tile, rows);
     NEREID_NO_UNROLL
-    for (int index = range.last(); index >= range.first; --index, at.advance()) {
+    for (auto keys = job.key_tiles(tile); keys.exists(); keys = keys.next(), at.advance()) {
       hw::Mbarrier& full = pipeline.wait_until_empty(at);
       stages[at.stage].fill(sizes[at.stage], columns, rows.element_stride,
-                            [&](int row) { return source.at(index * TILE_WIDTH, row); });
+                            [&](int row) { return source.at(keys.first_key(), row); });
       full.arrive();
     }
   }

@@ -22,13 +22,14 @@ class HopperConsumer {
     if (threadIdx.x == 0) control_.first_queries.arrive();
     if (warp_ / 4 == consumers - 1) release_tensor_cores();
     start_scores();
-    finish_scores<0>(key_tiles_.last());
+    finish_scores<0>();
     pack_probabilities(probabilities_, scores_);
 
     while (true) {
-      for (int index = key_tiles_.last() - 1; index >= key_tiles_.first; --index) {
+      while (!key_tile_.is_last()) {
+        key_tile_ = key_tile_.next();
         start_both();
-        finish_scores<1>(index);
+        finish_scores<1>();
         finish_values();
         pack_probabilities(probabilities_, scores_);
         hw::pin(probabilities_);  // Before any branch, the packing hides behind the exponentials.
@@ -43,7 +44,7 @@ class HopperConsumer {
         return store(done, states);
       }
       start_both();
-      finish_scores<1>(key_tiles_.last());
+      finish_scores<1>();
       finish_values();
       pack_probabilities(probabilities_, scores_);
       // Only a block's last tile is ever split. Told so, the compiler drops that store here.
@@ -58,8 +59,7 @@ class HopperConsumer {
     tile_ = control_.tiles[queries_at_.stage];
     if (uniform(tile_.sequence.queries) == 0) return false;
     job_.restore_constants(tile_);
-    const TileRange range = tile_.key_tiles();
-    key_tiles_ = {Job::starts_at_first_key ? 0 : uniform(range.first), uniform(range.count)};
+    key_tile_ = job_.key_tiles(tile_);
     scorer_ = Scorer(job_.score(), job_.row(tile_, row_index(warp_, 0)),
                      job_.row(tile_, row_index(warp_, 1)));
     softmax_ = {};
@@ -106,14 +106,14 @@ class HopperConsumer {
   }
 
   template <int Pending>
-  NEREID_DEVICE void finish_scores(int key_tile) {
+  NEREID_DEVICE void finish_scores() {
     hw::wgmma_wait<Pending>();
     hw::pin(scores_);
     control_.keys.operands().release(keys_at_);
-    if (key_tile == key_tiles_.first) control_.query_pipeline.release_by_lanes(queries_at_);
-    scorer_.to_probabilities(job_.score(), softmax_, scores_, key_tile * TILE_WIDTH);
-    if (key_tile != key_tiles_.first)
-      scorer_.prefetch<TILE_WIDTH>(job_.score(), (key_tile - 1) * TILE_WIDTH);
+    if (key_tile_.is_last()) control_.query_pipeline.release_by_lanes(queries_at_);
+    scorer_.to_probabilities(job_.score(), softmax_, scores_, key_tile_.first_key());
+    if (!key_tile_.is_last())
+      scorer_.prefetch<TILE_WIDTH>(job_.score(), key_tile_.next().first_key());
     hw::pin(scores_);
   }
 
@@ -138,7 +138,6 @@ class HopperConsumer {
 
   NEREID_DEVICE void store(const QueryTile& tile, const SoftmaxState (&states)[2]) {
     job_.template store<1>(tile, row_index(warp_, 0), out_, states);
-    job_.count(tile);
     NEREID_UNROLL
     for (int i = 0; i < out_columns / 2; ++i) out_[i] = 0;
     hw::sync_warp();  // Unless it sees the warp rejoin, the assembler gives up uniform registers.
@@ -154,7 +153,7 @@ class HopperConsumer {
   const int warp_;
 
   QueryTile tile_;
-  TileRange key_tiles_;
+  decltype(job_.key_tiles(tile_)) key_tile_;
   PipelineState<QUERY_STAGES> queries_at_;
   PipelineState<TILE_STAGES> keys_at_;
   PipelineState<TILE_STAGES> values_at_;

@@ -46,13 +46,13 @@ static_assert(sizeof(HopperTiles) == hopper_tile_bytes(tile_shape, sizeof(DTYPE)
 template <bool Dequantises>
 struct StagePipelines {
   Pipeline<TILE_STAGES> loaded;
-  Pipeline<TILE_STAGES> widened;
+  Pipeline<TILE_STAGES> dequantised;
 
-  NEREID_DEVICE Pipeline<TILE_STAGES>& operands() { return Dequantises ? widened : loaded; }
+  NEREID_DEVICE Pipeline<TILE_STAGES>& operands() { return Dequantises ? dequantised : loaded; }
 
   NEREID_DEVICE void init() {
     loaded.init(1, Dequantises ? warps_per_dequantising * warp_size : NUM_WARPS);
-    if constexpr (Dequantises) widened.init(warps_per_dequantising, NUM_WARPS);
+    if constexpr (Dequantises) dequantised.init(warps_per_dequantising, NUM_WARPS);
   }
 };
 
@@ -122,8 +122,8 @@ struct HopperProducer {
       if constexpr (dequantises_values) {
         for_each_key_tile(tile, at, [&](int /*first_key*/) {
           if (dequantises_keys && which == 0)
-            return widen(control.keys, tiles.keys[at.stage], at, 0);
-          widen(control.values, tiles.values[at.stage], at, dequantises_keys ? 0 : which);
+            return dequantise(control.keys, tiles.keys[at.stage], at, 0);
+          dequantise(control.values, tiles.values[at.stage], at, dequantises_keys ? 0 : which);
         });
       }
     });
@@ -155,11 +155,11 @@ struct HopperProducer {
   }
 
   template <int Columns, bool Dequantises>
-  static NEREID_DEVICE void widen(StagePipelines<Dequantises>& pipeline,
-                                  Stage<Columns, Dequantises>& tile, PipelineState<TILE_STAGES> at,
-                                  int first_half) {
+  static NEREID_DEVICE void dequantise(StagePipelines<Dequantises>& pipeline,
+                                       Stage<Columns, Dequantises>& tile,
+                                       PipelineState<TILE_STAGES> at, int first_half) {
     pipeline.loaded.wait_until_full(at);
-    hw::Mbarrier& full = pipeline.widened.wait_until_empty(at);
+    hw::Mbarrier& full = pipeline.dequantised.wait_until_empty(at);
     NEREID_NO_UNROLL
     for (int turn = 0; turn < 2 / warps_per_dequantising; ++turn) {
       dequantise_tile<KV_DTYPE, Operand, TILE_WIDTH, Columns, loaders_dequantise>(
@@ -173,24 +173,24 @@ struct HopperProducer {
 
   /// A warp that also widens does so one tile behind its loads, which hides their latency.
   template <bool Dequantises, class Tile, class Load>
-  static NEREID_DEVICE void load_tiles(const QueryTile& tile, StagePipelines<Dequantises>& pipeline,
-                                       Tile* stages, PipelineState<TILE_STAGES>& at, Load load) {
+  NEREID_DEVICE void load_tiles(const QueryTile& tile, StagePipelines<Dequantises>& pipeline,
+                                Tile* stages, PipelineState<TILE_STAGES>& at, Load load) {
     if constexpr (!loaders_dequantise) {
       for_each_key_tile(tile, at, load);
     } else if (tile.exists()) {
-      const TileRange range = tile.key_tiles();
       PipelineState<TILE_STAGES> behind = at;
-      NEREID_NO_UNROLL
-      for (int index = range.last(); index >= range.first - 1; --index) {
-        if (index >= range.first) {
-          load(index * TILE_WIDTH);
-          hw::sync_warp();
-          at.advance();
-        }
-        if (index == range.last()) continue;
-        widen(pipeline, stages[behind.stage], behind, 1);
+      const auto dequantise_one = [&] {
+        dequantise(pipeline, stages[behind.stage], behind, 1);
         behind.advance();
-      }
+      };
+      bool is_first = true;
+      for_each_key_tile(tile, at, [&](int first_key) {
+        load(first_key);
+        hw::sync_warp();
+        if (!is_first) dequantise_one();
+        is_first = false;
+      });
+      dequantise_one();
     }
   }
 
@@ -208,13 +208,12 @@ struct HopperProducer {
   }
 
   template <class Work>
-  static NEREID_DEVICE void for_each_key_tile(const QueryTile& tile, PipelineState<TILE_STAGES>& at,
-                                              Work work) {
+  NEREID_DEVICE void for_each_key_tile(const QueryTile& tile, PipelineState<TILE_STAGES>& at,
+                                       Work work) {
     if (!tile.exists()) return;
-    const TileRange range = tile.key_tiles();
     NEREID_NO_UNROLL
-    for (int index = range.last(); index >= range.first; --index, at.advance()) {
-      work(index * TILE_WIDTH);
+    for (auto keys = job.key_tiles(tile); keys.exists(); keys = keys.next(), at.advance()) {
+      work(keys.first_key());
       hw::sync_warp();
     }
   }

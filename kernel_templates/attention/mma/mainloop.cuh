@@ -53,12 +53,11 @@ class MmaMainloop {
   }
 
  private:
-  /// Starts the copy for one step of a tile, if it has that many. Keys go from the last to the
-  /// first.
+  /// Starts the copy for one step of a tile, if it has that many.
   static NEREID_DEVICE void fetch(const Job& job, Tiles& tiles, const QueryTile& tile,
-                                  TileRange key_tiles, const Job::KeyRows (&keys)[2], int step) {
-    if (step < key_tiles.count) {
-      const int first_key = (key_tiles.last() - step) * TILE_WIDTH;
+                                  const auto& key_tiles, const Job::KeyRows (&keys)[2], int step) {
+    if (key_tiles.next(step).exists()) {
+      const int first_key = key_tiles.next(step).first_key();
       copy_keys_and_values<threads>(
           tiles.stages[step % TILE_STAGES], static_cast<int>(threadIdx.x), job.k(), job.v(),
           tile.slice, [&](int which, int row) { return keys[which].at(first_key, row); });
@@ -93,7 +92,7 @@ class MmaMainloop {
     const auto index = [&](int block, int row) { return first_row + 16 * block + 8 * row; };
     const typename Job::KeyRows keys[2] = {job.key_rows(tile, job.k()),
                                            job.key_rows(tile, job.v())};
-    const TileRange key_tiles = tile.uniform_key_tiles();
+    const auto key_tiles = job.key_tiles(tile);
     NEREID_NO_UNROLL
     for (int step = 0; step < TILE_STAGES - 1; ++step)
       fetch(job, tiles, tile, key_tiles, keys, step);
@@ -102,7 +101,7 @@ class MmaMainloop {
 
     // With more rows, too few tiles are wholly hidden from a warp to pay for asking.
     const int end_of_keys = row_blocks > 1 ? 0 : attention.end_of_keys();
-    const auto first_key = [&](int step) { return (key_tiles.last() - step) * TILE_WIDTH; };
+    const auto first_key = [&](int step) { return key_tiles.next(step).first_key(); };
     const auto advance_to = [&](int step) {
       hw::wait_for_copies<TILE_STAGES - 2>();
       // This step's tile has come, and the last step's is free. In f32, warps may be in either
@@ -111,7 +110,7 @@ class MmaMainloop {
       fetch(job, tiles, tile, key_tiles, keys, step + TILE_STAGES - 1);
     };
     int step = 0;
-    for (; step < key_tiles.count; ++step) {
+    for (; key_tiles.next(step).exists(); ++step) {
       advance_to(step);
       if (row_blocks == 1 && first_key(step) >= end_of_keys) continue;
       if (!try_attend(attention, tiles.stages[step % TILE_STAGES], first_key(step))) break;
@@ -119,9 +118,9 @@ class MmaMainloop {
     // Once a warp has met large scores, it does the rest with more care. In one loop, the two ways
     // would slow each other.
     if constexpr (is_f32) {
-      while (step < key_tiles.count) {
+      while (key_tiles.next(step).exists()) {
         attention.attend(tiles.stages[step % TILE_STAGES], first_key(step));
-        if (++step < key_tiles.count) advance_to(step);
+        if (key_tiles.next(++step).exists()) advance_to(step);
       }
     }
 
@@ -137,7 +136,6 @@ class MmaMainloop {
       job.template store<value_interleave>(tile, index(block, 0), attention.accumulator(block),
                                            {attention.state(block, 0), attention.state(block, 1)});
     }
-    job.count(tile);
     return rank;
   }
 };

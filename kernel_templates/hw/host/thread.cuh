@@ -87,6 +87,8 @@ inline void sync_cluster(Place place = Place::here()) {
   sync_block(place);
 }
 
+inline void leave_cluster(Place place = Place::here()) { sync_cluster(place); }
+
 template <class T>
 T& in_block(T& shared, int rank, Place place = Place::here()) {
   host::machine->use(host::Feature::clusters, "mapa", place);

@@ -1,26 +1,26 @@
-// Attention for sequences with few queries. Each warp streams its own tiles of keys against the
-// rows of one KV head.
+// The decode main loop, for sequences with few queries. Each warp loads its own key tiles, and
+// takes them against the rows of one KV head.
 #pragma once
 
 #include "kernel_templates/attention/core/padding.cuh"
 #include "kernel_templates/paged/decode/range_attention.cuh"
-#include "kernel_templates/paged/schedule/scheduler.cuh"
+#include "kernel_templates/paged/schedule/warp_batch.cuh"
 
 namespace nereid::kernel {
 
-/// A span whose other keys belong to other blocks.
-struct SharedRange {
+/// A range whose other keys belong to other blocks.
+struct SplitRange {
   WorkRange range;
   u32 first_block;
-  u32 other_blocks;  // 0 if there is no such range, or if another block merges it.
+  u32 blocks;  // 0 if there is no such range, or if another block merges it.
 };
 
 struct DecodeControl {
   DecodeBarriers barriers;
-  SharedRange shared[2];  // One that began in an earlier block, and one that begins here.
+  SplitRange split[2];  // One that began in an earlier block, and one that begins here.
 
   NEREID_DEVICE void init(const PagedParams& params, int warp) {
-    if (threadIdx.x == 0) shared[0].other_blocks = shared[1].other_blocks = 0;
+    if (threadIdx.x == 0) split[0].blocks = split[1].blocks = 0;
     barriers.init(params, warp);
   }
 };
@@ -33,76 +33,67 @@ NEREID_DEVICE void clear_padding(const PagedParams& params, int warp) {
   }
 }
 
-class DecodeMainloop {
- public:
-  NEREID_DEVICE DecodeMainloop(const PagedParams& params, const StreamSchedule& schedule,
-                               DecodeControl& control, DecodeTiles& tiles, int warp)
-      : params_(params), schedule_(schedule), control_(control), tiles_(tiles), warp_(warp) {}
-
-  NEREID_DEVICE void run() {
-    WorkRange range = schedule_.first();
-    if (range.is_empty()) return;
-    PagePipeline stream(params_, schedule_, warp_, tiles_.stages[warp_],
-                        control_.barriers.of_warp[warp_],
-                        RangeAttention::stages_to_use(schedule_.layout().mean_stretch()));
-    // No warp waits for the prefixes before thread 0 has counted this block's.
-    if (has_prefixes(params_)) sync_consumers();
-    bool shares = false;
-    for (bool is_first = true; !range.is_empty(); is_first = false) {
-      const WorkRange own = range.beside(range.abreast.pack_of(warp_));
-      RangeAttention attention(params_, own, tiles_.queries[warp_]);
-      shares |= !range.is_whole();
-      if (!range.is_whole() && threadIdx.x == 0) note_shared(range);
-      attention.attend(stream, range.abreast.turn_of(warp_), tiles_.partials[warp_],
-                       schedule_.layout().goes_in_step(range));
-      // A warp with a whole pack to itself waits for no other, so memory is never left idle.
-      const bool has_own_pack = range.abreast.turns() == 1 && range.is_whole();
-      const auto sync = [&] { has_own_pack ? hw::sync_warp() : sync_consumers(); };
-      if (PREFIXES && is_first && (has_own_pack || warp_ == 0)) wait_for_prefixes();
-      sync();
-      RangeMerge(params_, range).join_warps(tiles_.partials, schedule_.block());
-      sync();
-      range = schedule_.after(range);
-    }
-    if (shares) finish_shared();
+/// Every tile of the prefixes has gone to a block that is running, so this cannot hang.
+NEREID_DEVICE void wait_for_prefixes(const PagedParams& params) {
+  const u32 rows = params.prefixes->slot_count * params.kv_heads * GROUP * slices;
+  while (has_prefixes(params) && hw::read_count(&params.counters->prefix_rows) != rows) {
   }
+  hw::sync_warp();
+}
 
- private:
-  /// Every tile of the prefixes has been drawn by a block that is running, so this cannot hang.
-  NEREID_DEVICE void wait_for_prefixes() const {
-    const u32 rows = params_.prefixes->slot_count * params_.kv_heads * GROUP * slices;
-    while (has_prefixes(params_) && hw::read_count(&params_.counters->prefix_rows) != rows) {
-    }
-    hw::sync_warp();
+NEREID_DEVICE void merge_split_ranges(const PagedParams& params, DecodeControl& control) {
+  if (threadIdx.x < 2) {
+    SplitRange& own = control.split[threadIdx.x];
+    if (own.blocks != 0 &&
+        !WorkspaceStore::arrives_last(params.arrivals[own.first_block], own.blocks))
+      own.blocks = 0;
   }
-
-  /// It is done early, while the span's first keys are on their way.
-  NEREID_DEVICE void note_shared(const WorkRange& range) {
-    const u32 first = schedule_.block_of(range, 0);
-    control_.shared[range.begin == 0 ? 1 : 0] = {
-        range, first, schedule_.block_of(range, range.tiles() - 1) - first};
+  sync_consumers();
+  NEREID_NO_UNROLL
+  for (const SplitRange split : control.split) {
+    if (split.blocks == 0) continue;
+    const RangeMerge merge(params, split.range);
+    merge.join_blocks<16>(merge.workspace(split.first_block, true), static_cast<int>(split.blocks),
+                          merge.worker());
   }
+}
 
-  NEREID_DEVICE void finish_shared() {
-    if (threadIdx.x < 2 && control_.shared[threadIdx.x].other_blocks != 0) {
-      SharedRange& shared = control_.shared[threadIdx.x];
-      if (!arrives_last(params_.arrivals[shared.first_block], shared.other_blocks))
-        shared.other_blocks = 0;
+NEREID_DEVICE void decode(const PagedParams& params, const DecodeScheduler& scheduler,
+                          DecodeControl& control, DecodeTiles& tiles, int warp) {
+  WorkRange range = scheduler.first();
+  if (range.is_empty()) return;
+  PagePipeline pages(params, scheduler, warp, tiles.stages[warp], control.barriers.of_warp[warp],
+                     RangeAttention::stages_to_use(scheduler.partition().mean_share()));
+  // No warp waits for the prefixes before thread 0 has counted this block's.
+  if (has_prefixes(params)) sync_consumers();
+  bool splits = false;
+  for (bool is_first = true; !range.is_empty(); is_first = false) {
+    const WorkRange own = range.of_warp(warp);
+    RangeAttention attention(params, own, tiles.queries[warp]);
+    splits |= !range.is_whole();
+    if (!range.is_whole() && threadIdx.x == 0) {  // Meanwhile the first keys are on their way.
+      const u32 first = scheduler.block_of(range, 0);
+      control.split[range.begin == 0 ? 1 : 0] = {
+          range, first, scheduler.block_of(range, range.key_tiles() - 1) - first + 1};
     }
-    sync_consumers();
-    NEREID_NO_UNROLL
-    for (const SharedRange shared : control_.shared) {
-      if (shared.other_blocks == 0) continue;
-      RangeMerge(params_, shared.range)
-          .join_blocks(shared.first_block, static_cast<int>(shared.other_blocks));
-    }
+    // Holding warps together pays where blocks are alike, or a head has only a line of each page.
+    constexpr bool thin_pages = PAGE_SIZE <= line_bytes / (HEAD_DIM * kv_bytes);
+    const bool in_step = (thin_pages || scheduler.partition().is_even()) && range.heads_log2 != 0 &&
+                         range.end - range.begin >= drifting_tiles;
+    attention.attend(pages, range.rank_of(warp), tiles.partials[warp], in_step);
+
+    // A warp with all of a query tile's keys waits for no other, so memory is never left idle.
+    const bool is_alone = range.warps_each() == 1 && range.is_whole();
+    const auto sync = [&] { is_alone ? hw::sync_warp() : sync_consumers(); };
+    if (PREFIXES && is_first && (is_alone || warp == 0)) wait_for_prefixes(params);
+    sync();
+    const RangeMerge merge(params, range);
+    merge.join_warps(tiles.partials, range.is_whole(),
+                     merge.workspace(scheduler.block(), range.begin == 0).part(0));
+    sync();
+    range = scheduler.after(range);
   }
-
-  const PagedParams& params_;
-  const StreamSchedule& schedule_;
-  DecodeControl& control_;
-  DecodeTiles& tiles_;
-  const int warp_;
-};
+  if (splits) merge_split_ranges(params, control);
+}
 
 }  // namespace nereid::kernel

@@ -5,7 +5,7 @@
 
 #include "kernel_templates/attention/core/kv_tile.cuh"
 #include "kernel_templates/hw/tma.cuh"
-#include "kernel_templates/paged/schedule/work_range.cuh"
+#include "kernel_templates/paged/decode/work_range.cuh"
 
 namespace nereid::kernel {
 
@@ -14,21 +14,21 @@ constexpr int pieces = BLOCK_WIDTH / piece;
 
 using DecodeTile = KeyValueTile<BLOCK_WIDTH>;
 
-template <class Schedule>
+template <class Ranges>
 class PagePipeline {
  public:
   /// `warp` counts through the cluster. Only TMA can leave stages unused.
-  NEREID_DEVICE PagePipeline(const PagedParams& params, const Schedule& schedule, int warp,
+  NEREID_DEVICE PagePipeline(const PagedParams& params, const Ranges& ranges, int warp,
                              DecodeTile* stages, hw::Mbarrier* barriers,
                              int stages_in_use = NUM_STAGES)
       : params_(params),
-        schedule_(schedule),
+        ranges_(ranges),
         warp_(warp),
         stages_(stages),
         barriers_(barriers),
         stages_in_use_(stages_in_use),
-        range_(schedule.first()),
-        tile_(range_.begin + range_.abreast.turn_of(warp)) {
+        range_(ranges.first()),
+        tile_(range_.begin + range_.rank_of(warp)) {
     look_up_pages();
     if constexpr (USE_TMA) start();
   }
@@ -98,7 +98,7 @@ class PagePipeline {
 
   /// A span's queries are loaded when it starts, which is some tiles after the stream reaches it.
   NEREID_DEVICE void prefetch_queries() const {
-    const WorkRange own = range_.beside(range_.abreast.pack_of(warp_));
+    const WorkRange own = range_.of_warp(warp_);
     const QueryRow row = own.row(lane_index() / 8);
     const int column = lane_index() % 8 * HEAD_DIM / 8;
     if (!STRIDED && row.exists())
@@ -109,15 +109,15 @@ class PagePipeline {
   /// hides the latency of the block table.
   NEREID_DEVICE void look_up_pages() {
     while (__builtin_expect(tile_ >= range_.end && !range_.is_empty(), 0)) {
-      range_ = schedule_.after(range_);
-      tile_ = range_.abreast.turn_of(warp_);
+      range_ = ranges_.after(range_);
+      tile_ = range_.rank_of(warp_);
       if (!range_.is_empty()) prefetch_queries();
     }
     if (range_.is_empty()) return;
-    const WorkRange own = range_.beside(range_.abreast.pack_of(warp_));
+    const WorkRange own = range_.of_warp(warp_);
     kv_head_ = own.kv_head();
     slice_ = own.slice();
-    const int tile = tile_ + lane_index() / pieces * range_.abreast.turns();
+    const int tile = tile_ + lane_index() / pieces * range_.warps_each();
     pages_ = {-1, 0};
     if (tile < range_.end && piece_is_seen(tile))
       pages_ = page_entry(params_.batch, range_.table_start, first_token(tile));
@@ -133,7 +133,7 @@ class PagePipeline {
       const int page = in_pool ? id : -1;  // Page -1 arrives as zeros.
       const Source source = {page, range_.first_key(tile_), range_.keys, kv_head_, slice_};
       if constexpr (USE_TMA) copy_by_tma(stage, source);
-      tile_ += range_.abreast.turns();
+      tile_ += range_.warps_each();
       first_lane_ += pieces;
       if (tile_ >= range_.end || first_lane_ == warp_size) look_up_pages();
       // Loads return in order, so a look-up after these would wait for the whole tile.
@@ -177,7 +177,7 @@ class PagePipeline {
   }
 
   const PagedParams& params_;
-  const Schedule& schedule_;
+  const Ranges& ranges_;
   const int warp_;
   DecodeTile* const stages_;
   hw::Mbarrier* const barriers_;

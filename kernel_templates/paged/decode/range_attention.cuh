@@ -26,7 +26,7 @@ struct DecodeBarriers {
 
 struct DecodeTiles {
   DecodeTile stages[NUM_WARPS][NUM_STAGES];
-  Partial partials[NUM_WARPS];
+  PartialRow partials[NUM_WARPS][decode_rows];
   ParkedQueries<1> queries[NUM_WARPS];  // Allocated only if they are used.
 };
 
@@ -37,8 +37,8 @@ class RangeAttention {
   static NEREID_DEVICE int stages_to_use(float tiles_of_block) {
     constexpr bool can_spare_one =
         USE_TMA && holds_tiles && NUM_WARPS * (NUM_STAGES - 1) * sizeof(DecodeTile) >= 64 << 10;
-    constexpr float long_stretch = (6 << 20) / float{sizeof(DecodeTile)};
-    return NUM_STAGES - int{can_spare_one && tiles_of_block < long_stretch};
+    constexpr float long_share = (6 << 20) / float{sizeof(DecodeTile)};
+    return NUM_STAGES - int{can_spare_one && tiles_of_block < long_share};
   }
 
   /// Asks for the queries of the span's first pack.
@@ -50,24 +50,24 @@ class RangeAttention {
                    [&](int /*block*/, int half) { return range.row(row_in(half)); }) {}
 
   /// If `in_step`, the warps abreast ask for their parts of each page together.
-  template <class Stream>
-  NEREID_DEVICE void attend(Stream& stream, int turn, Partial& partial, bool in_step = false) {
-    if constexpr (!USE_TMA) stream.start();
-    const bool lost_prefix = has_lost_prefix(turn);
+  template <class Pages>
+  NEREID_DEVICE void attend(Pages& pages, int rank, PartialRow* partial, bool in_step = false) {
+    if constexpr (!USE_TMA) pages.start();
+    const bool lost_prefix = has_lost_prefix(rank);
     bool page_out_of_range = false;
-    for (int tile = range_.begin + turn; tile < range_.end; tile += range_.abreast.turns()) {
+    for (int tile = range_.begin + rank; tile < range_.end; tile += range_.warps_each()) {
       const int first_key = range_.first_key(tile);
-      const DecodeTile& arrived = stream.wait(range_.keys, first_key);
-      page_out_of_range |= stream.has_page_out_of_range();
+      const DecodeTile& arrived = pages.wait(range_.keys, first_key);
+      page_out_of_range |= pages.has_page_out_of_range();
       if constexpr (holds_tiles) {
         const HeldTile held(arrived);
-        if (in_step) wait_for_neighbours(turn);
-        stream.release();
+        if (in_step) wait_for_neighbours(rank);
+        pages.release();
         attention_.attend(held, first_key);
       } else {
         attention_.attend(arrived, first_key);
-        if (in_step) wait_for_neighbours(turn);
-        stream.release();
+        if (in_step) wait_for_neighbours(rank);
+        pages.release();
       }
     }
 
@@ -76,12 +76,12 @@ class RangeAttention {
     if (lost_prefix) params_.faults->prefix = 1;
     if (!is_valid(params_.score, range_.sequence)) params_.faults->length = 1;
     NEREID_UNROLL
-    for (int half = 0; half < ceil_div(pack_rows, 8); ++half) {
+    for (int half = 0; half < ceil_div(decode_rows, 8); ++half) {
       SoftmaxState state = attention_.state(0, half);
       // It reaches the output through every merge.
       if (page_out_of_range || lost_prefix) state.sum = not_a_number;
       if (row_in(half) < range_.most_rows())
-        partial.take<value_interleave>(row_in(half), attention_.accumulator(0), half, state);
+        partial[row_in(half)].take<value_interleave>(attention_.accumulator(0), half, state);
     }
   }
 
@@ -89,20 +89,20 @@ class RangeAttention {
   /// Where there are registers to spare, they serve as one more stage. Queries of a ragged batch
   /// fill all 16 rows, which leaves none for cp.async's addresses beside the largest tiles.
   static constexpr bool holds_tiles = !MIXED && !is_f32 && BLOCK_WIDTH == 16 && NUM_WARPS <= 8 &&
-                                      sizeof(DecodeTile) <= (USE_TMA || pack_rows <= 8 ? 8 : 6)
+                                      sizeof(DecodeTile) <= (USE_TMA || decode_rows <= 8 ? 8 : 6)
                                                                 << 10;
 
   /// The table may have changed since the search. The warps that start a pack look, while their
   /// first keys are on their way.
-  [[nodiscard]] NEREID_DEVICE bool has_lost_prefix(int turn) const {
+  [[nodiscard]] NEREID_DEVICE bool has_lost_prefix(int rank) const {
     if (!PREFIXES || range_.keys.begin == 0 || range_.begin != 0) return false;
     return hw::any(differs_from_leader(
         params_.batch, range_.table_start, share_of(params_, range_.sequence).leader,
-        range_.keys.begin, turn * warp_size + lane_index(), range_.abreast.turns() * warp_size));
+        range_.keys.begin, rank * warp_size + lane_index(), range_.warps_each() * warp_size));
   }
 
-  NEREID_DEVICE void wait_for_neighbours(int turn) const {
-    sync_on(Barrier::key_slice, turn, range_.abreast.packs() * warp_size);
+  NEREID_DEVICE void wait_for_neighbours(int rank) const {
+    sync_on(Barrier::key_slice, rank, range_.heads() * warp_size);
   }
 
   static NEREID_DEVICE int row_in(int half) { return 8 * half + lane_index() / 4; }

@@ -12,13 +12,9 @@ enum class Pass : u8 { prefixes, prefill };
 class PagedJob {
  public:
   static constexpr bool is_ragged = true;
-  static constexpr bool starts_at_first_key = false;
 
-  NEREID_DEVICE PagedJob(const PagedParams& params, Pass pass, KeySplit& split)
-      : params_(params),
-        pass_(pass),
-        split_(split),
-        is_split_(!on_prefixes() && split.shares_keys()) {}
+  NEREID_DEVICE PagedJob(const PagedParams& params, Pass pass, StaticTile& own)
+      : params_(params), pass_(pass), static_(own), is_split_(!on_prefixes() && own.is_split()) {}
 
   [[nodiscard]] NEREID_DEVICE const ScoreParams& score() const { return params_.score; }
   [[nodiscard]] NEREID_DEVICE int kv_heads() const { return params_.kv_heads; }
@@ -54,19 +50,22 @@ class PagedJob {
     } else {
       tile.seen = tile.find_seen_keys(score());
       tile.is_faulty = !is_valid(score(), tile.sequence);
-      if (is_split_) split_.narrow(tile);
+      if (is_split_) tile.narrow(uniform(static_.part), uniform(static_.parts));
+      if (is_split_ && threadIdx.x == (USE_WGMMA ? decode_threads : 0)) static_.tile = tile;
     }
     if (tile.is_faulty) params_.faults->length = 1;
 
-    bool wild = false;
+    bool out_of_range = false;
     for (i64 key = tile.seen.begin / PAGE_SIZE * PAGE_SIZE + i64{lane_index()} * PAGE_SIZE;
          key < tile.seen.end; key += i64{warp_size} * PAGE_SIZE) {
-      wild |= page_in_pool(tile, static_cast<int>(key)) < 0;
+      out_of_range |= page_in_pool(tile, static_cast<int>(key)) < 0;
     }
-    if (!hw::any(wild && tile.seen.begin < tile.seen.end)) return;
+    if (!hw::any(out_of_range && tile.seen.begin < tile.seen.end)) return;
     params_.faults->page = 1;
     tile.is_faulty = true;
   }
+
+  static NEREID_DEVICE KeyTiles key_tiles(const QueryTile& tile) { return tile.walk(); }
 
   static NEREID_DEVICE void restore_constants(QueryTile& tile) {
     if constexpr (slices == 1) tile.slice = 0;
@@ -75,7 +74,7 @@ class PagedJob {
   /// Blocks wait for the prefixes, so none of those tiles may be dealt to one that has yet to
   /// start.
   [[nodiscard]] NEREID_DEVICE u32 first_rank() const {
-    if (is_static()) return split_.rank();
+    if (is_static()) return static_.rank;
     return hw::take_ticket(&params_.counters->tickets[static_cast<int>(pass_)]);
   }
   [[nodiscard]] NEREID_DEVICE u32 rank_after(u32 /*rank*/) const {
@@ -99,41 +98,32 @@ class PagedJob {
 
   [[nodiscard]] NEREID_DEVICE RowFinder queries() const { return {params_.q, false}; }
 
-  /// Writes a thread's two rows, which are `index` and `index + 8` in the tile.
   template <int Interleave>
   NEREID_DEVICE void store(const QueryTile& tile, int index,
                            const float (&accumulator)[out_columns / 2],
                            const SoftmaxState (&states)[2]) {
-    const auto for_each_row = [&](auto write) {
-      NEREID_UNROLL
-      for (int which = 0; which < 2; ++which) {
-        write(index + 8 * which, which,
-              SoftmaxState{states[which].running_max,
-                           tile.is_faulty ? not_a_number : states[which].sum});
-      }
+    rows_done_ += tile.rows();
+    const auto state = [&](int which) {
+      return SoftmaxState{states[which].running_max,
+                          tile.is_faulty ? not_a_number : states[which].sum};
     };
-    if (on_prefixes()) {
-      return for_each_row([&](int place, int which, SoftmaxState state) {
-        store_prefix<Interleave>(tile, tile.row(place), which, accumulator, state);
-      });
-    }
     // With no branch before it, this hides behind the next tile's exponentials.
-    for_each_row([&](int place, int which, SoftmaxState state) {
-      QueryRow row = tile.row(place);
+    NEREID_UNROLL
+    for (int which = 0; which < 2 && !on_prefixes(); ++which) {
+      QueryRow row = tile.row(index + 8 * which);
       if (is_split_) row.query = row.sequence.queries;
       store_row<Interleave>(score(), {params_.out, false}, {params_.lse, false}, row, tile.slice,
-                            accumulator, which, state);
-    });
-    if (!is_split_) return;
-    for_each_row([&](int place, int which, SoftmaxState state) {
-      if (tile.row(place).exists())
-        split_.own_partial(params_, place)
-            .take<Interleave>(place % pack_rows, accumulator, which, state);
-    });
-  }
-
-  NEREID_DEVICE void count(const QueryTile& tile) {
-    rows_done_ += (tile.end_query() - tile.first_query) * gqa_heads;
+                            accumulator, which, state(which));
+    }
+    if (!on_prefixes() && !is_split_) return;
+    NEREID_UNROLL
+    for (int which = 0; which < 2; ++which) {
+      const QueryRow row = tile.row(index + 8 * which);
+      PartialRow* to = on_prefixes()
+                           ? prefix_row(params_, tile.out_start + row.query, row.head, tile.slice)
+                           : static_.store(params_).part(static_.part) + index + 8 * which;
+      if (row.exists()) to->take<Interleave>(accumulator, which, state(which));
+    }
   }
 
   /// One consumer calls it, once the block has left the loop.
@@ -165,7 +155,7 @@ class PagedJob {
     return {*this, tile, pool};
   }
 
-  // Loads for the Hopper loop. A whole warp calls each, and `stage()` waits for room.
+  // Loads for the Hopper loop.
 
   static NEREID_DEVICE void expect_first_tile(const QueryTile& /*tile*/) {}
 
@@ -223,30 +213,11 @@ class PagedJob {
   }
 
   [[nodiscard]] NEREID_DEVICE bool is_static() const {
-    return !on_prefixes() && split_.is_static();
+    return !on_prefixes() && static_.parts != 0;
   }
 
   [[nodiscard]] NEREID_DEVICE BoxStart queries_of(const QueryTile& tile) const {
     return BoxStart::of_packed_queries(tile, params_.batch.queries);
-  }
-
-  template <int Interleave>
-  NEREID_DEVICE void store_prefix(const QueryTile& tile, const QueryRow& listed, int which,
-                                  const float (&accumulator)[out_columns / 2],
-                                  SoftmaxState state) const {
-    if (!listed.exists()) return;
-    float* floats = prefix_row(params_, tile.out_start + listed.query, listed.head);
-    if (lane_index() % 4 == 0 && tile.slice == 0)
-      *reinterpret_cast<SoftmaxState*>(floats + prefix_sums(VALUE_DIM)) = state;
-    constexpr int run = Interleave == 1 ? 2 : 1;
-    NEREID_UNROLL
-    for (int i = 0; i < out_columns / 2; i += run) {
-      const int column = tile.slice * slice_width + output_column<Interleave>(i);
-      if (row_of(i) != which || column >= VALUE_DIM) continue;
-      hw::Vector<float, run> sums = {accumulator[i]};
-      sums.at[run - 1] = accumulator[i + run - 1];
-      *reinterpret_cast<decltype(sums)*>(floats + column) = sums;
-    }
   }
 
   static NEREID_DEVICE bool is_inside_piece(int row) {
@@ -304,7 +275,7 @@ class PagedJob {
 
   const PagedParams& params_;
   Pass pass_;
-  KeySplit& split_;
+  StaticTile& static_;
   bool is_split_;
   u32 rows_done_ = 0;
   u32 spare_phase_ = 0;

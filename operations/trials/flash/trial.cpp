@@ -1,10 +1,6 @@
 #include <algorithm>
-#include <bit>
 
-#include "autotune/runtime_state.hpp"
-#include "kernel_templates/attention/mainloop_sizes.h"
 #include "operations/flash/operation.hpp"
-#include "operations/flash/tiling.hpp"
 #include "operations/trials/attention/trial_parts.hpp"
 #include "operations/trials/catalog.hpp"
 #include "operations/trials/flash/reference.hpp"
@@ -65,9 +61,7 @@ class FlashTrial final : public Trial {
     all_.scales = make_scales(workspace_, workload);
   }
 
-  [[nodiscard]] Key key() const override {
-    return key_of(workspace_.runtime(), args(nullptr, 0), workspace_.stream());
-  }
+  [[nodiscard]] Key key() const override { return key_of(args(nullptr, 0)); }
   [[nodiscard]] std::size_t copies() const override { return all_.q.size(0); }
 
   void launch(const Config* config, std::size_t copy, Stream stream) override {
@@ -99,54 +93,16 @@ class FlashTrial final : public Trial {
   std::optional<AttentionReference> reference_;
 };
 
-/// Some of the multiples of `unit` that round up to `top`, from the highest down.
-std::vector<std::int64_t> sizes_under(std::int64_t top, std::int64_t unit, std::int64_t most) {
-  const std::int64_t step = hw::ceil_div(top, 2 * unit * most) * unit;
-  std::vector<std::int64_t> sizes;
-  for (std::int64_t size = top / unit * unit; 2 * size > top; size -= step) sizes.push_back(size);
-  return sizes;
-}
-
-/// The largest call that has the key. If none has its height, the largest that has the rest.
-Tiling call_for(const Key& key, int multiprocessors) {
-  const int group = key.constant("GROUP");
-  const Tiling top = {
-      .head_dim = key.number("HEAD_DIM"),
-      .value_dim = key.number("VALUE_DIM"),
-      .q_heads =
-          std::max<std::int64_t>(key.number("rows") / key.number("queries") / group, 1) * group,
-      .gqa_heads = kernel::gqa_packing(group),
-      .causal = key.number("CAUSAL") != 0,
-      .packed = key.number("PACKED") != 0,
-      .sequences = 1,
-      .queries = key.number("queries"),
-      .keys = key.number("keys"),
-      .multiprocessors = multiprocessors};
-  const auto wanted = static_cast<unsigned>(key.number("height"));
-  if (wanted == 1) return top;
-  Tiling call = top;
-  for (const std::int64_t keys : sizes_under(top.keys, 1, 8)) {
-    for (const std::int64_t queries : sizes_under(top.queries, 1, 64)) {
-      for (const std::int64_t rows : sizes_under(key.number("rows"), queries * group, 16)) {
-        call.keys = top.keys == top.queries ? queries : keys;
-        call.queries = queries;
-        call.q_heads = rows / queries;
-        if (std::bit_ceil<unsigned>(call.best_height()) == wanted) return call;
-      }
-    }
-  }
-  return top;
-}
-
 }  // namespace
 
 std::unique_ptr<Trial> flash_trial(Runtime& runtime, const Key& key, Stream stream) {
-  const Tiling call = call_for(key, runtime.state().dispatcher(stream).multiprocessors());
-  Workload workload =
-      attention_workload(key, static_cast<int>(call.q_heads / key.number("GROUP")), call.keys);
+  const auto [rows, queries, keys] = key.exact_sizes();
+  const std::int64_t kv_heads =
+      std::max<std::int64_t>(rows / std::max<std::int64_t>(queries, 1) / key.number("GROUP"), 1);
+  Workload workload = attention_workload(key, static_cast<int>(kv_heads), keys);
   workload.op = "flash";
-  workload.sequences = {{call.queries, call.keys}};
-  workload.features.packed = call.packed;
+  workload.sequences = {{std::max<std::int64_t>(queries, 1), std::max<std::int64_t>(keys, 1)}};
+  workload.features.packed = key.number("PACKED") != 0;
   return make_trial<FlashTrial>(runtime, workload, stream);
 }
 

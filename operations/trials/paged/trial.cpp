@@ -2,6 +2,7 @@
 
 #include "kernel_templates/paged/params.h"
 #include "operations/paged/operation.hpp"
+#include "operations/trials/both_balances.hpp"
 #include "operations/trials/catalog.hpp"
 #include "operations/trials/paged/reference.hpp"
 #include "operations/trials/paged/trial_parts.hpp"
@@ -135,7 +136,9 @@ std::unique_ptr<Trial> paged_trial(Runtime& runtime, const Key& key, Stream stre
   constexpr std::int64_t largest_table = 1 << 22;
   const std::int64_t table_pages =
       std::min(key.number("keys") / workload.page_size, largest_table / workload.batch());
-  return std::make_unique<PagedTrial>(runtime, workload, stream, table_pages, mixed);
+  return with_both_balances(workload, [&](const Workload& each) {
+    return std::make_unique<PagedTrial>(runtime, each, stream, table_pages, mixed);
+  });
 }
 
 CatalogEntry paged_entry() {

@@ -1,0 +1,78 @@
+// What the paged scheduler weighs. Its unit of time is what a block takes to decode one key tile.
+// The figures were fitted on an H200.
+#pragma once
+
+#include "kernel_templates/common/rows.h"
+
+namespace nereid::kernel {
+
+/// What the scheduler needs to know of a kernel.
+struct ScheduleShape {
+  int tile_keys;
+  int tile_bytes;
+  int partial_row_bytes;
+  int group_rows;  // Of a query tile that has one query.
+  int warps;
+  int most_heads_per_block;
+  int prefill_percent;  // What 16 rows of prefill cost per key, against decoding it. 0 if it has
+                        // none.
+  bool is_invariant;    // No query tile's keys are split between blocks.
+
+  /// To end a work range drains the pipeline, as if so many more bytes had been read.
+  [[nodiscard]] constexpr int range_cost() const { return (112 << 10) / tile_bytes; }
+  [[nodiscard]] constexpr float merge_cost() const { return static_cast<float>(range_cost() + 1); }
+  /// Of reading one part of a split query tile of so many rows.
+  [[nodiscard]] constexpr float part_cost(int rows) const {
+    return static_cast<float>(rows * partial_row_bytes) / static_cast<float>(tile_bytes);
+  }
+  [[nodiscard]] constexpr float prefill_key_cost() const {
+    return static_cast<float>(prefill_percent * warps) / static_cast<float>(100 * tile_keys);
+  }
+};
+
+/// To start and end a prefill tile takes as long as this many of its keys.
+constexpr float prefill_overhead_keys = 256;
+/// The range ends that a decoded query tile pays for, on average, beside prefill.
+constexpr float ranges_per_query_tile = 0.75F;
+/// This fraction of the blocks, at full speed, would take all that memory can give.
+constexpr float saturating_blocks = 0.42F;
+/// Memory sets the pace, so a block may get this much more than the mean if that saves merges.
+constexpr float affordable_excess = 1.04F;
+/// From this many key tiles in a range, warps drift apart unless they are held together.
+constexpr int drifting_tiles = 64;
+
+/// The work of some sequences, for one KV head.
+struct Work {
+  u32 query_tiles;  // That are decoded,
+  u32 key_tiles;    // and the key tiles of all those.
+  int longest;      // In key tiles.
+  int most_query_tiles;
+  float prefill_tiles;
+  float prefill_keys;  // Of all those.
+
+  constexpr void add(const Work& other) {
+    *this = {query_tiles + other.query_tiles,     key_tiles + other.key_tiles,
+             hw::max(longest, other.longest),     hw::max(most_query_tiles, other.most_query_tiles),
+             prefill_tiles + other.prefill_tiles, prefill_keys + other.prefill_keys};
+  }
+};
+
+/// Every launch waits for the scheduler, so its arithmetic is in floats, with a GPU's approximate
+/// `Math::reciprocal` and `Math::floor`. For whole numbers and a divisor under 1,000, this is never
+/// too small.
+template <class Math>
+constexpr float quotient_up(float dividend, float divisor) {
+  return Math::floor(dividend * (1 + 0x1p-20F) * Math::reciprocal(divisor) + 0.999F);
+}
+
+template <class Math>
+constexpr u32 quotient(u64 dividend, u32 divisor) {
+  if (dividend >= 1 << 19) [[unlikely]]
+    return static_cast<u32>(dividend / divisor);
+  return static_cast<u32>((static_cast<float>(static_cast<u32>(dividend)) + 0.5F) *
+                          Math::reciprocal(static_cast<float>(divisor)));
+}
+
+constexpr int floor_log2(float value) { return (__builtin_bit_cast(int, value) >> 23) - 127; }
+
+}  // namespace nereid::kernel

@@ -1,0 +1,121 @@
+#include "operations/flash/cost_model.hpp"
+
+#include "kernel_templates/attention/mainloop_sizes.h"
+#include "operations/attention/cost_model.hpp"
+#include "operations/attention/mainloop_config.hpp"
+#include "operations/attention/shape_class.hpp"
+
+namespace nereid {
+namespace {
+
+auto time_of(const Key& key, const Config& config, int multiprocessors, int resident) {
+  const int height = config["BLOCK_HEIGHT"];
+  const int heads = kernel::gqa_packing(key.constant("GROUP"));
+  const int columns = kernel::slice_columns(key.constant("VALUE_DIM"));
+  const int tokens = height / heads;
+  return [=, slices = hw::ceil_div(key.constant("VALUE_DIM"), columns),
+          width = config["BLOCK_WIDTH"],
+          step = prefill_step(key, config, height, config["BLOCK_WIDTH"]),
+          may_split = config["SPLITS_KEYS"] != 0, packed = key.number("PACKED") != 0,
+          causal = key.number("CAUSAL") != 0](const Key::ExactSizes& sizes) {
+    const auto [rows, queries, keys] = sizes;
+    const auto count = [](std::int64_t size, int each) {
+      return std::ceil(static_cast<float>(size) / static_cast<float>(each));
+    };
+    // On average the last tile of a packed sequence is half empty.
+    const float per_head =
+        packed ? std::max(static_cast<float>(queries) / static_cast<float>(tokens) + 0.5F, 1.0F)
+               : count(queries, tokens);
+    const std::int64_t first_tile = std::min<std::int64_t>(tokens, queries);
+    const float sequence_heads = static_cast<float>(rows) / static_cast<float>(queries * heads);
+    Waves waves = {
+        .tiles = std::ceil(sequence_heads * per_head * static_cast<float>(slices) - 0.01F),
+        .slots = static_cast<float>(multiprocessors * resident),
+        .overhead = costs.query_tile + costs.per_output * static_cast<float>(height * columns),
+        .longest = step * count(keys, width),
+        .shortest =
+            step * count(causal ? std::max(keys - queries + first_tile, first_tile) : keys, width)};
+    waves.tiles = std::clamp(waves.tiles, 1.0F, 1e15F);
+    waves.shortest = std::min(waves.shortest, waves.longest);
+    if (!may_split)
+      return std::max(waves.time(), waves.overhead + waves.longest * (packed ? costs.skew : 1)) +
+             step / 2;
+    waves.splits = static_cast<float>(flash_splits(static_cast<std::int64_t>(waves.tiles), keys,
+                                                   has_even_tiles(packed, causal, queries, keys),
+                                                   multiprocessors));
+    waves.merge = costs.cluster_merge +
+                  costs.per_merged_output * static_cast<float>(first_tile * heads * columns);
+    return waves.splits > 1 ? waves.time() + step : INFINITY;
+  };
+}
+
+Config config_of(int use_wgmma, int height, int width, int warps, int stages) {
+  return {{{"USE_WGMMA", use_wgmma},
+           {"BLOCK_HEIGHT", height},
+           {"BLOCK_WIDTH", width},
+           {"SPLITS_KEYS", 0}},
+          warps,
+          stages};
+}
+
+}  // namespace
+
+std::vector<Estimate> flash_estimates(const Key& key, const Chip& chip,
+                                      const Occupancy& occupancy) {
+  std::vector<Estimate> estimates;
+  const auto add = [&](const Config& config, bool is_timed = true) {
+    const int resident = occupancy(config);
+    if (resident == 0 || std::ranges::count(estimates, config, &Estimate::config) != 0)
+      return resident != 0;
+    estimates.push_back({config});
+    if (is_timed) estimates.back().time = time_of(key, config, chip.multiprocessors, resident);
+    return true;
+  };
+  // The widest tile up to `most` that does not spill, with enough stages to hide a load.
+  const auto add_hopper = [&](int height, int most, bool may_split) {
+    for (const int width : {128, 96, 80, 64, 32}) {
+      const int deepest = width == 128 ? 2 : 3 + flag(key.dtype("DTYPE") == Dtype::e4m3);
+      for (int stages = deepest; stages >= 2 && width <= most; --stages) {
+        Config config = config_of(1, height, width, height / 16, stages);
+        if (!has_spare_registers(key, {1, height, width, height / 16, stages}) || !add(config))
+          continue;
+        config.constants["SPLITS_KEYS"] = flag(may_split);
+        add(config);
+        return;
+      }
+    }
+  };
+  add_hopper(64, 64, true);
+  add_hopper(64, 128, true);
+  add_hopper(128, 64, false);  // Most of a wide tile would lie past a short diagonal.
+  add_hopper(128, 128, true);
+  add_hopper(192, 128, true);
+
+  // With a bias or a mask, a warp has registers for 16 rows only.
+  const bool has_wgmma = !estimates.empty();
+  const bool is_masked = key.number("MASK") != 0 || key.at("BIAS") != Constant{0};
+  for (const auto [warps, rows_each] : {std::array{4, 32}, {8, 16}, {4, 16}, {2, 16}, {1, 16}}) {
+    const auto add_mma = [&](int width) {
+      const Config config = config_of(0, warps * rows_each, width, warps, 2);
+      return (warps * rows_each < 128 || width == 64) && (rows_each == 16 || !is_masked) &&
+             has_spare_registers(key, {0, warps * rows_each, width, warps, 2}) &&
+             add(config, !has_wgmma);
+    };
+    if (add_mma(64) || add_mma(32) || add_mma(16)) break;
+  }
+  if (has_wgmma && key.number("GROUP") == 1)
+    add(config_of(0, 16, 16, 1, 2));  // For the shortest sequences.
+  return estimates;
+}
+
+int flash_splits(std::int64_t tiles, std::int64_t keys, bool is_even, int multiprocessors) {
+  const std::int64_t wanted = (keys - 64) / costs.keys_per_split;
+  if (tiles < multiprocessors) return cluster_blocks(tiles, wanted, multiprocessors);
+  // Full waves need all multiprocessors, which no larger cluster than a pair can use. Their
+  // scheduling is then static, which suits only even tiles.
+  if (!is_even || multiprocessors % 2 != 0) return 1;
+  return cluster_blocks(tiles % multiprocessors, std::min<std::int64_t>(wanted, 2),
+                        multiprocessors);
+}
+
+}  // namespace nereid

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <optional>
 #include <set>
 
@@ -167,7 +168,8 @@ const std::vector<Estimate>& Operation::estimates(const Key& key, const Chip& ch
 std::vector<Config> Operation::modelled_configs(const Key& key, const Chip& chip) const {
   std::vector<Config> configs;
   for (const Estimate& estimate : estimates(key, chip)) {
-    if (estimate.time) configs.push_back(estimate.config);
+    if (estimate.time && std::isfinite(estimate.time(key.exact_sizes())))
+      configs.push_back(estimate.config);
   }
   return configs;
 }

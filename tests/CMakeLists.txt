@@ -6,7 +6,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp */*_test.cpp operations/*_support.cpp)
 add_executable(nereid_tests ${sources} ../tools/nereid/model.cpp ../tools/nereid/model_config.cpp)
 target_link_libraries(nereid_tests PRIVATE nereid_internals doctest::doctest rapidcheck
-                      nlohmann_json::nlohmann_json)
+                      nlohmann_json::nlohmann_json ${nereid_libraries})
 file(GLOB kernels CONFIGURE_DEPENDS kernels/* fixtures/*)
 nereid_embed(nereid_tests nereid::test::test_files ${kernels})
 # The tests spend their time in the library, so optimising them would only slow the build.

@@ -62,7 +62,8 @@ struct Specialisation {
 /// A candidate for the default config.
 struct Estimate {
   Config config;
-  /// In any unit. With none, the config only completes those that callers give in part.
+  /// In any unit, or infinite where it must not run. With none, the config only completes those
+  /// that callers give in part.
   std::function<float(const Key::ExactSizes&)> time{};
 };
 

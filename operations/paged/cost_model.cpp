@@ -23,7 +23,9 @@ auto decode_time_of(const Key& key, const Config& config, const Chip& chip) {
           per_head = kernel::decode_query_tiles(key.constant("GROUP"), shape.value_dim)](
              const Key::ExactSizes& sizes) {
     const std::int64_t tiles = sizes[0] * per_head;
-    if (clustered && tiles > 65535) return INFINITY;  // The grid has no room for them.
+    // A grid has room for few clusters, and a call that keeps to a part of the GPU has endless
+    // keys.
+    if (clustered && (tiles > 1 << 15 || sizes[1] > 1 << 30)) return INFINITY;
     const auto slots = static_cast<float>(multiprocessors);
     const float key_tiles = std::ceil(static_cast<float>(sizes[1]) / static_cast<float>(width));
     const float merge = costs.decode_warp * static_cast<float>(warps);

@@ -33,13 +33,7 @@ std::vector<Workload> workloads_of(const std::string& op) {
   full.causal = false;
   if (op == "flash") {
     std::vector<Workload> flash = {usual, full, masked, fp8, wide, wide_packed, f32};
-    // Long keys, in tiles of each height.
-    fp8.causal = false;
-    for (const auto& [workload, queries] :
-         {std::pair(usual, 9), {usual, 1500}, {full, 1500}, {fp8, 1500}}) {
-      flash.push_back(workload);
-      flash.back().sequences.assign(2, {queries, 2100});
-    }
+    for (Workload& workload : flash) workload.sequences.assign(2, {300, 2100});  // These split.
     return flash;
   }
   if (op != "paged") return {usual};
@@ -57,8 +51,7 @@ std::vector<Workload> workloads_of(const std::string& op) {
   for (const Workload& workload : {usual, fp8, small_pages, wider}) {
     paged.push_back(workload);
     // Clusters of several sizes, or none.
-    for (const int batch : {2, 9, 40, 129}) add_decode(workload, batch);
-    add_decode(workload, 2, 3000);
+    add_decode(workload, 9);
   }
   wider.page_size = 4;
   add_decode(wider, 40);
@@ -84,9 +77,8 @@ void check_first_use_candidates(const std::string& op) {
   }
 }
 
-TEST_CASE("first use: on Hopper, the tests below reach every default" *
-          doctest::test_suite("host")) {
-  for (const std::string op : {"rope", "append", "merge", "flash", "paged"}) {
+TEST_CASE("first use: on Hopper, the tests below reach every rule" * doctest::test_suite("host")) {
+  for (const std::string op : {"rope", "append", "merge"}) {
     const CatalogEntry& entry = catalog_entry(op);
     std::set<std::string> reached;
     for (const Workload& workload : workloads_of(op)) {

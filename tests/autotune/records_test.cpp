@@ -42,7 +42,7 @@ struct RecordsFolder : Sandbox {
                      {"GROUP", 4},
                      {"CAUSAL", 1},
                      {"NEW_FEATURE", 0}},
-                    {{"rows", 400000}, {"queries", 4096}, {"keys", 2049}, {"height", 0}});
+                    {{"rows", 400000}, {"queries", 4096}, {"keys", 2049}});
     const Key rope(
         {{"DTYPE", Dtype::f16}, {"HEAD_DIM", 128}, {"Q_HEADS", 32}, {"K_HEADS", 32}, {"VECTOR", 8}},
         {{"rows", 131072}});

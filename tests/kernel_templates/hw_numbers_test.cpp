@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tests/harness/chips.hpp"
+#include "tests/kernel_templates/probe.hpp"
 #include "tests/kernels/numbers.h"
 
 namespace nereid::test {

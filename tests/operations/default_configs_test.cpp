@@ -35,8 +35,8 @@ std::vector<Workload> other_narrow_heads() {
           {.dtype = Dtype::f16, .kv_heads = 2, .head_dim = 64, .causal = true}};
 }
 
-/// These take the most registers in flash attention's portable loop.
-std::vector<Workload> portable_kinds() {
+/// These take the most registers in flash attention.
+std::vector<Workload> masked_kinds() {
   return {{.features = {.window = 100, .sinks = true, .packed = true}},
           {.features = {.mask = true}},
           {.dtype = Dtype::f16, .features = {.bias = Dtype::f16}}};
@@ -88,7 +88,7 @@ bool must_not_spill(const jit::KernelSpec& spec) {
 /// The key with sizes that make a few tiles, whatever its own were.
 Key with_small_sizes(Key key) {
   const std::map<std::string_view, std::int64_t> sizes = {
-      {"queries", 128}, {"keys", 512}, {"heads", 2}, {"height", 1}};
+      {"queries", 128}, {"keys", 512}, {"heads", 2}};
   for (std::size_t index = 0; index < key.sizes().size(); ++index) {
     const auto found = sizes.find(key.sizes()[index].name());
     key.set_size(index, found != sizes.end() ? found->second : 256);
@@ -113,13 +113,10 @@ class Defaults {
       if (is_rare) keys = {keys.front(), keys.back()};
       if (coverage == Coverage::greatest_size) keys = {keys.back()};
       for (const Key& key : keys) {
-        const Config config = operation.default_config(key, chip_);
-        jit::KernelSpec spec = operation.spec(key, config, chip_);
-        const bool is_new = used_.emplace(spec.path, to_string(config)).second;
-        if (is_new) first_uses_.emplace_back(key, config);
-        if (is_rare ? is_new : std::ranges::count(specs_, spec) == 0) {
-          specs_.push_back(std::move(spec));
-        }
+        std::vector<Config> configs = operation.modelled_configs(key, chip_);
+        if (configs.empty() || coverage != Coverage::all_sizes)
+          configs = {operation.default_config(key, chip_)};
+        for (const Config& config : configs) add(key, config, is_rare);
       }
       for (jit::KernelSpec& spec : untuned_specs(as_call(shape), chip_))
         specs_.push_back(std::move(spec));
@@ -131,7 +128,7 @@ class Defaults {
 
   void add_usual_shapes() {
     add_served(common_shapes(), Coverage::all_sizes);
-    if (is_portable_flash()) add_served(portable_kinds(), Coverage::greatest_size);
+    if (name() == "flash") add_served(masked_kinds(), Coverage::all_sizes);
     if (name() == "paged") add_served(paged_kinds(), Coverage::greatest_size);
     for (const Workload& shape : rarer_shapes()) add(shape, Coverage::new_defaults);
   }
@@ -204,6 +201,16 @@ class Defaults {
   }
 
  private:
+  void add(const Key& key, const Config& config, bool is_rare) {
+    if (!seen_.emplace(to_string(Key(key.constants(), {})), to_string(config)).second) return;
+    jit::KernelSpec spec = entry_.operation->spec(key, config, chip_);
+    Config run = config;
+    run.constants.erase("TILED_COST");  // It differs for every shape, and changes no code path.
+    const bool is_new = used_.emplace(spec.path, to_string(run)).second;
+    if (is_new) first_uses_.emplace_back(key, config);
+    if (is_new || !is_rare) specs_.push_back(std::move(spec));
+  }
+
   [[nodiscard]] const std::string& name() const { return entry_.operation->name(); }
 
   /// Sizes play no part in its defaults.
@@ -230,6 +237,7 @@ class Defaults {
   std::string model_;
   Chip chip_;
   std::set<std::pair<std::string, std::string>> used_;  // Templates, with their configs.
+  std::set<std::pair<std::string, std::string>> seen_;  // Shapes, likewise.
   std::vector<std::pair<Key, Config>> first_uses_;
   std::vector<jit::KernelSpec> specs_;
 };
@@ -247,8 +255,6 @@ void for_each_chip(void (Defaults::*visit)() const) {
       defaults.erase_used(unused);
     }
     Defaults fallbacks(entry, "sm_90a");
-    // A decode kernel would take the configs of ragged batches too, and ignore half of each.
-    if (name == "paged") fallbacks.add_fallbacks(paged_kinds()[0], unused);
     fallbacks.add_fallbacks(common_shapes()[0], unused);
     (fallbacks.*visit)();
     for (const Config& config : unused) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "autotune/operation.hpp"
 #include "operations/flash/operation.hpp"
 #include "operations/trials/flash/reference.hpp"
 #include "tests/operations/flash_support.hpp"

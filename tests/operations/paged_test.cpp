@@ -125,7 +125,8 @@ TEST_CASE("clusters of every size are right" * needs_hopper()) {
     INFO(blocks, " blocks");
     PagedCall call(runtime(), {{1, 64 * blocks - 37}, {1, 5}});
     call.args.query_offsets = {};
-    REQUIRE(choice_for(call.plan, call.args).config["CLUSTERED"] == 1);
+    const Config clustered = {{{"CLUSTERED", 1}, {"BLOCK_WIDTH", 16}}, 4};
+    call.args.config = &clustered;
     call.run_and_check();
   }
 }
@@ -216,13 +217,11 @@ TEST_CASE("pages more than 2^31 elements into the pool are like the first") {
   on_every_path({{1, 16}, {20, 32}}, [&](PagedCall& call) {
     const std::vector<double> near = call.run();
     const auto memory =
-        call.workspace.device().allocate(2 * (far + 3) * page_elements, jit::Placement::device);
-    const Tensor values(memory.get(), Dtype::bf16, {far + 3, 1, 16, 64});
-    call.workspace.copy(values.slice(0, far, far + 3), call.args.cache.v.slice(0, 0, 3));
-    // The keys' pool starts so far back that its last pages are the ones that exist.
-    const auto* keys =
-        static_cast<const std::byte*>(call.args.cache.k.data()) - 2 * far * page_elements;
-    call.args.cache = {Tensor(keys, Dtype::bf16, {far + 3, 1, 16, 64}), values};
+        call.workspace.device().allocate(2 * (far + 6) * page_elements, jit::Placement::device);
+    const Tensor pages(memory.get(), Dtype::bf16, {far + 6, 1, 16, 64});
+    call.workspace.copy(pages.slice(0, far, far + 3), call.args.cache.k.slice(0, 0, 3));
+    call.workspace.copy(pages.slice(0, far + 3, far + 6), call.args.cache.v.slice(0, 0, 3));
+    call.args.cache = {pages.slice(0, 0, far + 3), pages.slice(0, 3, far + 6)};
     call.set(call.args.block_table, {far, -1, -1, -1, far + 1, far + 2, -1, -1});
     CHECK(call.run() == near);
   });
@@ -404,8 +403,8 @@ TEST_CASE("a wrong paged call names the cause and writes nothing") {
   refused({"cache.k must be", "page_size"},
           [](auto& args) { args.cache.k = args.cache.k.transpose(1, 2); });
   refused({"block_table must be", "[2, *]"}, [](auto& args) { args.block_table = args.lengths; });
-  refused({"lengths must be i32"},
-          [&](auto& args) { args.lengths = call.workspace.filled(Dtype::i64, {2}, {}); });
+  refused({"lengths must be i32 or i64"},
+          [&](auto& args) { args.lengths = call.workspace.filled(Dtype::f32, {2}, {}); });
   refused({"query_offsets must be", "[3]"}, [](auto& args) { args.query_offsets = args.lengths; });
   refused({"max_queries"}, [](auto& args) { args.max_queries = -1; });
   refused({"tree_mask needs"},

@@ -6,6 +6,10 @@
 
 #include <fmt/ranges.h>
 
+#include <yaml-cpp/yaml.h>
+
+#include "autotune/config.hpp"
+#include "autotune/dispatcher.hpp"
 #include "operations/trials/catalog.hpp"
 #include "tests/harness/sandbox.hpp"
 #include "tests/harness/support.hpp"
@@ -63,6 +67,41 @@ TEST_CASE_FIXTURE(Model, "model: a Llama needs every operation, however its file
         wanted);
   CHECK(cli::workloads_of_model(path(), 1).size() ==
         cli::workloads_of_model(path() / "config.json", 1).size());
+}
+
+TEST_CASE_FIXTURE(Model, "model: all that 0.1.0 recorded for a Llama still chooses its configs") {
+  const std::string text(test_files().at("tests/fixtures/records-llama-0.1.0.yaml"));
+  write("cache/records/NVIDIA-H200.yaml", text);
+  Log log(options().log);
+  const autotune::Records records(cache_dir(), "NVIDIA H200", log);
+  const Chip chip = Chip::named("sm_90a");
+  std::ignore = llama_with("");
+  std::set<std::string> shapes;
+  std::map<std::string, std::string> chosen;
+  for (const Workload& workload : cli::workloads_of_model(path(), 1)) {
+    if (!shapes.insert(workload.name.substr(0, workload.name.find(' '))).second) continue;
+    const CatalogEntry& entry = catalog_entry(workload.op);
+    for (const Key& key : entry.keys(workload, {})) {
+      const auto record = records.find(workload.op, key);
+      if (!record) continue;
+      CHECK(autotune::nearest_record(records, *entry.operation, key, chip) == key);
+      const Config config = entry.operation->default_config(key, chip, record->config);
+      CHECK_NOTHROW(std::ignore = entry.operation->spec(key, config, chip));
+      chosen[to_string(key)] = to_string(config);
+    }
+  }
+
+  std::multiset<std::string> unmet;
+  for (const YAML::Node& record : YAML::Load(text)["records"]) {
+    Config config;
+    for (const auto& [name, value] : record["config"].as<std::map<std::string, int>>())
+      autotune::set(config, name, value);
+    unmet.insert(to_string(config));
+  }
+  CHECK(unmet.size() == 30);
+  for (const auto& [key, config] : chosen) CHECK_MESSAGE(!unmet.extract(config).empty(), key);
+  CHECK(unmet.empty());
+  CHECK(warnings.empty());
 }
 
 TEST_CASE_FIXTURE(Model, "model: text_config goes before the settings around it") {

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "nereid/rope.hpp"
@@ -17,9 +16,6 @@ struct Sequence {
 
   bool operator==(const Sequence&) const = default;
 };
-
-/// From words of the form COUNTxQUERIES:KEYS, such as "1x1024:4096 63x1:2048".
-[[nodiscard]] std::vector<Sequence> parse_sequences(std::string_view text);
 
 /// What an attention trial turns on. It makes up the tensors that these need.
 struct AttentionFeatures {
@@ -67,7 +63,6 @@ struct Workload {
   }
   /// The least that must move through memory.
   [[nodiscard]] double bytes() const;
-  [[nodiscard]] double flops() const;
   [[nodiscard]] std::int64_t copies() const;
 };
 

@@ -39,9 +39,4 @@ class Workspace {
   std::vector<Buffer> buffers_;
 };
 
-/// A trial keeps its copies as an extra first axis of each tensor. This leaves one of them.
-inline void select_copy(std::size_t copy, std::initializer_list<Tensor*> tensors) {
-  for (Tensor* tensor : tensors) *tensor = tensor->select(0, static_cast<std::int64_t>(copy));
-}
-
 }  // namespace nereid

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "nereid/error.hpp"
-#include "operations/trials/workload.hpp"
 #include "tests/fuzz/harness.hpp"
+#include "tools/nereid/workload_figures.hpp"
 
 namespace nereid::test {
 
@@ -22,7 +22,7 @@ void fuzz(std::string_view input) {
                           [](const Sequence& each) { return each.queries > 0 && each.keys > 0; }),
       "every length is positive");
   expect(workload.query_tokens() >= workload.batch() && workload.copies() >= 2 &&
-             std::isfinite(workload.flops()),
+             std::isfinite(flops_of(workload)),
          "the sizes of a workload are sound");
 }
 

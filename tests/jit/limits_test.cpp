@@ -5,11 +5,11 @@
 
 #include "autotune/bundle.hpp"
 #include "jit/sealed_file.hpp"
-#include "operations/trials/workload.hpp"
 #include "support/yaml.hpp"
 #include "tests/harness/add_operation.hpp"
 #include "tests/harness/cache_support.hpp"
 #include "tests/harness/child.hpp"
+#include "tools/nereid/workload_figures.hpp"
 
 namespace nereid::test {
 namespace {

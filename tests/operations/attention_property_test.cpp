@@ -6,8 +6,7 @@
 #include <random>
 
 #include "operations/attention/shape_class.hpp"
-#include "operations/trials/flash/reference.hpp"
-#include "operations/trials/paged/reference.hpp"
+#include "operations/trials/reference.hpp"
 #include "tests/operations/paged_support.hpp"
 
 namespace nereid::test {

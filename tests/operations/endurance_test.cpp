@@ -6,6 +6,7 @@
 #include "support/extent.hpp"
 #include "tests/harness/cuda_support.hpp"
 #include "tests/operations/paged_support.hpp"
+#include "tools/nereid/workload_figures.hpp"
 
 namespace nereid::test {
 namespace {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "operations/trials/flash/reference.hpp"
+#include "operations/trials/reference.hpp"
 #include "tests/operations/flash_support.hpp"
 #include "tests/operations/paged_support.hpp"
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <functional>
 
-#include "operations/trials/flash/reference.hpp"
+#include "operations/trials/reference.hpp"
 #include "tests/operations/attention_support.hpp"
 
 namespace nereid::test {

@@ -3,7 +3,7 @@
 
 #include "autotune/operation.hpp"
 #include "operations/flash/operation.hpp"
-#include "operations/trials/flash/reference.hpp"
+#include "operations/trials/reference.hpp"
 #include "tests/operations/flash_support.hpp"
 
 namespace nereid::test {

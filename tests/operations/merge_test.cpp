@@ -1,7 +1,6 @@
 #include <cmath>
 
-#include "operations/trials/flash/reference.hpp"
-#include "operations/trials/merge/reference.hpp"
+#include "operations/trials/reference.hpp"
 #include "tests/harness/support.hpp"
 
 namespace nereid::test {

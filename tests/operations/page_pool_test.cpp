@@ -6,8 +6,7 @@
 #include <set>
 
 #include "autotune/runtime_state.hpp"
-#include "operations/trials/append/reference.hpp"
-#include "operations/trials/paged/reference.hpp"
+#include "operations/trials/reference.hpp"
 #include "tests/harness/pretend_gpu.hpp"
 #include "tests/harness/support.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "operations/trials/paged/reference.hpp"
+#include "operations/trials/reference.hpp"
 
 namespace nereid::test {
 

@@ -4,8 +4,9 @@
 
 #include "operations/paged/operation.hpp"
 #include "operations/trials/catalog.hpp"
-#include "operations/trials/paged/reference.hpp"
+#include "operations/trials/reference.hpp"
 #include "tests/operations/paged_support.hpp"
+#include "tools/nereid/workload_figures.hpp"
 
 namespace nereid::test {
 namespace {

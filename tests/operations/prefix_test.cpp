@@ -4,6 +4,7 @@
 #include "operations/paged/plan.hpp"
 #include "operations/trials/catalog.hpp"
 #include "tests/operations/paged_support.hpp"
+#include "tools/nereid/workload_figures.hpp"
 
 namespace nereid::test {
 namespace {

@@ -6,7 +6,7 @@
 #include <sstream>
 #include <vector>
 
-#include "operations/trials/rope/reference.hpp"
+#include "operations/trials/reference.hpp"
 #include "tests/harness/support.hpp"
 
 namespace nereid::test {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "operations/rope/operation.hpp"
-#include "operations/trials/rope/reference.hpp"
+#include "operations/trials/reference.hpp"
 #include "tests/harness/support.hpp"
 
 namespace nereid::test {

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "examples/masks.hpp"
-#include "operations/trials/flash/reference.hpp"
+#include "operations/trials/reference.hpp"
 #include "tests/operations/attention_support.hpp"
 
 namespace nereid::test {

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <random>
 
-#include "operations/trials/paged/reference.hpp"
+#include "operations/trials/reference.hpp"
 #include "tests/operations/paged_support.hpp"
 
 namespace nereid::test {

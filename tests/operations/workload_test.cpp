@@ -1,5 +1,5 @@
 // The work that `nereid bench` credits a call with.
-#include "operations/trials/workload.hpp"
+#include "tools/nereid/workload_figures.hpp"
 
 #include <doctest/doctest.h>
 
@@ -27,7 +27,7 @@ TEST_CASE("a workload's flops count the pairs that are visible" * doctest::test_
                                 .sequences = {sequence},
                                 .value_dim = 8,
                                 .features = {.window = window}};
-        CHECK(workload.flops() == 2 * 3 * (16 + 8) * visible_pairs(sequence, causal, window));
+        CHECK(flops_of(workload) == 2 * 3 * (16 + 8) * visible_pairs(sequence, causal, window));
       }
     }
   }

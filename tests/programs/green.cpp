@@ -7,6 +7,7 @@
 #include "operations/trials/catalog.hpp"
 #include "support/fail.hpp"
 #include "support/shared_library.hpp"
+#include "tools/nereid/workload_figures.hpp"
 
 #if CUDA_VERSION >= 12050
 

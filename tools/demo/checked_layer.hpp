@@ -2,10 +2,7 @@
 #pragma once
 
 #include "examples/toy_engine.hpp"
-#include "operations/trials/append/reference.hpp"
-#include "operations/trials/flash/reference.hpp"
-#include "operations/trials/paged/reference.hpp"
-#include "operations/trials/rope/reference.hpp"
+#include "operations/trials/reference.hpp"
 
 namespace nereid::demo {
 

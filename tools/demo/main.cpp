@@ -4,9 +4,9 @@
 #include <iostream>
 
 #include "jit/gpu.hpp"
-#include "operations/trials/workload.hpp"
 #include "support/dtype.hpp"
 #include "tools/demo/checked_layer.hpp"
+#include "tools/nereid/workload_figures.hpp"
 
 namespace nereid::demo {
 namespace {
@@ -117,7 +117,7 @@ class Demo {
                         .sequences = std::vector(scenario_.batch, sequence)};
     const double time = microseconds(checked_.workspace().device(), stage.launch);
     fmt::print("    speed    {:.1f} us, {}\n", time,
-               work.op == "flash" ? fmt::format("{:.0f} TFLOP/s", work.flops() / time / 1e6)
+               work.op == "flash" ? fmt::format("{:.0f} TFLOP/s", flops_of(work) / time / 1e6)
                                   : fmt::format("{:.0f} GB/s", work.bytes() / time / 1e3));
   }
 

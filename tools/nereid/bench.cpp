@@ -6,6 +6,7 @@
 #include "support/files.hpp"
 #include "tools/nereid/commands.hpp"
 #include "tools/nereid/table.hpp"
+#include "tools/nereid/workload_figures.hpp"
 
 namespace nereid::cli {
 namespace {
@@ -62,7 +63,7 @@ int bench(const Options& options) {
         // times.
         fmt::print(stderr, "{}: {:.2f} us\n", workload.name, us);
         table.add({workload.name, "nereid", Figure{us, "{:.2f}"},
-                   Figure{workload.flops() / us / 1e6, "{:.0f}"},
+                   Figure{flops_of(workload) / us / 1e6, "{:.0f}"},
                    Figure{workload.bytes() / us / 1e3, "{:.0f}"},
                    Figure{first_call / 1e3, "{:.0f}"}, warm_call_time(runtime, trial, config, us)});
         auto* planned = dynamic_cast<PlannedTrial*>(&trial);

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "tools/nereid/model_config.hpp"
+#include "tools/nereid/workload_figures.hpp"
 
 namespace nereid::cli {
 namespace {

@@ -12,6 +12,7 @@
 #include "support/files.hpp"
 #include "support/text.hpp"
 #include "tools/nereid/model.hpp"
+#include "tools/nereid/workload_figures.hpp"
 
 namespace nereid::cli {
 

@@ -2,17 +2,12 @@
 
 #include "operations/append/operation.hpp"
 #include "operations/rope/operation.hpp"
-#include "operations/trials/append/reference.hpp"
-#include "operations/trials/catalog.hpp"
-#include "operations/trials/paged/trial_parts.hpp"
-#include "operations/trials/rope/reference.hpp"
-#include "operations/trials/rope/trial_parts.hpp"
+#include "operations/trials/trial_parts.hpp"
 
 namespace nereid {
-
 namespace {
 
-class AppendTrial final : public Trial {
+class AppendTrial final : public CallTrial<AppendArgs> {
  public:
   AppendTrial(Runtime& runtime, const Workload& workload, Stream stream)
       : AppendTrial(runtime, workload,
@@ -21,7 +16,7 @@ class AppendTrial final : public Trial {
 
   /// `given` is the shape of the tokens, whose `rotary_dim` is 0 if they are not turned.
   AppendTrial(Runtime& runtime, const Workload& workload, const RopeShape& given, Stream stream)
-      : workspace_(runtime, stream),
+      : CallTrial(runtime, stream),
         shape_(paged_shape_of(workload)),
         plan_(runtime, shape_, stream) {
     const int page_size = shape_.page_size;
@@ -34,19 +29,22 @@ class AppendTrial final : public Trial {
     const auto pool = [&](int dim) {
       return workspace_.poisoned(shape_.kv_dtype, {copies, pages, shape_.kv_heads, page_size, dim});
     };
-    all_.k = rows(shape_.kv_heads, shape_.head_dim);
-    all_.v = rows(shape_.kv_heads, shape_.value_dim);
-    all_.cache = {pool(shape_.head_dim), pool(shape_.value_dim)};
+    AppendArgs call;
+    call.k = rows(shape_.kv_heads, shape_.head_dim);
+    call.v = rows(shape_.kv_heads, shape_.value_dim);
+    call.cache = {pool(shape_.head_dim), pool(shape_.value_dim)};
     if (given.dtype != shape_.kv_dtype) {
-      all_.scales = make_scales(workspace_, workload);
-      all_.scales.q = {};
+      call.scales = make_scales(workspace_, workload);
+      call.scales.q = {};
     }
-    if (given.rotary_dim != 0) all_.rotary = make_angles(workspace_, given, tokens);
-    if (given.q_heads != 0) {
+    std::vector copied = {&call.k, &call.v, &call.cache.k, &call.cache.v, &call.slots};
+    if (given.rotary_dim != 0) call.rotary = make_angles(workspace_, given, tokens);
+    if (call.rotary && given.q_heads != 0) {
       const Workspace::Shape queries = {copies, tokens, given.q_heads, shape_.head_dim};
-      q_ = workspace_.normal(given.dtype, queries);
+      call.rotary->q = workspace_.normal(given.dtype, queries);
       fresh_q_ = workspace_.normal(given.dtype, {tokens, given.q_heads, shape_.head_dim});
-      if (given.out_of_place) q_out_ = workspace_.poisoned(given.dtype, queries);
+      if (given.out_of_place) call.rotary->q_out = workspace_.poisoned(given.dtype, queries);
+      copied.insert(copied.end(), {&call.rotary->q, &call.rotary->q_out});
     }
 
     const std::vector<double> order = shuffled_pages(pages);
@@ -54,27 +52,27 @@ class AppendTrial final : public Trial {
     for (std::int64_t token = 0; token < tokens; ++token) {
       slots[token] = order[token / page_size] * page_size + static_cast<double>(token % page_size);
     }
-    all_.slots = workspace_.filled(Dtype::i64, {copies, tokens}, slots);
+    call.slots = workspace_.filled(Dtype::i64, {copies, tokens}, slots);
+    add_copies(call, copied);
   }
 
-  [[nodiscard]] Key key() const override { return key_of(shape_, args(nullptr, 0)); }
-  [[nodiscard]] std::size_t copies() const override { return all_.k.size(0); }
+  [[nodiscard]] Key key() const override { return key_of(shape_, args(nullptr)); }
 
   void launch(const Config* config, std::size_t copy, Stream stream) override {
     append(plan_, args(config, copy), stream);
   }
 
   Accuracy check(const Config* config) override {
-    const AppendArgs first = args(config, 0);
+    const AppendArgs first = args(config);
     workspace_.poison(first.cache.k);
     workspace_.poison(first.cache.v);
-    if (!first.rotary || !q_) {
+    if (!first.rotary || !first.rotary->q) {
       launch(config, 0, workspace_.stream());
       return compare(workspace_, first);
     }
     // Timing turns q again and again, which the tables' magnitudes could take to infinity.
-    workspace_.copy(q_.select(0, 0), fresh_q_);
-    if (q_out_) workspace_.poison(q_out_.select(0, 0));
+    workspace_.copy(first.rotary->q, fresh_q_);
+    if (first.rotary->q_out) workspace_.poison(first.rotary->q_out);
     const RopeReference queries(workspace_, *first.rotary);
     launch(config, 0, workspace_.stream());
     Accuracy accuracy = queries.compare(workspace_, *first.rotary);
@@ -83,21 +81,8 @@ class AppendTrial final : public Trial {
   }
 
  private:
-  [[nodiscard]] AppendArgs args(const Config* config, std::size_t copy) const {
-    AppendArgs one = all_;
-    select_copy(copy, {&one.k, &one.v, &one.cache.k, &one.cache.v, &one.slots});
-    if (one.rotary && q_) one.rotary->q = q_.select(0, static_cast<std::int64_t>(copy));
-    if (one.rotary && q_out_) one.rotary->q_out = q_out_.select(0, static_cast<std::int64_t>(copy));
-    one.config = config;
-    return one;
-  }
-
-  Workspace workspace_;
   PagedShape shape_;
   PagedPlan plan_;
-  AppendArgs all_;
-  Tensor q_;
-  Tensor q_out_;
   Tensor fresh_q_;
 };
 

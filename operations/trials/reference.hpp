@@ -1,11 +1,14 @@
-// Attention in float64, and the accuracy rules that kernels are held to.
+// The operations in float64, and the accuracy rules that kernels are held to.
 #pragma once
 
 #include <functional>
 #include <optional>
 
-#include "nereid/scoring.hpp"
+#include "nereid/append.hpp"
+#include "nereid/flash.hpp"
+#include "nereid/merge.hpp"
 #include "nereid/trial.hpp"
+#include "operations/arguments.hpp"
 #include "operations/trials/workspace.hpp"
 
 namespace nereid {
@@ -72,5 +75,44 @@ class AttentionReference {
   double limit_ = 0;
   double lse_tolerance_ = 1e-4;
 };
+
+/// From the inputs as they are on the device now.
+[[nodiscard]] AttentionReference reference_for(
+    const Workspace& workspace, const FlashArgs& args,
+    const AttentionReference::HostFunction& function = {});
+[[nodiscard]] AttentionReference reference_for(
+    const Workspace& workspace, const PagedArgs& args,
+    const AttentionReference::HostFunction& function = {});
+
+/// Holds the outputs of either, as they are on the device now, against the reference.
+[[nodiscard]] Accuracy compare(const Workspace& workspace, const auto& args,
+                               const AttentionReference& reference) {
+  return reference.compare(workspace.download(batched(args.out, 4)),
+                           workspace.download(by_token(args.lse)));
+}
+
+/// Holds the result against float64, with the parts as they are on the device now. The limit is
+/// half a unit in the last place of the largest output, plus 1e-6 of it.
+[[nodiscard]] Accuracy compare(const Workspace& workspace, const MergeArgs& args);
+
+/// Rotary embedding in float64. Make it before the call, which may overwrite its inputs.
+class RopeReference {
+ public:
+  RopeReference(const Workspace& workspace, const RopeArgs& args);
+
+  /// Each element may be off by one rounding to the dtype, plus 2e-6 of its pair's length, and
+  /// those past `rotary_dim` by nothing. Every element is checked, and the result is that of the
+  /// one nearest to its limit.
+  [[nodiscard]] Accuracy compare(const Workspace& workspace, const RopeArgs& args) const;
+
+ private:
+  HostTensor q_;
+  HostTensor k_;
+};
+
+/// Counts, as faults, the elements in the new tokens' slots that differ from float64. A turned
+/// element has the room that `RopeReference` gives it, before it is quantised; the others have
+/// none. q is `RopeReference`'s to check.
+[[nodiscard]] Accuracy compare(const Workspace& workspace, const AppendArgs& args);
 
 }  // namespace nereid

@@ -1,7 +1,9 @@
-#include "operations/trials/attention/trial_parts.hpp"
+#include "operations/trials/trial_parts.hpp"
 
 #include <algorithm>
 #include <array>
+#include <numeric>
+#include <random>
 
 namespace nereid {
 
@@ -28,6 +30,25 @@ Workload attention_workload(const Key& key, int kv_heads, std::int64_t keys) {
                        .out_dtype = key.dtype("OUT_DTYPE"),
                        .scale = on("SCALE_FIRST") ? std::optional(-0.1) : std::nullopt,
                        .strided = on("STRIDED")}};
+}
+
+PagedShape paged_shape_of(const Workload& workload) {
+  return {.dtype = workload.dtype,
+          .q_heads = workload.q_heads,
+          .kv_heads = workload.kv_heads,
+          .head_dim = workload.head_dim,
+          .page_size = workload.page_size,
+          .kv_dtype = workload.kv_dtype,
+          .value_dim = workload.value_width(),
+          .shared_prefixes = workload.shared_prefix != 0 || workload.features.find_prefixes,
+          .scale = workload.features.scale,
+          .ragged = workload.features.packed || workload.features.tree ||
+                    workload.query_tokens() != workload.batch(),
+          .causal = workload.causal,
+          .tree_mask = workload.features.tree,
+          .batch_invariant = workload.features.batch_invariant,
+          .scoring = scoring_shape(workload.features),
+          .strided = workload.features.strided};
 }
 
 Scoring scoring_shape(const AttentionFeatures& features) {
@@ -68,12 +89,37 @@ Scales make_scales(Workspace& workspace, const Workload& workload) {
           for_dtype(workload.kv_dtype, {0.5, 1.5, 0.9})};
 }
 
+RopeArgs make_angles(Workspace& workspace, const RopeShape& shape, std::int64_t tokens) {
+  constexpr std::int64_t context_length = 4096;
+  RopeArgs args;
+  const int axes = shape.position_axes;
+  const int pairs = shape.rotary_dim / 2;
+  std::vector<double> positions(std::min(axes * tokens, context_length));
+  std::iota(positions.begin(), positions.end(), context_length - std::ssize(positions));
+  args.positions = workspace.filled(Dtype::i64, {axes, tokens}, positions);
+  args.rotary_dim = shape.rotary_dim;
+  args.pairing = shape.pairing;
+  for (int pair = 0; pair < pairs && axes > 1; ++pair) ++args.sections.pairs[pair % axes];
+  if (shape.table_dtype) {
+    args.cos = workspace.normal(*shape.table_dtype, {context_length, pairs}, 0.5);
+    args.sin = workspace.normal(*shape.table_dtype, {context_length, pairs}, 0.5);
+  }
+  return args;
+}
+
 Tensor random_rows(Workspace& workspace, const Workload& workload, Dtype dtype,
                    Workspace::Shape shape) {
   const std::int64_t width = shape.back();
   if (workload.features.strided) ++shape.back();
   return workspace.normal(dtype, shape, dtype == Dtype::i8 ? int8_deviation : 1)
       .slice(static_cast<int>(shape.size()) - 1, shape.back() - width, shape.back());
+}
+
+std::vector<double> shuffled_pages(std::int64_t count) {
+  std::vector<double> pages(count);
+  std::iota(pages.begin(), pages.end(), 0);
+  std::ranges::shuffle(pages, std::mt19937_64(count));
+  return pages;
 }
 
 }  // namespace nereid

@@ -1,9 +1,7 @@
 #include <algorithm>
 
 #include "operations/flash/operation.hpp"
-#include "operations/trials/attention/trial_parts.hpp"
-#include "operations/trials/catalog.hpp"
-#include "operations/trials/flash/reference.hpp"
+#include "operations/trials/trial_parts.hpp"
 
 namespace nereid {
 namespace {
@@ -26,60 +24,48 @@ FlashShape shape_of(const Workload& workload) {
           .strided = workload.features.strided};
 }
 
-class FlashTrial final : public Trial {
+class FlashTrial final : public AttentionTrial<FlashArgs> {
  public:
   FlashTrial(Runtime& runtime, const Workload& workload, Stream stream)
-      : workspace_(runtime, stream) {
+      : AttentionTrial(runtime, stream) {
     const FlashShape shape = shape_of(workload);
     std::ignore =
         reachable_keys(shape, {1, 1});  // It refuses a shape before memory is spent on it.
     const std::int64_t copies = workload.copies();
     const std::int64_t batch = workload.batch();
     Sequence lengths = workload.sequences[0];
+    FlashArgs call{.causal = shape.causal, .scale = shape.scale};
     if (shape.packed) {
-      all_.query_offsets = offsets(workload, &Sequence::queries, lengths.queries);
-      all_.key_offsets = offsets(workload, &Sequence::keys, lengths.keys);
+      call.query_offsets = offsets(workload, &Sequence::queries, lengths.queries);
+      call.key_offsets = offsets(workload, &Sequence::keys, lengths.keys);
     }
     const auto axes = [&](std::int64_t tokens, int heads, int dim) {
       return shape.packed ? Workspace::Shape{copies, tokens, heads, dim}
                           : Workspace::Shape{copies, batch, tokens, heads, dim};
     };
-    all_.q = random_rows(workspace_, workload, shape.dtype,
+    call.q = random_rows(workspace_, workload, shape.dtype,
                          axes(lengths.queries, shape.q_heads, shape.head_dim));
-    all_.k = random_rows(workspace_, workload, shape.dtype,
+    call.k = random_rows(workspace_, workload, shape.dtype,
                          axes(lengths.keys, shape.kv_heads, shape.head_dim));
-    all_.v = random_rows(workspace_, workload, shape.dtype,
+    call.v = random_rows(workspace_, workload, shape.dtype,
                          axes(lengths.keys, shape.kv_heads, shape.value_dim));
-    all_.out = workspace_.poisoned(out_dtype_of(workload),
+    call.out = workspace_.poisoned(out_dtype_of(workload),
                                    axes(lengths.queries, shape.q_heads, shape.value_dim));
-    all_.lse = workspace_.poisoned(
+    call.lse = workspace_.poisoned(
         Dtype::f32, shape.packed ? Workspace::Shape{copies, lengths.queries, shape.q_heads}
                                  : Workspace::Shape{copies, batch, shape.q_heads, lengths.queries});
-    all_.causal = shape.causal;
-    all_.scale = shape.scale;
-    all_.scoring = make_scoring(workspace_, workload);
-    all_.scales = make_scales(workspace_, workload);
+    call.scoring = make_scoring(workspace_, workload);
+    call.scales = make_scales(workspace_, workload);
+    add_copies(call, {&call.q, &call.k, &call.v, &call.out, &call.lse});
   }
 
-  [[nodiscard]] Key key() const override { return key_of(args(nullptr, 0)); }
-  [[nodiscard]] std::size_t copies() const override { return all_.q.size(0); }
+  [[nodiscard]] Key key() const override { return key_of(args(nullptr)); }
 
   void launch(const Config* config, std::size_t copy, Stream stream) override {
     flash_attention(workspace_.runtime(), args(config, copy), stream);
   }
 
-  Accuracy check(const Config* config) override {
-    return check_attention(*this, workspace_, args(config, 0), reference_);
-  }
-
  private:
-  [[nodiscard]] FlashArgs args(const Config* config, std::size_t copy) const {
-    FlashArgs one = all_;
-    select_copy(copy, {&one.q, &one.k, &one.v, &one.out, &one.lse});
-    one.config = config;
-    return one;
-  }
-
   Tensor offsets(const Workload& workload, std::int64_t Sequence::* length, std::int64_t& total) {
     std::vector<double> starts = {0};
     for (const Sequence& sequence : workload.sequences)
@@ -87,13 +73,39 @@ class FlashTrial final : public Trial {
     total = static_cast<std::int64_t>(starts.back());
     return workspace_.filled(Dtype::i32, {std::ssize(starts)}, starts);
   }
-
-  Workspace workspace_;
-  FlashArgs all_;  // Each tensor has the copies as an extra first axis.
-  std::optional<AttentionReference> reference_;
 };
 
 }  // namespace
+
+AttentionReference reference_for(const Workspace& workspace, const FlashArgs& args,
+                                 const AttentionReference::HostFunction& function) {
+  const auto queries = workspace.download(args.query_offsets).integers();
+  const auto keys = workspace.download(args.key_offsets).integers();
+  const bool packed = !queries.empty();
+  std::vector<AttentionReference::Sequence> sequences(packed ? queries.size() - 1 : args.q.size(0));
+  for (std::int64_t i = 0; i < std::ssize(sequences); ++i) {
+    sequences[i] = {i, 0, args.q.size(1), args.k.size(1)};
+    if (packed) sequences[i] = {0, queries[i], queries[i + 1] - queries[i], keys[i + 1] - keys[i]};
+  }
+  const auto reader = [&](const Tensor& tensor) {
+    return [&, host = workspace.download(batched(tensor, 4))](auto sequence, auto token, auto head,
+                                                              auto row) {
+      host.read_row({sequences[sequence].batch, (packed ? keys[sequence] : 0) + token, head}, row);
+    };
+  };
+  return {workspace,
+          {.q = batched(args.q, 4),
+           .out = batched(args.out, 4),
+           .kv_heads = batched(args.k, 4).size(2),
+           .sequences = sequences,
+           .read_key = reader(args.k),
+           .read_value = reader(args.v),
+           .causal = args.causal,
+           .scale = args.scale,
+           .scoring = args.scoring,
+           .scales = args.scales,
+           .function = function}};
+}
 
 std::unique_ptr<Trial> flash_trial(Runtime& runtime, const Key& key, Stream stream) {
   const auto [rows, queries, keys] = key.exact_sizes();

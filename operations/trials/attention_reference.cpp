@@ -1,5 +1,3 @@
-#include "operations/trials/attention/reference.hpp"
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -7,6 +5,7 @@
 #include <random>
 
 #include "operations/attention/shape_class.hpp"
+#include "operations/trials/reference.hpp"
 #include "support/parallel.hpp"
 
 namespace nereid {
@@ -58,17 +57,7 @@ double softmax(std::vector<double>& scores, double sink) {
 class Solver {
  public:
   Solver(const Workspace& workspace, const Problem& problem)
-      : problem_(problem),
-        // No one computes in e4m3, and its rule does not ask for plain attention.
-        plain_dtype_(usual_out_dtype(problem.q.dtype())),
-        q_(workspace.download(problem.q)),
-        slopes_(workspace.download(batched(problem.scoring.alibi_slopes, 2))),
-        sinks_(workspace.download(batched(problem.scoring.sinks, 2))),
-        bias_(workspace.download(problem.scoring.bias)),
-        mask_(workspace.download(problem.scoring.mask)),
-        q_scales_(workspace.download(batched(problem.scales.q, 2))),
-        k_scales_(workspace.download(batched(problem.scales.k, 2))),
-        v_scales_(workspace.download(batched(problem.scales.v, 2))) {}
+      : workspace_(workspace), problem_(problem) {}
 
   void solve(Row& row) const {
     const auto& sequence = problem_.sequences[row.sequence];
@@ -100,11 +89,12 @@ class Solver {
     std::vector<float> plain_sums(token.size());
     for (std::int64_t key = begin; key < end; ++key) {
       problem_.read_value(row.sequence, key, kv_head, token);
-      const double weight = exact[key - begin] * stored(v_scales_);
-      const auto plain_weight = static_cast<float>(rounded(plain[key - begin]) * stored(v_scales_));
+      const double probability = exact[key - begin] * stored(v_scales_);
+      const auto plain_probability =
+          static_cast<float>(rounded(plain[key - begin]) * stored(v_scales_));
       for (std::size_t i = 0; i < token.size(); ++i) {
-        row.out[i] += weight * token[i];
-        plain_sums[i] += plain_weight * static_cast<float>(token[i]);
+        row.out[i] += probability * token[i];
+        plain_sums[i] += plain_probability * static_cast<float>(token[i]);
       }
     }
     for (const float sum : plain_sums) row.plain.push_back(rounded(sum));
@@ -170,16 +160,18 @@ class Solver {
     return (mask_.view() && mask_.at(at) == 0) || !is_on_branch(row, key) ? -infinity : value;
   }
 
+  const Workspace& workspace_;
   const Problem& problem_;
-  Dtype plain_dtype_;
-  HostTensor q_;
-  HostTensor slopes_;
-  HostTensor sinks_;
-  HostTensor bias_;
-  HostTensor mask_;
-  HostTensor q_scales_;
-  HostTensor k_scales_;
-  HostTensor v_scales_;
+  // No one computes in e4m3, and its rule does not ask for plain attention.
+  Dtype plain_dtype_ = usual_out_dtype(problem_.q.dtype());
+  HostTensor q_ = workspace_.download(problem_.q);
+  HostTensor slopes_ = workspace_.download(batched(problem_.scoring.alibi_slopes, 2));
+  HostTensor sinks_ = workspace_.download(batched(problem_.scoring.sinks, 2));
+  HostTensor bias_ = workspace_.download(problem_.scoring.bias);
+  HostTensor mask_ = workspace_.download(problem_.scoring.mask);
+  HostTensor q_scales_ = workspace_.download(batched(problem_.scales.q, 2));
+  HostTensor k_scales_ = workspace_.download(batched(problem_.scales.k, 2));
+  HostTensor v_scales_ = workspace_.download(batched(problem_.scales.v, 2));
 };
 
 }  // namespace

@@ -1,22 +1,20 @@
 #include <algorithm>
 
-#include "kernel_templates/paged/params.h"
 #include "operations/paged/operation.hpp"
 #include "operations/trials/both_balances.hpp"
-#include "operations/trials/catalog.hpp"
-#include "operations/trials/paged/reference.hpp"
-#include "operations/trials/paged/trial_parts.hpp"
+#include "operations/trials/trial_parts.hpp"
 
 namespace nereid {
 namespace {
 
-class PagedTrial final : public PlannedTrial {
+class PagedTrial final : public AttentionTrial<PagedArgs, PlannedTrial> {
  public:
   /// The block table has room for `table_pages` in each sequence, or for all that one needs.
-  /// Like an engine, it gives `max_queries`, unless it is made for a kernel with the tile loop.
+  /// Like an engine, it gives `max_queries`, unless it is made for a kernel with the prefill main
+  /// loop.
   PagedTrial(Runtime& runtime, const Workload& workload, Stream stream,
              std::int64_t table_pages = 0, bool mixed = false)
-      : workspace_(runtime, stream),
+      : AttentionTrial(runtime, stream),
         shape_(paged_shape_of(workload)),
         plan_(runtime, shape_, stream) {
     const auto pages_of = [&](std::int64_t keys) {
@@ -45,16 +43,17 @@ class PagedTrial final : public PlannedTrial {
       return random_rows(workspace_, workload, shape_.kv_dtype,
                          {copies, pages, shape_.kv_heads, shape_.page_size, dim});
     };
-    all_.cache = {pool(shape_.head_dim), pool(shape_.value_dim)};
-    all_.q = random_rows(workspace_, workload, shape_.dtype,
+    PagedArgs call;
+    call.cache = {pool(shape_.head_dim), pool(shape_.value_dim)};
+    call.q = random_rows(workspace_, workload, shape_.dtype,
                          {copies, workload.query_tokens(), shape_.q_heads, shape_.head_dim});
-    all_.out = workspace_.poisoned(out_dtype_of(workload), {copies, workload.query_tokens(),
+    call.out = workspace_.poisoned(out_dtype_of(workload), {copies, workload.query_tokens(),
                                                             shape_.q_heads, shape_.value_dim});
-    all_.scale = shape_.scale;
-    all_.scoring = make_scoring(workspace_, workload);
-    all_.scales = make_scales(workspace_, workload);
-    all_.lse = workspace_.poisoned(Dtype::f32, {copies, workload.query_tokens(), shape_.q_heads});
-    all_.lengths = workspace_.filled(Dtype::i32, {copies, workload.batch()}, lengths);
+    call.scale = shape_.scale;
+    call.scoring = make_scoring(workspace_, workload);
+    call.scales = make_scales(workspace_, workload);
+    call.lse = workspace_.poisoned(Dtype::f32, {copies, workload.query_tokens(), shape_.q_heads});
+    call.lengths = workspace_.filled(Dtype::i32, {copies, workload.batch()}, lengths);
 
     const std::vector<double> order = shuffled_pages(pages);
     std::vector<double> table(workload.batch() * width, -1);
@@ -63,53 +62,74 @@ class PagedTrial final : public PlannedTrial {
         table[sequence * width + page] = order[page < shared ? page : next++];
       }
     }
-    all_.block_table = workspace_.filled(Dtype::i32, {copies, workload.batch(), width}, table);
+    call.block_table = workspace_.filled(Dtype::i32, {copies, workload.batch(), width}, table);
 
     if (shape_.ragged)
-      all_.query_offsets = workspace_.filled(Dtype::i32, {workload.batch() + 1}, query_offsets);
+      call.query_offsets = workspace_.filled(Dtype::i32, {workload.batch() + 1}, query_offsets);
     for (const auto& sequence : workload.sequences)
-      all_.max_queries = mixed ? 0 : std::max(all_.max_queries, sequence.queries);
+      call.max_queries = mixed ? 0 : std::max(call.max_queries, sequence.queries);
     if (shape_.tree_mask)
-      all_.tree_mask =
+      call.tree_mask =
           workspace_.filled(Dtype::i64, {workload.query_tokens()}, std::array{-1.0, -3.0, -7.0});
-    all_.causal = shape_.causal;
-    all_.batch_invariant = shape_.batch_invariant;
-    all_.shared_prefixes = shape_.shared_prefixes;
+    call.causal = shape_.causal;
+    call.batch_invariant = shape_.batch_invariant;
+    call.shared_prefixes = shape_.shared_prefixes;
+    add_copies(call, {&call.q, &call.cache.k, &call.cache.v, &call.block_table, &call.lengths,
+                      &call.out, &call.lse});
     if (shape_.shared_prefixes) plan(stream);
     runtime.synchronize(stream);
   }
 
   [[nodiscard]] bool has_plan() const override { return shape_.shared_prefixes; }
-  void plan(Stream stream) override { find_shared_prefixes(plan_, args(nullptr, 0), stream); }
+  void plan(Stream stream) override { find_shared_prefixes(plan_, args(nullptr), stream); }
 
-  [[nodiscard]] Key key() const override { return key_of(plan_, args(nullptr, 0)); }
-  [[nodiscard]] std::size_t copies() const override { return all_.q.size(0); }
+  [[nodiscard]] Key key() const override { return key_of(plan_, args(nullptr)); }
 
   void launch(const Config* config, std::size_t copy, Stream stream) override {
     paged_attention(plan_, args(config, copy), stream);
   }
 
-  Accuracy check(const Config* config) override {
-    return check_attention(*this, workspace_, args(config, 0), reference_);
-  }
-
  private:
-  [[nodiscard]] PagedArgs args(const Config* config, std::size_t copy) const {
-    PagedArgs one = all_;
-    select_copy(copy, {&one.q, &one.cache.k, &one.cache.v, &one.block_table, &one.lengths, &one.out,
-                       &one.lse});
-    one.config = config;
-    return one;
-  }
-
-  Workspace workspace_;
   PagedShape shape_;
   PagedPlan plan_;
-  PagedArgs all_;
-  std::optional<AttentionReference> reference_;
 };
 
 }  // namespace
+
+AttentionReference reference_for(const Workspace& workspace, const PagedArgs& args,
+                                 const AttentionReference::HostFunction& function) {
+  const auto table = workspace.download(args.block_table).integers();
+  const auto lengths = workspace.download(args.lengths).integers();
+  const auto query_offsets = workspace.download(args.query_offsets).integers();
+  const auto page_offsets = workspace.download(args.page_offsets).integers();
+
+  std::vector<AttentionReference::Sequence> sequences(lengths.size());
+  for (std::int64_t i = 0; i < std::ssize(lengths); ++i) {
+    sequences[i] = {0, i, 1, lengths[i]};
+    if (args.query_offsets)
+      sequences[i] = {0, query_offsets[i], query_offsets[i + 1] - query_offsets[i], lengths[i]};
+  }
+  const auto reader = [&](const Tensor& pool) {
+    return [&, host = workspace.download(pool)](auto sequence, auto token, auto head, auto row) {
+      const std::int64_t start =
+          args.page_offsets ? page_offsets[sequence] : sequence * args.block_table.size(1);
+      host.read_row({table[start + token / host.size(2)], head, token % host.size(2)}, row);
+    };
+  };
+  return {workspace,
+          {.q = args.q.unsqueeze(0),
+           .out = args.out.unsqueeze(0),
+           .kv_heads = args.cache.k.size(1),
+           .sequences = sequences,
+           .read_key = reader(args.cache.k),
+           .read_value = reader(args.cache.v),
+           .causal = args.causal,
+           .scale = args.scale,
+           .scoring = args.scoring,
+           .scales = args.scales,
+           .function = function,
+           .tree = workspace.download(args.tree_mask).integers()}};
+}
 
 std::unique_ptr<Trial> paged_trial(Runtime& runtime, const Key& key, Stream stream) {
   // A block table often has room for far more keys than any pool holds.

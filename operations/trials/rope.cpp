@@ -1,13 +1,8 @@
 #include <algorithm>
-#include <memory>
 
 #include "operations/rope/call.hpp"
 #include "operations/rope/operation.hpp"
-#include "operations/trials/catalog.hpp"
-#include "operations/trials/rope/reference.hpp"
-#include "operations/trials/rope/trial_parts.hpp"
-#include "support/dtype.hpp"
-#include "support/fail.hpp"
+#include "operations/trials/trial_parts.hpp"
 
 namespace nereid {
 namespace {
@@ -18,29 +13,36 @@ RopeShape shape_of(const Workload& workload) {
   return checked(workload.rotary());
 }
 
-/// Turns Q and K inside a fused QKV tensor: in place, or into another like it.
-class RopeTrial final : public Trial {
+/// Rotates Q and K inside a fused QKV tensor: in place, or into another like it.
+class RopeTrial final : public CallTrial<RopeArgs> {
  public:
   RopeTrial(Runtime& runtime, const Workload& workload, Stream stream)
       : RopeTrial(runtime, workload, shape_of(workload), false, stream) {}
 
   RopeTrial(Runtime& runtime, const Workload& workload, const RopeShape& shape, bool misaligned,
             Stream stream)
-      : workspace_(runtime, stream), shape_(shape) {
+      : CallTrial(runtime, stream) {
     const std::int64_t tokens = workload.query_tokens();
     const std::int64_t heads = shape.q_heads + 2 * std::int64_t{shape.k_heads};
+    const int first = misaligned ? 1 : 0;
     // Rows start on 16-byte boundaries, even if a head's length is odd.
-    const int width = 8 * hw::ceil_div(shape.head_dim + (misaligned ? 1 : 0), 8);
-    first_element_ = misaligned ? 1 : 0;
+    const int width = hw::round_up(first + shape.head_dim, 8);
     const Workspace::Shape all_copies = {workload.copies(), tokens, heads, width};
     qkv_ = workspace_.normal(shape.dtype, all_copies);
     original_ = workspace_.normal(shape.dtype, {tokens, heads, width});
     if (shape.out_of_place) out_ = workspace_.poisoned(shape.dtype, all_copies);
-    common_ = make_angles(workspace_, shape, tokens);
+    const auto q_and_k = [&](const Tensor& qkv) {
+      const Tensor fused = qkv.slice(3, first, first + shape.head_dim);
+      return std::pair(fused.slice(2, 0, shape.q_heads),
+                       fused.slice(2, shape.q_heads, shape.q_heads + shape.k_heads));
+    };
+    RopeArgs call = make_angles(workspace_, shape, tokens);
+    std::tie(call.q, call.k) = q_and_k(qkv_);
+    if (out_) std::tie(call.q_out, call.k_out) = q_and_k(out_);
+    add_copies(call, {&call.q, &call.k, &call.q_out, &call.k_out});
   }
 
-  [[nodiscard]] Key key() const override { return key_of(args(nullptr, 0)); }
-  [[nodiscard]] std::size_t copies() const override { return qkv_.size(0); }
+  [[nodiscard]] Key key() const override { return key_of(args(nullptr)); }
 
   void launch(const Config* config, std::size_t copy, Stream stream) override {
     rope(workspace_.runtime(), args(config, copy), stream);
@@ -49,35 +51,16 @@ class RopeTrial final : public Trial {
   Accuracy check(const Config* config) override {
     workspace_.copy(qkv_, original_);
     if (out_) workspace_.poison(out_.select(0, 0));
-    if (!reference_) reference_ = std::make_unique<RopeReference>(workspace_, args(config, 0));
+    if (!reference_) reference_.emplace(workspace_, args(config));
     launch(config, 0, workspace_.stream());
-    return reference_->compare(workspace_, args(config, 0));
+    return reference_->compare(workspace_, args(config));
   }
 
  private:
-  [[nodiscard]] std::pair<Tensor, Tensor> q_and_k(const Tensor& copies, std::size_t copy) const {
-    const Tensor fused = copies.select(0, static_cast<std::int64_t>(copy))
-                             .slice(2, first_element_, first_element_ + shape_.head_dim);
-    return {fused.slice(1, 0, shape_.q_heads),
-            fused.slice(1, shape_.q_heads, shape_.q_heads + shape_.k_heads)};
-  }
-
-  [[nodiscard]] RopeArgs args(const Config* config, std::size_t copy) const {
-    RopeArgs args = common_;
-    std::tie(args.q, args.k) = q_and_k(qkv_, copy);
-    if (out_) std::tie(args.q_out, args.k_out) = q_and_k(out_, copy);
-    args.config = config;
-    return args;
-  }
-
-  Workspace workspace_;
-  RopeShape shape_;
-  int first_element_ = 0;
   Tensor qkv_;
   Tensor original_;
   Tensor out_;
-  RopeArgs common_;  // All but the heads and the config.
-  std::unique_ptr<RopeReference> reference_;
+  std::optional<RopeReference> reference_;
 };
 
 }  // namespace

@@ -222,13 +222,12 @@ Dispatcher::Resolved Dispatcher::resolve_on(const Chip& chip, const Operation& o
 
 const Selection& Dispatcher::load(const Operation& operation, const Key& key,
                                   const Config* requested, bool awaits_tuning) {
-  Resolved resolved = resolve(operation, key, requested);
-  const jit::LoadedKernel* loaded = &kernels_.get(resolved.spec);
-  while (outgrows_context(resolved.spec)) {
-    resolved = resolve(operation, key, requested);
-    loaded = &kernels_.get(resolved.spec);
+  for (;;) {
+    Resolved resolved = resolve(operation, key, requested);
+    const jit::LoadedKernel& loaded = kernels_.get(resolved.spec);
+    if (!outgrows_context(resolved.spec))
+      return keep(operation, key, requested, std::move(resolved), &loaded, awaits_tuning);
   }
-  return keep(operation, key, requested, std::move(resolved), loaded, awaits_tuning);
 }
 
 const Selection& Dispatcher::keep(const Operation& operation, const Key& key,

@@ -13,6 +13,7 @@ namespace {
 
 using autotune::Dispatcher;
 using autotune::Operation;
+using autotune::trial_for;
 
 /// The call's key, and each with smaller sizes that has a config left.
 std::vector<Key> keys_up_to(const Operation& operation, const KernelCall& largest,
@@ -32,22 +33,6 @@ std::vector<Key> keys_up_to(const Operation& operation, const KernelCall& larges
   };
   keys.erase(std::remove_if(keys.begin() + 1, keys.end(), has_no_config), keys.end());
   return keys;
-}
-
-/// The definition's trial, or else one on the call's own tensors.
-MakeTrial trial_for(const JitKernel& kernel, const KernelCall& call) {
-  kernel.operation().written().check(call);
-  return
-      [&kernel, &call](Runtime& runtime, const Key& key, Stream stream) -> std::unique_ptr<Trial> {
-        const Operation& operation = kernel.operation();
-        if (operation.definition().trial) return operation.definition().trial(runtime, key, stream);
-        return std::make_unique<autotune::ArgumentTrial>(
-            key, *runtime.state().dispatcher(stream).device(), runtime.state().log(), stream,
-            [&](const Config* config, Stream on) {
-              kernel.launch(runtime, {call.arguments, call.constants, config, call.grid}, on);
-            },
-            operation.written().tensors_of(call), operation.definition().tolerance);
-      };
 }
 
 Choice tune_on(const MakeTrial& make_trial, const Operation& operation, Runtime& runtime,
@@ -105,8 +90,8 @@ void JitKernel::launch(Runtime& runtime, const KernelCall& call, Stream stream) 
   Dispatcher& dispatcher = runtime.state().dispatcher(stream);
   const Selection& selection =
       dispatcher.select(*operation_, key, call.config, trial_for(*this, call), stream);
-  const autotune::CallMeta meta(key, selection.config(), dispatcher.device()->chip(),
-                                selection.constants(), operation_->signature(), call);
+  const autotune::NamedValues meta(key, selection.config(), dispatcher.device()->chip(),
+                                   selection.constants(), &operation_->signature(), &call);
   selection.launch_packed(call.grid ? *call.grid : definition.grid(meta), packed, stream, 1);
 }
 

@@ -8,45 +8,25 @@
 
 namespace nereid::autotune {
 
-/// For what decides the kernel.
-class KeyMeta : public Meta {
+/// Only the grid is given the call, and so sees the arguments as they are.
+class NamedValues final : public Meta {
  public:
-  KeyMeta(const Key& key, const Config& config, const Chip& chip, const Constants& constants)
-      : Meta(key, config, chip), constants_(constants) {}
+  NamedValues(const Key& key, const Config& config, const Chip& chip, const Constants& constants,
+              const jit::Signature* signature = nullptr, const KernelCall* call = nullptr)
+      : Meta(key, config, chip), constants_(constants), signature_(signature), call_(call) {}
 
   std::int64_t operator[](std::string_view name) const override {
-    return jit::number_in(at(name), name);
+    const auto found = constants_.find(name);
+    if (found != constants_.end()) return jit::number_in(found->second, name);
+    return call_ != nullptr ? std::get<std::int64_t>(argument(name, Kind::integer))
+                            : key.number(name);
   }
   [[nodiscard]] Dtype dtype(std::string_view name) const override {
-    return jit::dtype_in(at(name), name);
+    const auto found = constants_.find(name);
+    return found != constants_.end() ? jit::dtype_in(found->second, name) : key.dtype(name);
   }
   [[nodiscard]] const Tensor& tensor(std::string_view name) const override {
-    fail(ErrorCode::invalid_argument, "only the grid can depend on a tensor such as {}", name);
-  }
-
- protected:
-  const Constants& constants_;
-
- private:
-  [[nodiscard]] Constant at(std::string_view name) const {
-    const auto found = constants_.find(name);
-    return found != constants_.end() ? found->second : key.at(name);
-  }
-};
-
-/// For the grid, which sees the arguments as they are.
-class CallMeta final : public KeyMeta {
- public:
-  CallMeta(const Key& key, const Config& config, const Chip& chip, const Constants& constants,
-           const jit::Signature& signature, const KernelCall& call)
-      : KeyMeta(key, config, chip, constants), signature_(signature), call_(call) {}
-
-  std::int64_t operator[](std::string_view name) const override {
-    const auto found = constants_.find(name);
-    return found != constants_.end() ? jit::number_in(found->second, name)
-                                     : std::get<std::int64_t>(argument(name, Kind::integer));
-  }
-  [[nodiscard]] const Tensor& tensor(std::string_view name) const override {
+    require(call_ != nullptr, "only the grid can depend on a tensor such as {}", name);
     const auto* tensor = std::get_if<Tensor>(&argument(name, Kind::pointer));
     require(tensor != nullptr, "{} is not a tensor", name);
     return *tensor;
@@ -56,11 +36,12 @@ class CallMeta final : public KeyMeta {
   using Kind = jit::Signature::Type::Kind;
 
   [[nodiscard]] const KernelArgument::Value& argument(std::string_view name, Kind kind) const {
-    return std::data(call_.arguments)[signature_.index_of(name, kind)].value();
+    return std::data(call_->arguments)[signature_->index_of(name, kind)].value();
   }
 
-  const jit::Signature& signature_;
-  const KernelCall& call_;
+  const Constants& constants_;
+  const jit::Signature* signature_;
+  const KernelCall* call_;
 };
 
 }  // namespace nereid::autotune

@@ -24,12 +24,37 @@ std::uint64_t next_serial() {
 
 }  // namespace
 
+Shortlist::Shortlist(const std::vector<Estimate>& all, const Key& key) {
+  Shortlist timed;
+  for (const Estimate& estimate : all) {
+    if (estimate.time) timed.estimates.push_back(&estimate);
+  }
+  // Each size takes four values, up to the power of two that it rounds to.
+  Key::ExactSizes sizes{};
+  const std::size_t axes = std::min(key.sizes().size(), sizes.size());
+  for (int sample = 0; sample < 1 << 2 * axes && !timed.estimates.empty(); ++sample) {
+    for (std::size_t axis = 0; axis < axes; ++axis) {
+      const auto top = std::get<std::int64_t>(key.sizes()[axis].value());
+      sizes[axis] = top - top / 7 * (sample >> 2 * axis & 3);
+    }
+    const Estimate* best = timed.estimates[timed.quickest(sizes)];
+    if (std::ranges::count(estimates, best) == 0) estimates.push_back(best);
+  }
+}
+
+std::size_t Shortlist::quickest(const Key::ExactSizes& sizes) const {
+  std::pair<float, std::size_t> best = {INFINITY, 0};
+  for (std::size_t index = 0; index < estimates.size() && estimates.size() > 1; ++index)
+    best = std::min(best, {estimates[index]->time(sizes), index});
+  return best.second;
+}
+
 Operation::Operation(KernelDefinition definition)
     : definition_(std::move(definition)),
       space_(definition_),
       signature_(definition_.name, definition_.parameters),
       source_(definition_, signature_, default_configs()),
-      written_(definition_, signature_),
+      written_(written_parameters(definition_, signature_)),
       serial_(next_serial()) {
   check_names();
   require(!definition_.source.empty() || definition_.heuristics, "{} has no source", name());
@@ -95,7 +120,7 @@ Specialisation Operation::specialise(const Key& key, const Config& config, const
                 made.constants.emplace(wanted, constant.value()).second,
             "the name {} is already taken", wanted);
   }
-  const KeyMeta meta(key, config, chip, made.constants);
+  const NamedValues meta(key, config, chip, made.constants);
   if (definition_.prune && definition_.prune(meta))
     fail(ErrorCode::invalid_argument, "it is pruned for {}", to_string(key));
   if (definition_.heuristics) definition_.heuristics(made, meta);
@@ -156,13 +181,19 @@ std::vector<jit::KernelSpec> Operation::distinct_specs(
 const std::vector<Estimate>& Operation::estimates(const Key& key, const Chip& chip) const {
   static const std::vector<Estimate> none;
   if (!definition_.perf_model) return none;
+  const Key constants(key.constants(), {});
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [known, known_chip, estimates] : estimates_) {
+    if (known == constants && known_chip == chip) return estimates;
+  }
   const auto occupancy = [&](const Config& config) {
     int blocks = 0;
     return succeeds([&] { return blocks = spec(key, config, chip).blocks_per_multiprocessor; })
                ? blocks
                : 0;
   };
-  return estimates_.of(key, chip, [&] { return definition_.perf_model(key, chip, occupancy); });
+  return std::get<2>(
+      estimates_.emplace_back(constants, chip, definition_.perf_model(key, chip, occupancy)));
 }
 
 std::vector<Config> Operation::modelled_configs(const Key& key, const Chip& chip) const {

@@ -1,19 +1,31 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <functional>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "autotune/argument_trial.hpp"
 #include "autotune/config_space.hpp"
 #include "autotune/kernel_source.hpp"
-#include "autotune/perf_model.hpp"
-#include "autotune/written_arguments.hpp"
 #include "jit/kernel_spec.hpp"
 #include "nereid/error.hpp"
 
 namespace nereid::autotune {
+
+/// The estimates that are quickest somewhere among the sizes of one key. Calls choose only among
+/// these, so a large call has nothing to choose, and `prepare` loads no kernel in vain.
+struct Shortlist {
+  Shortlist() = default;
+  Shortlist(const std::vector<Estimate>& all, const Key& key);
+
+  [[nodiscard]] std::size_t quickest(const Key::ExactSizes& sizes) const;
+
+  std::vector<const Estimate*> estimates;
+};
 
 /// What is inside a `JitKernel`: a definition that has passed its checks, and all that follows from
 /// it with no device.
@@ -23,7 +35,7 @@ class Operation {
 
   [[nodiscard]] const KernelDefinition& definition() const { return definition_; }
   [[nodiscard]] const jit::Signature& signature() const { return signature_; }
-  [[nodiscard]] const WrittenArguments& written() const { return written_; }
+  [[nodiscard]] std::span<const WrittenParameter> written() const { return written_; }
   /// For records and messages.
   [[nodiscard]] const std::string& name() const {
     return definition_.record_name.empty() ? definition_.name : definition_.record_name;
@@ -83,10 +95,12 @@ class Operation {
   ConfigSpace space_;
   jit::Signature signature_;
   KernelSource source_;
-  WrittenArguments written_;
+  std::vector<WrittenParameter> written_;
   std::vector<std::size_t> sizes_;  // The parameters of a call's key.
   std::uint64_t serial_;
-  mutable Estimates estimates_;
+  mutable std::mutex mutex_;
+  // For each set of constants and each chip. Shortlists point into it.
+  mutable std::deque<std::tuple<Key, Chip, std::vector<Estimate>>> estimates_;
 };
 
 /// Whether it throws no `Error`.

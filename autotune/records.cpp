@@ -37,23 +37,27 @@ Records::Subject subject_of(const std::string& operation, const Key& key) {
   return subject;
 }
 
+/// `parse_records` names the node's line in the error.
+template <class... Values>
+void expect(bool holds, const YAML::Node& node, fmt::format_string<const Values&...> format,
+            const Values&... values) {
+  if (!holds) throw YAML::Exception(node.Mark(), fmt::format(format, values...));
+}
+
 /// yaml-cpp takes a name that is given twice, and then one of the two values would be lost.
 void refuse_repeats(const YAML::Node& node) {
   if (!node.IsMap()) return;
   std::set<std::string> names;
   for (const auto& entry : node) {
-    if (!names.insert(entry.first.Scalar()).second) {
-      throw YAML::Exception(entry.first.Mark(),
-                            fmt::format("'{}' is given twice", entry.first.Scalar()));
-    }
+    const std::string name = entry.first.Scalar();
+    expect(names.insert(name).second, entry.first, "'{}' is given twice", name);
   }
 }
 
 YAML::Node field(const YAML::Node& parent, const char* name, YAML::NodeType::value type) {
   refuse_repeats(parent);
-  if (!parent.IsMap() || !parent[name] || parent[name].Type() != type) {
-    throw YAML::Exception(parent.Mark(), fmt::format("'{}' is missing or of the wrong kind", name));
-  }
+  expect(parent.IsMap() && parent[name] && parent[name].Type() == type, parent,
+         "'{}' is missing or of the wrong kind", name);
   refuse_repeats(parent[name]);
   return parent[name];
 }
@@ -69,10 +73,9 @@ Integer whole_number(const YAML::Node& node) {
 
 /// yaml-cpp would also write other bytes than it had read, unless they were valid UTF-8.
 std::string name_text(const YAML::Node& node) {
-  if (std::ranges::any_of(node.Scalar(),
-                          [](char letter) { return letter < ' ' || letter > '~'; })) {
-    throw YAML::Exception(node.Mark(), "a name has a letter that is not printable ASCII");
-  }
+  const auto is_printable = [](char letter) { return letter >= ' ' && letter <= '~'; };
+  expect(std::ranges::all_of(node.Scalar(), is_printable), node,
+         "a name has a letter that is not printable ASCII");
   return node.Scalar();
 }
 
@@ -89,9 +92,7 @@ std::string shape_text(const YAML::Node& node) {
 
 std::string size_text(const YAML::Node& node) {
   const auto size = whole_number<std::uint64_t>(node);
-  if (!std::has_single_bit(size)) {
-    throw YAML::Exception(node.Mark(), fmt::format("size {} is not a power of two", size));
-  }
+  expect(std::has_single_bit(size), node, "size {} is not a power of two", size);
   return fmt::to_string(size);
 }
 
@@ -140,20 +141,15 @@ RecordFile parse_records(const std::string& text, const fs::path& path, const st
     const YAML::Node& root = file.root;
     if (root.IsNull()) return {YAML::Node(YAML::NodeType::Map), {}, gpu};
     const YAML::Node version = field(root, "version", YAML::NodeType::Scalar);
-    if (whole_number(version) != format_version) {
-      throw YAML::Exception(version.Mark(), fmt::format("this Nereid reads version {}, not {}",
-                                                        format_version, version.Scalar()));
-    }
+    expect(whole_number(version) == format_version, version, "this Nereid reads version {}, not {}",
+           format_version, version.Scalar());
     const YAML::Node named = field(root, "gpu", YAML::NodeType::Scalar);
     file.gpu = named.Scalar();
     // It becomes a file's name, and may come from a bundle.
-    if (file.gpu.empty() || file.gpu.size() > 200 || file.gpu.find('\0') != std::string::npos) {
-      throw YAML::Exception(named.Mark(), "'gpu' is not the name of a GPU");
-    }
-    if (!gpu.empty() && file.gpu != gpu) {
-      throw YAML::Exception(named.Mark(),
-                            fmt::format("the records are for '{}', not '{}'", named.Scalar(), gpu));
-    }
+    expect(!file.gpu.empty() && file.gpu.size() <= 200 && file.gpu.find('\0') == std::string::npos,
+           named, "'gpu' is not the name of a GPU");
+    expect(gpu.empty() || file.gpu == gpu, named, "the records are for '{}', not '{}'", file.gpu,
+           gpu);
     if (root["records"] && root["records"].IsNull()) return file;
     for (const YAML::Node& node : field(root, "records", YAML::NodeType::Sequence)) {
       const auto [subject, entry] = parse_record(node);

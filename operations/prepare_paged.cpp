@@ -3,7 +3,7 @@
 #include "operations/append/operation.hpp"
 #include "operations/paged/operation.hpp"
 #include "operations/paged/plan.hpp"
-#include "operations/paged/prefix_search.hpp"
+#include "operations/untuned.hpp"
 
 namespace nereid {
 
@@ -11,7 +11,7 @@ std::size_t prepare(Runtime& runtime, const PagedShape& shape, const Limits& lim
                     Stream stream) {
   paged_kernel().prepare(runtime, paged_keys(shape, limits), stream);
   append_kernel().prepare(runtime, append_keys(shape, limits), stream);
-  load_prefix_search(runtime, shape, stream);
+  if (shape.shared_prefixes) prefix_search(shape).load(runtime, stream);
   return PagedWorkspace(shape, runtime.state().dispatcher(stream).multiprocessors()).end;
 }
 

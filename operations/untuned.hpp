@@ -1,17 +1,24 @@
-// For the kernels that have one config.
+// The kernels that have one config, and one key for each paged shape.
 #pragma once
 
-#include <string>
-#include <string_view>
-
 #include "nereid/jit_kernel.hpp"
+#include "nereid/paged.hpp"
 
 namespace nereid {
 
-/// Including the template keeps its own file and lines in errors and debuggers.
-[[nodiscard]] std::string source_of(std::string_view path, std::string_view name);
+struct Untuned {
+  const JitKernel& kernel;
+  Key key;
 
-/// Loads the kernel, so that even its first launch is warm.
-void load(const JitKernel& kernel, Runtime& runtime, const Key& key, Stream stream);
+  /// After this, even its first launch is warm.
+  const Selection& load(Runtime& runtime, Stream stream) const {
+    kernel.prepare(runtime, std::span(&key, 1), stream);
+    return kernel.select(runtime, key, nullptr, stream);
+  }
+};
+
+/// Each block copies one page of one layer.
+[[nodiscard]] Untuned page_copy(const PagedShape& shape);
+[[nodiscard]] Untuned prefix_search(const PagedShape& shape);
 
 }  // namespace nereid

@@ -1,7 +1,7 @@
 // Copies pages in all layers at once. A block takes one page of one layer.
 //
 // Constants: WORD_BYTES (bytes per access), KEY_WORDS and VALUE_WORDS (accesses per page).
-#include "kernel_templates/hw/cuda.cuh"
+#include "kernel_templates/hw/thread.cuh"
 #include "kernel_templates/page_pool/params.h"
 
 namespace nereid::kernel {
@@ -14,8 +14,7 @@ NEREID_DEVICE void copy_page(void* pool, i64 words, i64 from, i64 to) {
   for (i64 at = threadIdx.x; at < words; at += page_copy_threads) target[at] = source[at];
 }
 
-extern "C" __global__ void NEREID_BOUNDS(page_copy_threads, 1)
-    nereid_copy_pages(const __grid_constant__ CopyPagesParams params) {
+NEREID_KERNEL(nereid_copy_pages, page_copy_threads, 1, CopyPagesParams) {
   const PageCopy copy = params.copies[blockIdx.x / params.layers];
   const i64 first = i64{blockIdx.x % params.layers} * params.pages;
   copy_page(params.k, KEY_WORDS, first + copy.from, first + copy.to);

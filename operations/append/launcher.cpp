@@ -6,8 +6,6 @@
 #include "operations/arguments.hpp"
 #include "operations/paged/plan.hpp"
 #include "operations/rope/operation.hpp"
-#include "support/embedded.hpp"
-#include "support/lasting.hpp"
 
 namespace nereid {
 namespace {
@@ -56,15 +54,8 @@ std::vector<Key> keys_for(const PagedShape& shape, const RopeShape& tokens, cons
 }  // namespace
 
 const JitKernel& append_kernel() {
-  static const auto& made = lasting<JitKernel>(KernelDefinition{
-      .name = "nereid_append",
-      .parameters = {{"params", struct_type<kernel::AppendParams<kernel::max_rope_pairs>>()}},
-      .heuristics = specialise,
-      .launch_pdl = true,
-      .configs_yaml = std::string(embedded_files().at("kernel_templates/append/configs.yaml")),
-      .record_name = "append",
-      .trial = append_trial,
-  });
+  static const auto& made = built_in<kernel::AppendParams<kernel::max_rope_pairs>>(
+      {.name = "append", .heuristics = specialise, .trial = append_trial});
   return made;
 }
 

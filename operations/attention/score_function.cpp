@@ -1,14 +1,10 @@
-#include "operations/attention/score_function.hpp"
-
 #include <xxhash.h>
 
 #include <algorithm>
 #include <set>
 
 #include "jit/kernel_spec.hpp"
-#include "kernel_templates/attention/core/params.h"
-#include "support/dtype.hpp"
-#include "support/fail.hpp"
+#include "operations/attention/shape_class.hpp"
 
 namespace nereid {
 namespace {

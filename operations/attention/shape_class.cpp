@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "operations/attention/score_function.hpp"
-
 namespace nereid {
 namespace {
 

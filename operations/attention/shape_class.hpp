@@ -7,12 +7,18 @@
 #include "nereid/jit_kernel.hpp"
 #include "nereid/scoring.hpp"
 #include "operations/arguments.hpp"
-#include "operations/attention/score_function.hpp"
 
 namespace nereid {
 
 /// Far enough below 2^31 that a tile's rows can be added to it.
 constexpr int max_heads = 1 << 20;
+
+struct ScoreFunction::State {
+  std::vector<Parameter> parameters;
+  bool has_range;
+  Headers headers;           ///< Its text, which is compiled before the kernel.
+  std::int64_t fingerprint;  ///< Of the text. It is never 0.
+};
 
 /// All of an attention call that its kernel is specialised on.
 struct AttentionClass {

@@ -24,31 +24,16 @@ Key make_key(const AttentionClass& shape, bool packed, std::int64_t rows, std::i
 constexpr std::int64_t nominal_batch = 32;
 constexpr std::int64_t nominal_length = 1024;
 
-/// The tensors of a packed batch, with a batch axis of 1.
-struct Widened {
-  explicit Widened(const FlashArgs& args)
-      : q(batched(args.q, 4)),
-        k(batched(args.k, 4)),
-        v(batched(args.v, 4)),
-        out(batched(args.out, 4)) {}
-
-  Tensor q;
-  Tensor k;
-  Tensor v;
-  Tensor out;
-};
-
 /// A call whose arguments have passed their checks. A packed batch has a batch axis here.
 class Call {
  public:
   explicit Call(const FlashArgs& args)
       : args_(args),
         packed_(args.query_offsets || args.key_offsets),
-        widened_(packed_ ? std::optional<Widened>(std::in_place, args) : std::nullopt),
-        q_(widened_ ? widened_->q : args.q),
-        k_(widened_ ? widened_->k : args.k),
-        v_(widened_ ? widened_->v : args.v),
-        out_(widened_ ? widened_->out : args.out),
+        q_(with_batch_axis(args.q, views_[0])),
+        k_(with_batch_axis(args.k, views_[1])),
+        v_(with_batch_axis(args.v, views_[2])),
+        out_(with_batch_axis(args.out, views_[3])),
         sequences_(packed_ ? args.query_offsets.size(0) - 1 : q_.size(0)),
         shape_(checked_shape()),
         gqa_heads_(kernel::gqa_packing(static_cast<int>(q_.size(2) / k_.size(2)))) {}
@@ -114,6 +99,11 @@ class Call {
   }
 
  private:
+  /// Only a packed batch needs a `view`, so other calls copy no tensor.
+  const Tensor& with_batch_axis(const Tensor& given, std::optional<Tensor>& view) const {
+    return packed_ ? view.emplace(batched(given, 4)) : given;
+  }
+
   [[nodiscard]] std::int64_t mean(const Tensor& tokens) const {
     return packed_ && sequences_ > 1 ? cdiv(tokens.size(1), sequences_) : tokens.size(1);
   }
@@ -165,7 +155,7 @@ class Call {
 
   const FlashArgs& args_;
   bool packed_;
-  std::optional<Widened> widened_;  // Other calls copy no tensor.
+  std::array<std::optional<Tensor>, 4> views_;
   const Tensor& q_;
   const Tensor& k_;
   const Tensor& v_;

@@ -7,8 +7,6 @@
 #include "operations/attention/mainloop_config.hpp"
 #include "operations/attention/shape_class.hpp"
 #include "operations/flash/cost_model.hpp"
-#include "support/embedded.hpp"
-#include "support/lasting.hpp"
 
 namespace nereid {
 namespace {
@@ -39,17 +37,11 @@ void specialise(Specialisation& spec, const Meta& meta) {
 }  // namespace
 
 const JitKernel& flash_kernel() {
-  static const auto& made = lasting<JitKernel>(KernelDefinition{
-      .name = "nereid_flash",
-      .parameters = {{"params", struct_type<kernel::FlashParams>()}},
-      .heuristics = specialise,
-      .launch_pdl = true,
-      .uses_counter = true,
-      .configs_yaml = std::string(embedded_files().at("kernel_templates/flash/configs.yaml")),
-      .perf_model = flash_estimates,
-      .record_name = "flash",
-      .trial = flash_trial,
-  });
+  static const auto& made = built_in<kernel::FlashParams>({.name = "flash",
+                                                           .heuristics = specialise,
+                                                           .uses_counter = true,
+                                                           .perf_model = flash_estimates,
+                                                           .trial = flash_trial});
   return made;
 }
 

@@ -1,8 +1,7 @@
 #pragma once
 
 #include "nereid/flash.hpp"
-#include "nereid/jit_kernel.hpp"
-#include "operations/trial_makers.hpp"
+#include "operations/built_in.hpp"
 
 namespace nereid {
 

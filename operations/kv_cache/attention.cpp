@@ -4,15 +4,53 @@
 #include <array>
 
 #include "autotune/runtime_state.hpp"
+#include "kernel_templates/kv_cache/params.h"
 #include "nereid/flash.hpp"
-#include "operations/kv_cache/kernels.hpp"
-#include "operations/kv_cache/new_tokens.hpp"
+#include "operations/append/call.hpp"
 #include "operations/paged/operation.hpp"
 #include "operations/paged/plan.hpp"
-#include "support/lasting.hpp"
 
 namespace nereid {
 namespace {
+
+void add_cache_constants(Specialisation& spec, const Key& key) {
+  spec.constants.insert({{"CACHE_BATCH", 1}, {"OUT_OF_PLACE", 1}});
+  if (key.number("WHOLE_ROWS") != 0) spec.constants["PAGE_SIZE"] = kernel::whole_row;
+}
+
+/// Paged attention over a `CacheBatch`, which may write the new tokens first. Its key is that of
+/// paged attention, with the tokens' constants and WHOLE_ROWS (there is no block table).
+KernelDefinition cache_step() {
+  KernelDefinition step = paged_kernel().operation().definition();
+  step.parameters = {{"params", struct_type<kernel::CacheStepParams>()}};
+  step.heuristics = [paged = step.heuristics](Specialisation& spec, const Meta& meta) {
+    add_cache_constants(spec, meta.key);
+    paged(spec, meta);
+    if (meta.key.number("MIXED") == 0)
+      spec.preludes.emplace_back("kernel_templates/kv_cache/prologue.cuh");
+  };
+  step.record_name = "cache_step";
+  // It takes the config that tuning has found for paged attention.
+  step.trial = [](Runtime&, const Key&, Stream) { return nullptr; };
+  return step;
+}
+
+/// Writes the new tokens alone.
+const JitKernel& cache_append_kernel() {
+  static const auto& made = lasting<JitKernel>(KernelDefinition{
+      .name = "nereid_cache_append",
+      .parameters = {{"params", struct_type<kernel::CacheAppendParams>()}},
+      .heuristics =
+          [](Specialisation& spec, const Meta& meta) {
+            spec.path = "kernel_templates/kv_cache/append.cuh";
+            spec.constants["RAGGED"] = 0;
+            add_cache_constants(spec, meta.key);
+          },
+      .launch_pdl = true,
+      .configs = {{.num_warps = 8}},
+  });
+  return made;
+}
 
 template <Dtype Index>
 const ScoreFunction& skip_left_padding() {
@@ -189,8 +227,70 @@ void lend(kernel::CacheStepParams& params, const jit::LaunchMemory::Lease& memor
   params.prefix_rows = nullptr;
 }
 
+/// How many jobs each sequence has.
+std::int64_t jobs_each(const KvCacheArgs& args) {
+  return std::max(args.k ? args.k.size(1) : 0, args.cos ? args.q.size(1) : 0);
+}
+
+/// What the code of new_tokens.cuh is specialised on, besides the cache's shape.
+void add_token_constants(Key& key, const PagedShape& shape, const RopeShape& rotary, int vector) {
+  key.add_constants(Key::List{{"K_HEADS", shape.kv_heads},
+                              {"Q_HEADS", rotary.q_heads},
+                              {"ROTARY_DIM", rotary.rotary_dim},
+                              {"INTERLEAVED", flag(rotary.pairing == Pairing::interleaved)},
+                              {"TABLE_DTYPE", rotary.table_dtype.value_or(Dtype::f32)},
+                              {"VECTOR", vector}});
+}
+
+RopeShape checked_rotary(const PagedShape& shape, const KvCacheArgs& args) {
+  constexpr std::string_view axes = "[positions, rotary_dim/2]";
+  const Tensor& cos = args.cos;
+  Argument("cos", cos).has_shape(axes, {any_size, any_size});
+  Argument("sin", args.sin).has_shape(axes, {cos.size(0), cos.size(1)}).has_dtype({cos.dtype()});
+  require(cos.size(1) > 0 && cos.size(1) <= kernel::max_rope_pairs,
+          "cos and sin must have 1 to {} columns, but have {}", kernel::max_rope_pairs,
+          cos.size(1));
+  Argument("k, as it is turned with q,", args.k).has_dtype({shape.dtype});
+  return checked(RopeShape{.dtype = shape.dtype,
+                           .q_heads = shape.q_heads,
+                           .k_heads = shape.kv_heads,
+                           .head_dim = shape.head_dim,
+                           .rotary_dim = 2 * static_cast<int>(cos.size(1)),
+                           .pairing = args.pairing,
+                           .table_dtype = cos.dtype(),
+                           .out_of_place = true});
+}
+
+kernel::Rows table_rows(const Tensor& table) {
+  return {table.data(), 0, table.stride(0), 0, table.stride(1)};
+}
+
+/// For a step that has k and v, whose constants it adds to `key`. With rotary tables, `turned_q` is
+/// a dense tensor like q.
+kernel::NewTokens checked_tokens(Key& key, const PagedShape& shape, const KvCacheArgs& args,
+                                 const PagedCache& pool, const Tensor& turned_q) {
+  const bool turns = args.cos || args.sin;
+  check_new_tokens(shape, args.k, args.v, pool, !turns);
+  const RopeShape rotary = turns ? checked_rotary(shape, args) : RopeShape{.dtype = args.k.dtype()};
+  const int widest = widest_vector(shape, rotary);
+  const bool aligned = allow_vectors(widest, {&args.k, &args.v, &pool.k, &pool.v}) &&
+                       (!turns || allow_vectors(widest, {&args.q}));
+  add_token_constants(key, shape, rotary, aligned ? widest : 1);
+  // With no mask to order them, FlashAttention gives all queries the first new position.
+  const auto [left, right] = args.scoring.window;
+  return {.k = rows_of(args.k),
+          .v = rows_of(args.v),
+          .q = rows_of(args.q),
+          .turned_q = rows_of(turned_q),
+          .tables = {table_rows(args.cos), table_rows(args.sin),
+                     static_cast<hw::u32>(args.cos.size(0))},
+          .query_step = flag(args.causal || left >= 0 || right >= 0),
+          .jobs_each = static_cast<hw::u32>(jobs_each(args))};
+}
+
 void append_alone(Runtime& runtime, const PagedShape& shape, const KvCacheArgs& args,
-                  const kernel::PagedParams& paged, const CheckedTokens& tokens, Stream stream) {
+                  const PagedCache& pool, const kernel::PagedParams& paged, const Tensor& turned_q,
+                  Stream stream) {
   Key key({{"DTYPE", args.k.dtype()},
            {"KV_DTYPE", shape.kv_dtype},
            {"HEAD_DIM", shape.head_dim},
@@ -198,8 +298,8 @@ void append_alone(Runtime& runtime, const PagedShape& shape, const KvCacheArgs& 
            {"PAGE_SIZE", args.block_table ? shape.page_size : 0},
            {"WHOLE_ROWS", flag(!args.block_table)}},
           {});
-  key.add_constants(tokens.constants);
-  const kernel::CacheAppendParams params = {paged.pool, paged.batch, tokens.params};
+  const kernel::CacheAppendParams params = {paged.pool, paged.batch,
+                                            checked_tokens(key, shape, args, pool, turned_q)};
   cache_append_kernel()
       .select(runtime, key, nullptr, stream)
       .launch({paged.batch.sequences * jobs_each(args)}, {by_value(params)}, stream);
@@ -241,18 +341,20 @@ void kv_cache_attention(Runtime& runtime, const KvCacheArgs& args,
     turned_q = {params.q.data, shape.dtype, args.q.shape()};
   }
 
-  const CheckedTokens tokens = fused ? checked_tokens(shape, args, paged.cache, turned_q)
-                                     : CheckedTokens{idle_constants(shape), {}};
-  params.tokens = tokens.params;
-  key.add_constants(tokens.constants);
-  key.add_constants(std::array{KernelConstant("WHOLE_ROWS", flag(!args.block_table))});
-  // These may refuse, so they come before the cache is written.
-  const Selection& selection = cache_step_kernel().select(runtime, key, config, stream);
-  const auto [grid, cluster] = fit_to_kernel(params, selection, shape, paged);
-  if (args.k && !fused) {
-    append_alone(runtime, shape, args, params, checked_tokens(shape, args, paged.cache, turned_q),
-                 stream);
+  if (fused) {
+    params.tokens = checked_tokens(key, shape, args, paged.cache, turned_q);
+  } else {
+    // It writes nothing, but takes the constants of the usual launch that does, to share a kernel.
+    const RopeShape no_rotary = {.dtype = shape.dtype};
+    add_token_constants(key, shape, no_rotary, widest_vector(shape, no_rotary));
+    params.tokens = {};
   }
+  key.add_constants(std::array{KernelConstant("WHOLE_ROWS", flag(!args.block_table))});
+  static const auto& step_kernel = lasting<JitKernel>(cache_step());
+  // These may refuse, so they come before the cache is written.
+  const Selection& selection = step_kernel.select(runtime, key, config, stream);
+  const auto [grid, cluster] = fit_to_kernel(params, selection, shape, paged);
+  if (args.k && !fused) append_alone(runtime, shape, args, paged.cache, params, turned_q, stream);
   if (params.batch.queries == 0) return;
   selection.launch(grid, {by_value(params)}, stream, cluster);
 }

@@ -3,8 +3,6 @@
 #include "kernel_templates/merge/params.h"
 #include "operations/arguments.hpp"
 #include "operations/merge/operation.hpp"
-#include "support/embedded.hpp"
-#include "support/lasting.hpp"
 
 namespace nereid {
 namespace {
@@ -57,15 +55,8 @@ std::int64_t rows_in(const Tensor& out) {
 }  // namespace
 
 const JitKernel& merge_kernel() {
-  static const auto& made = lasting<JitKernel>(KernelDefinition{
-      .name = "nereid_merge",
-      .parameters = {{"params", struct_type<kernel::MergeParams>()}},
-      .heuristics = specialise,
-      .launch_pdl = true,
-      .configs_yaml = std::string(embedded_files().at("kernel_templates/merge/configs.yaml")),
-      .record_name = "merge",
-      .trial = merge_trial,
-  });
+  static const auto& made = built_in<kernel::MergeParams>(
+      {.name = "merge", .heuristics = specialise, .trial = merge_trial});
   return made;
 }
 

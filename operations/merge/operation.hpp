@@ -1,8 +1,7 @@
 #pragma once
 
-#include "nereid/jit_kernel.hpp"
 #include "nereid/merge.hpp"
-#include "operations/trial_makers.hpp"
+#include "operations/built_in.hpp"
 
 namespace nereid {
 

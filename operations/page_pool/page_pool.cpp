@@ -2,7 +2,6 @@
 
 #include "autotune/runtime_state.hpp"
 #include "nereid/buffer.hpp"
-#include "operations/page_pool/page_copy.hpp"
 #include "operations/page_pool/step_tables.hpp"
 #include "operations/paged/plan.hpp"
 #include "operations/untuned.hpp"
@@ -12,9 +11,8 @@ namespace nereid {
 
 struct PagePool::State {
   State(Runtime& runtime, const PagedShape& shape, const PagePoolSize& size, Stream stream)
-      : runtime(runtime),
-        dispatcher(runtime.state().dispatcher(stream)),
-        shape(shape),
+      : dispatcher(runtime.state().dispatcher(stream)),
+        copy_kernel(page_copy(shape).load(runtime, stream)),
         stream(stream),
         ledger(size, shape.page_size),
         k(runtime, shape.kv_dtype,
@@ -23,9 +21,8 @@ struct PagePool::State {
           {size.layers, size.pages, shape.kv_heads, shape.page_size, value_dim_of(shape)}, stream),
         tables(*dispatcher.device(), ledger, stream) {}
 
-  Runtime& runtime;
   autotune::Dispatcher& dispatcher;
-  PagedShape shape;
+  const Selection& copy_kernel;
   Stream stream;
   PageLedger ledger;
   Buffer k;
@@ -38,7 +35,6 @@ PagePool::PagePool(Runtime& runtime, const PagedShape& shape, const PagePoolSize
   std::ignore = class_of(shape);
   require(!runtime.state().dispatcher(stream).device()->is_capturing(stream),
           "a page pool allocates, so make it before the graph capture");
-  load(page_copy_kernel(), runtime, page_copy_key(shape), stream);
   state_ = std::make_unique<State>(runtime, shape, size, stream);
 }
 
@@ -78,9 +74,8 @@ PagedBatch PagePool::extend(std::span<const Extension> batch) {
                                          .copies = state.tables.copies(),
                                          .layers = static_cast<hw::u32>(state.ledger.size().layers),
                                          .pages = static_cast<hw::u32>(state.ledger.size().pages)};
-    page_copy_kernel()
-        .select(state.runtime, page_copy_key(state.shape), nullptr, state.stream)
-        .launch({std::ssize(copies) * params.layers}, {by_value(params)}, state.stream);
+    state.copy_kernel.launch({std::ssize(copies) * params.layers}, {by_value(params)},
+                             state.stream);
   }
   return step;
 }

@@ -1,12 +1,11 @@
 #include <algorithm>
 
 #include "kernel_templates/attention/mainloop_sizes.h"
-#include "operations/attention/score_function.hpp"
 #include "operations/attention/tensor_maps.hpp"
 #include "operations/paged/cost_model.hpp"
 #include "operations/paged/operation.hpp"
 #include "operations/paged/plan.hpp"
-#include "operations/paged/prefix_search.hpp"
+#include "operations/untuned.hpp"
 
 namespace nereid {
 namespace {
@@ -49,8 +48,9 @@ int queries_in(int rows, const PagedShape& shape) {
 
 /// It has no lengths yet. A `CacheBatch` needs no block table either.
 kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args,
-                                 std::int64_t sequences, bool has_table) {
+                                 std::int64_t sequences, const kernel::CacheBatch* cache) {
   const Tensor& table = args.block_table;
+  const bool has_table = table || cache == nullptr;
   const auto offsets = [&](std::string_view name, const Tensor& tensor) {
     return tensor ? checked_integers(name, tensor, "[sequences + 1]", {sequences + 1})
                   : kernel::Integers{};
@@ -77,22 +77,14 @@ kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args,
           // The search for prefixes need not be given q.
           .queries = static_cast<int>(args.q ? std::min(args.q.size(0), max_count) : max_count),
           .most_decode_queries = queries_in(kernel::always_decoded_rows, shape),
-          .cache = {}};
+          .cache = cache != nullptr ? *cache : kernel::CacheBatch{}};
 }
 
 kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args) {
   const kernel::Integers lengths =
       checked_integers("lengths", args.lengths, "[sequences]", {any_size});
-  kernel::PagedBatch batch = checked_batch(shape, args, args.lengths.size(0), true);
+  kernel::PagedBatch batch = checked_batch(shape, args, args.lengths.size(0), nullptr);
   batch.lengths = lengths;
-  return batch;
-}
-
-kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args,
-                                 const kernel::CacheBatch& cache, std::int64_t sequences) {
-  kernel::PagedBatch batch =
-      checked_batch(shape, args, sequences, static_cast<bool>(args.block_table));
-  batch.cache = cache;
   return batch;
 }
 
@@ -117,13 +109,10 @@ void write_query_map(kernel::PagedParams& params, const Selection& selection,
 class Call {
  public:
   Call(const PagedShape& shape, const PagedArgs& args)
-      : shape_(shape), args_(args), batch_(checked_batch(shape, args)), class_(checked_class()) {}
+      : shape_(shape), args_(args), batch_(checked_batch(shape, args)) {}
   Call(const PagedShape& shape, const PagedArgs& args, const kernel::CacheBatch& cache,
        std::int64_t sequences)
-      : shape_(shape),
-        args_(args),
-        batch_(checked_batch(shape, args, cache, sequences)),
-        class_(checked_class()) {}
+      : shape_(shape), args_(args), batch_(checked_batch(shape, args, sequences, &cache)) {}
 
   [[nodiscard]] bool is_empty() const { return batch_.queries == 0; }
 
@@ -243,7 +232,7 @@ class Call {
   const PagedShape& shape_;
   const PagedArgs& args_;
   kernel::PagedBatch batch_;
-  AttentionClass class_;
+  AttentionClass class_ = checked_class();
 };
 
 /// Those that the shape allows for.
@@ -350,7 +339,8 @@ void find_shared_prefixes(PagedPlan& plan, const PagedArgs& args, Stream stream)
       .blocks = state.dispatcher.multiprocessors(),
       .token_bytes =
           shape.kv_heads * (shape.head_dim + value_dim_of(shape)) * size_of(shape.kv_dtype)};
-  state.select(prefix_search_kernel(), prefix_search_key(shape), nullptr, stream)
+  const Untuned search = prefix_search(shape);
+  state.select(search.kernel, search.key, nullptr, stream)
       .launch({std::min(params.batch.sequences, kernel::max_sharing_sequences)}, {by_value(params)},
               stream);
   state.has_searched = true;

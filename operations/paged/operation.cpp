@@ -7,8 +7,6 @@
 #include "operations/attention/mainloop_config.hpp"
 #include "operations/attention/shape_class.hpp"
 #include "operations/paged/cost_model.hpp"
-#include "support/embedded.hpp"
-#include "support/lasting.hpp"
 
 namespace nereid {
 namespace {
@@ -70,21 +68,11 @@ void specialise(Specialisation& spec, const Meta& meta) {
 
 }  // namespace
 
-KernelDefinition paged_definition() {
-  return {
-      .name = "nereid_paged",
-      .parameters = {{"params", struct_type<kernel::PagedParams>()}},
-      .heuristics = specialise,
-      .launch_pdl = true,
-      .configs_yaml = std::string(embedded_files().at("kernel_templates/paged/configs.yaml")),
-      .perf_model = paged_estimates,
-      .record_name = "paged",
-      .trial = paged_trial,
-  };
-}
-
 const JitKernel& paged_kernel() {
-  static const auto& made = lasting<JitKernel>(paged_definition());
+  static const auto& made = built_in<kernel::PagedParams>({.name = "paged",
+                                                           .heuristics = specialise,
+                                                           .perf_model = paged_estimates,
+                                                           .trial = paged_trial});
   return made;
 }
 

@@ -3,7 +3,7 @@
 #include "autotune/dispatcher.hpp"
 #include "kernel_templates/paged/params.h"
 #include "nereid/paged.hpp"
-#include "operations/trial_makers.hpp"
+#include "operations/built_in.hpp"
 
 namespace nereid {
 
@@ -23,7 +23,6 @@ struct PagedGrid {
 [[nodiscard]] PagedGrid fit_to_kernel(kernel::PagedParams& params, const Selection& selection,
                                       const PagedShape& shape, const PagedArgs& args);
 
-[[nodiscard]] KernelDefinition paged_definition();
 [[nodiscard]] const JitKernel& paged_kernel();
 [[nodiscard]] Key key_of(const PagedPlan& plan, const PagedArgs& args);
 [[nodiscard]] std::vector<Key> paged_keys(const PagedShape& shape, const Limits& limits);

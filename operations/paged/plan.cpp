@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "autotune/runtime_state.hpp"
-#include "operations/paged/prefix_search.hpp"
+#include "operations/untuned.hpp"
 
 namespace nereid {
 
@@ -62,7 +62,7 @@ PagedPlan::PagedPlan(Runtime& runtime, const PagedShape& shape, Stream stream) {
   autotune::Dispatcher& dispatcher = runtime.state().dispatcher(stream);
   jit::Device& device = *dispatcher.device();
   require(!device.is_capturing(stream), "a plan allocates, so make it before the graph capture");
-  load_prefix_search(runtime, shape, stream);
+  if (shape.shared_prefixes) prefix_search(shape).load(runtime, stream);
   const PagedWorkspace layout(shape, dispatcher.multiprocessors());
   state_ = std::make_unique<State>(
       State{runtime, dispatcher, shape, device.allocate(layout.end, jit::Placement::device), layout,

@@ -3,8 +3,6 @@
 #include "operations/arguments.hpp"
 #include "operations/rope/call.hpp"
 #include "operations/rope/operation.hpp"
-#include "support/embedded.hpp"
-#include "support/lasting.hpp"
 
 namespace nereid {
 namespace {
@@ -38,15 +36,8 @@ Key key_of(const RopeCall& call) {
 }  // namespace
 
 const JitKernel& rope_kernel() {
-  static const auto& made = lasting<JitKernel>(KernelDefinition{
-      .name = "nereid_rope",
-      .parameters = {{"params", struct_type<kernel::RopeParams<kernel::max_rope_pairs>>()}},
-      .heuristics = specialise,
-      .launch_pdl = true,
-      .configs_yaml = std::string(embedded_files().at("kernel_templates/rope/configs.yaml")),
-      .record_name = "rope",
-      .trial = rope_trial,
-  });
+  static const auto& made = built_in<kernel::RopeParams<kernel::max_rope_pairs>>(
+      {.name = "rope", .heuristics = specialise, .trial = rope_trial});
   return made;
 }
 

@@ -2,9 +2,8 @@
 
 #include <array>
 
-#include "operations/page_pool/page_copy.hpp"
-#include "operations/paged/prefix_search.hpp"
-#include "operations/trials/paged/trial_parts.hpp"
+#include "operations/trials/trial_parts.hpp"
+#include "operations/untuned.hpp"
 #include "support/fail.hpp"
 
 namespace nereid {
@@ -27,13 +26,13 @@ const CatalogEntry& catalog_entry(std::string_view name) {
 std::vector<jit::KernelSpec> untuned_specs(const Workload& workload, const Chip& chip) {
   if (workload.op != "paged") return {};
   std::vector<jit::KernelSpec> specs;
-  const auto add = [&](const JitKernel& kernel, const Key& key) {
-    const autotune::Operation& operation = kernel.operation();
-    specs.push_back(operation.spec(key, operation.default_config(key, chip), chip));
+  const auto add = [&](const Untuned& each) {
+    const autotune::Operation& operation = each.kernel.operation();
+    specs.push_back(operation.spec(each.key, operation.default_config(each.key, chip), chip));
   };
   const PagedShape shape = paged_shape_of(workload);
-  add(page_copy_kernel(), page_copy_key(shape));
-  if (shape.shared_prefixes) add(prefix_search_kernel(), prefix_search_key(shape));
+  add(page_copy(shape));
+  if (shape.shared_prefixes) add(prefix_search(shape));
   return specs;
 }
 

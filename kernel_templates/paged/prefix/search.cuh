@@ -250,8 +250,7 @@ NEREID_DEVICE void plan_jobs(const PrefixParams& params, Shared& shared) {
   params.plan->slot_count = slot_count;
 }
 
-extern "C" __global__ void NEREID_BOUNDS(threads, 1)
-    nereid_prefixes(const __grid_constant__ PrefixParams params) {
+NEREID_KERNEL(nereid_prefixes, threads, 1, PrefixParams) {
   auto& shared = hw::shared_memory<Shared>();
   PrefixPlan& plan = *params.plan;
   for (u32 index = gridDim.x + threadIdx.x; index < most; index += threads)

@@ -38,15 +38,15 @@ bool is_close(double wanted, double got, double tolerance, double usual) {
 
 std::string disagreement(Dtype dtype, std::span<const std::byte> wanted,
                          std::span<const std::byte> got, std::optional<double> tolerance) {
-  constexpr std::size_t stretch = 4096;
+  constexpr std::size_t chunk = 4096;
   const std::size_t width = size_of(dtype);
   const std::size_t total = wanted.size() / width;
   const auto differ = [&](std::size_t first, std::size_t count) {
     return std::memcmp(&wanted[first * width], &got[first * width], count * width) != 0;
   };
   const std::optional<double> of_dtype = usual_tolerance(dtype);
-  for (std::size_t first = 0; first < total; first += stretch) {
-    const std::size_t count = std::min(stretch, total - first);
+  for (std::size_t first = 0; first < total; first += chunk) {
+    const std::size_t count = std::min(chunk, total - first);
     if (!differ(first, count)) continue;
     std::vector<double> right(count);
     std::vector<double> seen(count);

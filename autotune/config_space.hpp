@@ -21,7 +21,7 @@ struct ConfigSpace {
     [[nodiscard]] bool holds_for(const Key& key) const;
   };
 
-  /// Throws, with the line if it is YAML, unless they are sound.
+  /// Throws, with the line if it is YAML, unless they are valid.
   explicit ConfigSpace(const KernelDefinition& definition);
 
   std::vector<Rule> defaults;

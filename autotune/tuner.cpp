@@ -44,7 +44,7 @@ std::string fault_of(jit::Device& device, Trial& trial, const Config& config) {
 std::size_t run_final(Search& plan, jit::Device& device, Trial& trial) {
   std::vector<Candidate>& candidates = plan.candidates;
   constexpr std::size_t finalist_count = 3;
-  constexpr int rounds = 3;
+  constexpr int repeats = 3;
   std::vector<Candidate*> finalists;
   for (Candidate& candidate : candidates) {
     if (candidate.dropped.empty()) finalists.push_back(&candidate);
@@ -55,7 +55,7 @@ std::size_t run_final(Search& plan, jit::Device& device, Trial& trial) {
     finalists.push_back(candidates.data());
   }
   std::map<Candidate*, std::vector<double>> times;
-  for (int round = 0; round < rounds; ++round) {
+  for (int repeat = 0; repeat < repeats; ++repeat) {
     for (Candidate* finalist : finalists) {
       const std::size_t index = finalist - candidates.data();
       plan.before(index);

@@ -11,10 +11,10 @@
 namespace nereid::kernel {
 
 constexpr u32 mover_threads = 32 * NUM_WARPS;
-constexpr bool turns = ROTARY_DIM != 0;
-constexpr u32 pairs = turns ? ROTARY_DIM / 2 : 1;
+constexpr bool has_rotary = ROTARY_DIM != 0;
+constexpr u32 pairs = has_rotary ? ROTARY_DIM / 2 : 1;
 
-using TurnedPiece = RotaryPiece<DTYPE, turns ? VECTOR : 1, pairs, INTERLEAVED != 0>;
+using RotatedPiece = RotaryPiece<DTYPE, has_rotary ? VECTOR : 1, pairs, INTERLEAVED != 0>;
 
 struct PlainPiece {
   static constexpr u32 parts = 1;
@@ -22,23 +22,23 @@ struct PlainPiece {
   Elements<DTYPE, VECTOR> part[1];
 };
 
-/// Takes elements `Begin` to `End` - 1 of each head to the dtype `Target`, in `rounds` rounds.
-template <class Target, u32 Heads, u32 Begin, u32 End, bool Turns>
+/// Takes elements `Begin` to `End` - 1 of each head to the dtype `Target`, in `passes` passes.
+template <class Target, u32 Heads, u32 Begin, u32 End, bool Rotates>
 class HeadMover {
-  using Piece = hw::If<Turns, TurnedPiece, PlainPiece>;
+  using Piece = hw::If<Rotates, RotatedPiece, PlainPiece>;
   static constexpr bool quantises = !hw::is_same<Target, DTYPE>;
   static constexpr u32 threads = mover_threads;
   static constexpr u32 pieces = Heads * (End - Begin) / (Piece::parts * VECTOR);
   static constexpr u32 pieces_across = hw::max((End - Begin) / (Piece::parts * VECTOR), 1U);
   static constexpr u32 in_flight = pieces > threads ? 2 : 1;
-  static constexpr u32 per_round = in_flight * threads;
+  static constexpr u32 per_pass = in_flight * threads;
 
  public:
-  static constexpr u32 rounds = ceil_div(pieces, per_round);
+  static constexpr u32 passes = ceil_div(pieces, per_pass);
 
-  /// Loads this thread's pieces of a round.
-  NEREID_DEVICE HeadMover(u32 round, const Rows& from, const PerHead& scales, u32 batch, u32 token)
-      : first_(round * per_round + threadIdx.x % threads) {
+  /// Loads this thread's pieces of a pass.
+  NEREID_DEVICE HeadMover(u32 pass, const Rows& from, const PerHead& scales, u32 batch, u32 token)
+      : first_(pass * per_pass + threadIdx.x % threads) {
     NEREID_UNROLL
     for (u32 step = 0; step < in_flight; ++step) {
       if (!exists(step)) continue;
@@ -53,14 +53,14 @@ class HeadMover {
   }
 
   /// `outer` and `inner` are a batch and a token, or a page and a place in it.
-  /// `rotate(piece, index)` turns a head's piece.
+  /// `rotate(piece, index)` applies rotary to a head's piece.
   template <class Rotate>
   NEREID_DEVICE void store(const Rows& to, i64 outer, i64 inner, Rotate rotate) const {
     NEREID_UNROLL
     for (u32 step = 0; step < in_flight; ++step) {
       if (!exists(step)) continue;
       Piece piece = held_[step];
-      if constexpr (Turns) rotate(piece, column(step));
+      if constexpr (Rotates) rotate(piece, column(step));
       NEREID_UNROLL
       for (u32 i = 0; i < Piece::parts; ++i) {
         if constexpr (quantises) {
@@ -82,8 +82,8 @@ class HeadMover {
   template <class T>
   [[nodiscard]] NEREID_DEVICE Elements<T, VECTOR>& part(const Rows& rows, i64 outer, i64 inner,
                                                         u32 step, u32 which) const {
-    const u32 start = Turns ? column(step) * TurnedPiece::pairs * TurnedPiece::pair_stride
-                            : Begin + column(step) * VECTOR;
+    const u32 start = Rotates ? column(step) * RotatedPiece::pairs * RotatedPiece::pair_stride
+                              : Begin + column(step) * VECTOR;
     auto* row = reinterpret_cast<Elements<T, VECTOR>*>(rows.row<T>(outer, inner, head(step)));
     return row[(start + which * Piece::gap) / VECTOR * (VECTOR == 1 ? rows.element_stride : 1)];
   }
@@ -93,25 +93,25 @@ class HeadMover {
   float scales_[in_flight];
 };
 
-/// Turns the queries. If they go elsewhere, it also moves what does not turn.
+/// Rotates the queries. If they go elsewhere, it also moves what is not rotated.
 class QueryMover {
-  using Turned = HeadMover<DTYPE, Q_HEADS, 0, ROTARY_DIM, turns>;
+  using Rotated = HeadMover<DTYPE, Q_HEADS, 0, ROTARY_DIM, has_rotary>;
   using Plain = HeadMover<DTYPE, OUT_OF_PLACE ? Q_HEADS : 0, ROTARY_DIM, HEAD_DIM, false>;
 
  public:
-  static constexpr u32 rounds = hw::max(Turned::rounds, Plain::rounds);
+  static constexpr u32 passes = hw::max(Rotated::passes, Plain::passes);
 
-  NEREID_DEVICE QueryMover(u32 round, const Rows& q, u32 batch, u32 token)
-      : turned_(round, q, {}, batch, token), plain_(round, q, {}, batch, token) {}
+  NEREID_DEVICE QueryMover(u32 pass, const Rows& q, u32 batch, u32 token)
+      : rotated_(pass, q, {}, batch, token), plain_(pass, q, {}, batch, token) {}
 
   template <class Rotate>
   NEREID_DEVICE void store(const Rows& to, u32 batch, u32 token, Rotate rotate) const {
-    turned_.store(to, batch, token, rotate);
+    rotated_.store(to, batch, token, rotate);
     plain_.store(to, batch, token, rotate);
   }
 
  private:
-  Turned turned_;
+  Rotated rotated_;
   Plain plain_;
 };
 
@@ -121,32 +121,32 @@ struct ScaledRows {
 };
 
 class KeyValueMover {
-  using TurnedKeys = HeadMover<KV_DTYPE, K_HEADS, 0, ROTARY_DIM, turns>;
+  using RotatedKeys = HeadMover<KV_DTYPE, K_HEADS, 0, ROTARY_DIM, has_rotary>;
   using PlainKeys = HeadMover<KV_DTYPE, K_HEADS, ROTARY_DIM, HEAD_DIM, false>;
   using Values = HeadMover<KV_DTYPE, K_HEADS, 0, VALUE_DIM, false>;
 
  public:
-  static constexpr u32 rounds =
-      hw::max(hw::max(TurnedKeys::rounds, PlainKeys::rounds), Values::rounds);
+  static constexpr u32 passes =
+      hw::max(hw::max(RotatedKeys::passes, PlainKeys::passes), Values::passes);
 
-  NEREID_DEVICE KeyValueMover(u32 round, ScaledRows k, ScaledRows v, u32 batch, u32 token)
-      : turned_keys_(round, k.rows, k.scales, batch, token),
-        plain_keys_(round, k.rows, k.scales, batch, token),
-        values_(round, v.rows, v.scales, batch, token) {}
+  NEREID_DEVICE KeyValueMover(u32 pass, ScaledRows k, ScaledRows v, u32 batch, u32 token)
+      : rotated_keys_(pass, k.rows, k.scales, batch, token),
+        plain_keys_(pass, k.rows, k.scales, batch, token),
+        values_(pass, v.rows, v.scales, batch, token) {}
 
   template <class Rotate>
   NEREID_DEVICE void store(const Pool& pool, i64 page, i64 place, Rotate rotate) const {
-    turned_keys_.store(pool.k, page, place, rotate);
+    rotated_keys_.store(pool.k, page, place, rotate);
     plain_keys_.store(pool.k, page, place, rotate);
     values_.store(pool.v, page, place, rotate);
   }
 
  private:
-  TurnedKeys turned_keys_;
+  RotatedKeys rotated_keys_;
   PlainKeys plain_keys_;
   Values values_;
 };
 
-constexpr u32 token_rounds = hw::max(QueryMover::rounds, KeyValueMover::rounds);
+constexpr u32 token_passes = hw::max(QueryMover::passes, KeyValueMover::passes);
 
 }  // namespace nereid::kernel

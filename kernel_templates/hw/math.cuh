@@ -63,8 +63,8 @@ NEREID_DEVICE float widen(f16 value) {
 /// Rounds once, whatever the compiler would fuse.
 NEREID_DEVICE float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 
-/// Turns the point (x, y). It always fuses the products with `cos`, so the bits never depend on the
-/// code around it.
+/// Rotates the point (x, y). It always fuses the products with `cos`, so the bits never depend on
+/// the code around it.
 NEREID_DEVICE void rotate(float& x, float& y, float cos, float sin) {
   asm("{ .reg .f32 xs, ys; mul.rn.f32 ys, %1, %3; neg.f32 ys, ys; mul.rn.f32 xs, %0, %3;\n"
       "fma.rn.f32 %0, %0, %2, ys; fma.rn.f32 %1, %1, %2, xs; }"

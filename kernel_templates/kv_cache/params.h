@@ -5,12 +5,12 @@
 
 namespace nereid::kernel {
 
-/// What a step puts into its cache, and the queries that it turns on the way.
+/// What a step puts into its cache, and the queries that it rotates on the way.
 struct NewTokens {
   Rows k;  // [sequences, new_tokens, K_HEADS, HEAD_DIM]
   Rows v;
   Rows q;  // [sequences, queries, Q_HEADS, HEAD_DIM]. From here on, all is for rotary.
-  Rows turned_q;
+  Rows rotated_q;
   AngleTables tables;
   int query_step;  // From one query's position to the next's: 0 or 1.
   u32 jobs_each;   // A job is a sequence's new token and its query, where it has them.

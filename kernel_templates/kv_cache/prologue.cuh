@@ -1,6 +1,6 @@
 // Has paged attention write a step's new tokens before it reads any.
 //
-// Blocks draw the jobs from a counter, and wait only once none is left. By then each job is with a
+// Blocks take the jobs from a counter, and wait only once none is left. By then each job is with a
 // block that is running, so the wait cannot hang.
 #pragma once
 
@@ -20,7 +20,7 @@ class Prologue<true> {
 
   /// The first ticket comes while the block works out its schedule.
   NEREID_DEVICE explicit Prologue(const Params& params) : params_(params) {
-    if (jobs() != 0) draw();
+    if (jobs() != 0) take_ticket();
   }
 
   NEREID_DEVICE void finish(void* shared) {
@@ -33,7 +33,7 @@ class Prologue<true> {
       if (job >= jobs()) break;
       write_new_token(params_.pool, params_.batch, params_.tokens, job);
       sync_consumers();
-      draw();
+      take_ticket();
       if (threadIdx.x == 0) hw::add_to_count(&params_.jobs->finished, 1);
     }
     hw::fence_global_async_proxy();
@@ -45,11 +45,11 @@ class Prologue<true> {
     return params_.batch.sequences * params_.tokens.jobs_each;
   }
 
-  NEREID_DEVICE void draw() {
+  NEREID_DEVICE void take_ticket() {
     if (threadIdx.x == 0) ticket_ = hw::take_ticket(&params_.jobs->tickets);
   }
 
-  /// Each block draws one ticket too many, and adds to the count as it leaves. The last to draw
+  /// Each block takes one ticket too many, and adds to the count as it leaves. The last taker
   /// adds so much that the count wraps to 0, but only once all have seen it full.
   NEREID_DEVICE void wait_for_all() const {
     const u32 last_ticket = jobs() + block_count() - 1;

@@ -1,4 +1,4 @@
-// The cosine and sine by which one pair of one token turns.
+// The cosine and sine by which one pair of one token is rotated.
 #pragma once
 
 #include "kernel_templates/hw/math.cuh"
@@ -6,7 +6,7 @@
 
 namespace nereid::kernel {
 
-struct Turn {
+struct Rotation {
   float cos;
   float sin;
 };
@@ -19,14 +19,14 @@ NEREID_DEVICE u32 axis_of(const Positions& positions, u32 pair) {
   NEREID_UNROLL
   for (u32 next = 1; next < Axes; ++next) {
     first += positions.section_pairs[next - 1];
-    const bool has_turn = pair % Axes == next && pair / Axes < positions.section_pairs[next];
-    if (positions.sections_interleaved ? has_turn : pair >= first) axis = next;
+    const bool is_its_slot = pair % Axes == next && pair / Axes < positions.section_pairs[next];
+    if (positions.sections_interleaved ? is_its_slot : pair >= first) axis = next;
   }
   return axis;
 }
 
 /// The product wraps at whole turns, so the angle is exact at any position.
-NEREID_DEVICE Turn turn_by_frequency(u64 position, u64 turns_per_position) {
+NEREID_DEVICE Rotation rotation_by_frequency(u64 position, u64 turns_per_position) {
   constexpr float radians_per_unit = 6.283185307179586F / 0x1p32F;
   const auto units = static_cast<i32>(position * turns_per_position >> 32);
   const float radians = static_cast<float>(units) * radians_per_unit;
@@ -35,7 +35,8 @@ NEREID_DEVICE Turn turn_by_frequency(u64 position, u64 turns_per_position) {
 
 /// NaN for a row that the tables do not have.
 template <class T>
-NEREID_DEVICE Turn turn_from_tables(const AngleTables& tables, u32 batch, u64 row, u32 pair) {
+NEREID_DEVICE Rotation rotation_from_tables(const AngleTables& tables, u32 batch, u64 row,
+                                            u32 pair) {
   if (row >= tables.rows) return {not_a_number, not_a_number};
   return {hw::widen(tables.cos.row<T>(batch, row, 0)[pair * tables.cos.element_stride]),
           hw::widen(tables.sin.row<T>(batch, row, 0)[pair * tables.sin.element_stride])};

@@ -57,15 +57,17 @@ class BlockAngles {
   NEREID_DEVICE void share(const Params& params, u32 batch, u32 token) const {
     auto& shared = hw::shared_memory<Shared>();
     if (exists_) {
-      Turn turn;
+      Rotation rotation;
       if constexpr (TABLES) {
         const u64 row = params.positions.words == nullptr ? token : wide_ + narrow_;
-        turn = turn_from_tables<TABLE_DTYPE>(params.tables, batch, row, pair_);
+        rotation = rotation_from_tables<TABLE_DTYPE>(params.tables, batch, row, pair_);
       } else {
-        turn = turn_by_frequency(wide_ + narrow_, shared.turns_per_position[column_]);
+        rotation = rotation_by_frequency(wide_ + narrow_, shared.turns_per_position[column_]);
       }
-      shared.cos[column_ / Piece::pairs].at[column_ % Piece::pairs] = turn.cos * params.cos_scale;
-      shared.sin[column_ / Piece::pairs].at[column_ % Piece::pairs] = turn.sin * params.sin_scale;
+      shared.cos[column_ / Piece::pairs].at[column_ % Piece::pairs] =
+          rotation.cos * params.cos_scale;
+      shared.sin[column_ / Piece::pairs].at[column_ % Piece::pairs] =
+          rotation.sin * params.sin_scale;
     }
     if constexpr (has_rest) rest_.share(params, batch, token);
     if constexpr (First == 0) hw::sync_block();
@@ -79,7 +81,7 @@ class BlockAngles {
   bool exists_;
   const u32* address_;  // Of the position.
   i64 wide_;
-  i32 narrow_;  // Widened at once, it would hold up the loads behind it.
+  i32 narrow_;  // Upcast at once, it would hold up the loads behind it.
   hw::If<has_rest, BlockAngles<Piece, Pairs, Width, Threads, First + Threads>, Nothing> rest_;
 };
 

@@ -1,4 +1,4 @@
-// Rotary embedding. A block turns a tile of BLOCK_WIDTH pairs in BLOCK_HEIGHT heads of one token,
+// Rotary embedding. A block rotates a tile of BLOCK_WIDTH pairs in BLOCK_HEIGHT heads of one token,
 // counting the heads of K after those of Q. It works out each angle once, for all its heads.
 //
 // Constants: DTYPE, HEAD_DIM, ROTARY_DIM, Q_HEADS, K_HEADS, INTERLEAVED, POSITION_AXES, TABLES,
@@ -30,7 +30,7 @@ constexpr u32 pieces_across = width / Piece::pairs;
 constexpr u32 pieces = height * pieces_across;
 // Eight loads in flight keep memory busy, and leave registers for many blocks.
 constexpr u32 pieces_in_flight = hw::min(ceil_div(pieces, threads), 8 / Piece::parts);
-constexpr u32 per_round = pieces_in_flight * threads;
+constexpr u32 per_pass = pieces_in_flight * threads;
 
 struct Tile {
   u32 batch;
@@ -62,8 +62,8 @@ class HeldPieces {
     column_ = index % pieces_across;
     const u32 head = tile.top + index / pieces_across;
     const u32 pair = tile.left + column_ * Piece::pairs;
-    exists_ = (pieces % per_round == 0 || index < pieces) &&
-              (heads % height == 0 || head < heads) && (pairs % width == 0 || pair < pairs);
+    exists_ = (pieces % per_pass == 0 || index < pieces) && (heads % height == 0 || head < heads) &&
+              (pairs % width == 0 || pair < pairs);
     from_.locate(params.q, params.k, tile, head, pair * Piece::pair_stride);
     to_ = from_;
     if constexpr (OUT_OF_PLACE)
@@ -103,7 +103,7 @@ class HeldPieces {
 
 /// Copies the `Count` elements that end each head.
 template <u32 Count>
-NEREID_DEVICE void copy_unturned(const Params& params, const Tile& tile, u32 thread) {
+NEREID_DEVICE void copy_unrotated(const Params& params, const Tile& tile, u32 thread) {
   constexpr u32 across = Count / VECTOR;
   for (u32 index = thread; index < height * across; index += threads) {
     const u32 head = tile.top + index / across;
@@ -138,10 +138,10 @@ NEREID_KERNEL(nereid_rope, threads, 1, Params) {
     held.load();
     if (done == 0) angles.share(params.angles, tile.batch, tile.token);
     held.rotate_and_store(hw::shared_memory<Angles::Shared>());
-    done += per_round;
-  } while (pieces > per_round && done < pieces);
+    done += per_pass;
+  } while (pieces > per_pass && done < pieces);
   if constexpr (OUT_OF_PLACE && ROTARY_DIM < HEAD_DIM) {
-    if (tile.left == 0) copy_unturned<HEAD_DIM - ROTARY_DIM>(params, tile, thread);
+    if (tile.left == 0) copy_unrotated<HEAD_DIM - ROTARY_DIM>(params, tile, thread);
   }
 }
 

@@ -22,7 +22,7 @@ bool lies_in(const Tensor& part, const Tensor& whole) {
 
 RopeCall checked_rotary(const PagedShape& shape, const RopeArgs& given, const AppendCall& call) {
   require(!given.k && !given.k_out && given.config == nullptr,
-          "rotary.k, rotary.k_out and rotary.config must be left out: append turns its own k on "
+          "rotary.k, rotary.k_out and rotary.config must be left out: append rotates its own k on "
           "the way into the cache, with its own config");
   require(given.q || !given.q_out, "rotary.q_out is given, so rotary.q must be too");
   if (given.q) {

@@ -14,7 +14,7 @@ namespace nereid {
 [[nodiscard]] int widest_vector(const PagedShape& shape, const RopeShape& tokens);
 
 /// Checks k and v, which have four axes, and that the cache can be written. `are_treated_alike` if
-/// neither is turned, and both have the same scales.
+/// neither is rotated, and both have the same scales.
 void check_new_tokens(const PagedShape& shape, const Tensor& k, const Tensor& v,
                       const PagedCache& cache, bool are_treated_alike);
 

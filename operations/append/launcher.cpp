@@ -16,8 +16,8 @@ void specialise(Specialisation& spec, const Meta& meta) {
   spec.shared_bytes = kernel::shared_bytes_per_pair * meta.key.constant("ROTARY_DIM") / 2;
 }
 
-/// Of tokens that are not turned, which a `rotary_dim` of 0 says here.
-RopeShape unturned(const PagedShape& shape, Dtype dtype) {
+/// Of tokens that are not rotated, which a `rotary_dim` of 0 says here.
+RopeShape unrotated(const PagedShape& shape, Dtype dtype) {
   return {.dtype = dtype, .k_heads = shape.kv_heads, .head_dim = shape.head_dim};
 }
 
@@ -31,7 +31,7 @@ Key make_key(const PagedShape& shape, const RopeShape& tokens, int vector, std::
 }
 
 Key key_of(const PagedShape& shape, const AppendCall& call) {
-  RopeShape tokens = call.rotary ? call.rotary->shape : unturned(shape, call.k.dtype());
+  RopeShape tokens = call.rotary ? call.rotary->shape : unrotated(shape, call.k.dtype());
   tokens.k_heads = shape.kv_heads;  // The rotary call has only q.
   const int widest = widest_vector(shape, tokens);
   const bool aligned =
@@ -64,10 +64,10 @@ Key key_of(const PagedShape& shape, const AppendArgs& args) {
 }
 
 std::vector<Key> append_keys(const PagedShape& shape, const Limits& limits) {
-  std::vector<Key> keys = keys_for(shape, unturned(shape, shape.kv_dtype), limits);
+  std::vector<Key> keys = keys_for(shape, unrotated(shape, shape.kv_dtype), limits);
   for (const Dtype wide : {Dtype::f16, Dtype::bf16}) {
     if (wide == shape.kv_dtype || !takes_tokens(shape, wide)) continue;
-    std::ranges::copy(keys_for(shape, unturned(shape, wide), limits), std::back_inserter(keys));
+    std::ranges::copy(keys_for(shape, unrotated(shape, wide), limits), std::back_inserter(keys));
   }
   return keys;
 }

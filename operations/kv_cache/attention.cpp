@@ -93,7 +93,8 @@ std::int64_t checked_sequences(const KvCacheArgs& args) {
   }
 
   require(static_cast<bool>(args.k) == static_cast<bool>(args.v), "give both k and v, or neither");
-  require(args.k || (!args.cos && !args.sin), "rotary tables turn new keys, so they need k and v");
+  require(args.k || (!args.cos && !args.sin),
+          "rotary tables rotate new keys, so they need k and v");
   if (args.k) {
     Argument("k", args.k)
         .has_shape("[batch, new_tokens, kv_heads, head_dim]",
@@ -181,7 +182,7 @@ PagedShape paged_shape(const KvCacheArgs& args) {
           .value_dim = static_cast<int>(args.v_cache.size(3))};
 }
 
-/// Turned queries are a dense copy, which gets its address once the call has passed its checks.
+/// Rotated queries are a dense copy, which gets its address once the call has passed its checks.
 PagedArgs as_paged(const KvCacheArgs& args) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): no real tensor can overlap one that lies there.
   const auto* nowhere = reinterpret_cast<const void*>(std::uintptr_t{1} << 62);
@@ -250,7 +251,7 @@ RopeShape checked_rotary(const PagedShape& shape, const KvCacheArgs& args) {
   require(cos.size(1) > 0 && cos.size(1) <= kernel::max_rope_pairs,
           "cos and sin must have 1 to {} columns, but have {}", kernel::max_rope_pairs,
           cos.size(1));
-  Argument("k, as it is turned with q,", args.k).has_dtype({shape.dtype});
+  Argument("k, as it is rotated with q,", args.k).has_dtype({shape.dtype});
   return checked(RopeShape{.dtype = shape.dtype,
                            .q_heads = shape.q_heads,
                            .k_heads = shape.kv_heads,
@@ -265,23 +266,24 @@ kernel::Rows table_rows(const Tensor& table) {
   return {table.data(), 0, table.stride(0), 0, table.stride(1)};
 }
 
-/// For a step that has k and v, whose constants it adds to `key`. With rotary tables, `turned_q` is
-/// a dense tensor like q.
+/// For a step that has k and v, whose constants it adds to `key`. With rotary tables, `rotated_q`
+/// is a dense tensor like q.
 kernel::NewTokens checked_tokens(Key& key, const PagedShape& shape, const KvCacheArgs& args,
-                                 const PagedCache& pool, const Tensor& turned_q) {
-  const bool turns = args.cos || args.sin;
-  check_new_tokens(shape, args.k, args.v, pool, !turns);
-  const RopeShape rotary = turns ? checked_rotary(shape, args) : RopeShape{.dtype = args.k.dtype()};
+                                 const PagedCache& pool, const Tensor& rotated_q) {
+  const bool has_rotary = args.cos || args.sin;
+  check_new_tokens(shape, args.k, args.v, pool, !has_rotary);
+  const RopeShape rotary =
+      has_rotary ? checked_rotary(shape, args) : RopeShape{.dtype = args.k.dtype()};
   const int widest = widest_vector(shape, rotary);
   const bool aligned = allow_vectors(widest, {&args.k, &args.v, &pool.k, &pool.v}) &&
-                       (!turns || allow_vectors(widest, {&args.q}));
+                       (!has_rotary || allow_vectors(widest, {&args.q}));
   add_token_constants(key, shape, rotary, aligned ? widest : 1);
   // With no mask to order them, FlashAttention gives all queries the first new position.
   const auto [left, right] = args.scoring.window;
   return {.k = rows_of(args.k),
           .v = rows_of(args.v),
           .q = rows_of(args.q),
-          .turned_q = rows_of(turned_q),
+          .rotated_q = rows_of(rotated_q),
           .tables = {table_rows(args.cos), table_rows(args.sin),
                      static_cast<hw::u32>(args.cos.size(0))},
           .query_step = flag(args.causal || left >= 0 || right >= 0),
@@ -289,7 +291,7 @@ kernel::NewTokens checked_tokens(Key& key, const PagedShape& shape, const KvCach
 }
 
 void append_alone(Runtime& runtime, const PagedShape& shape, const KvCacheArgs& args,
-                  const PagedCache& pool, const kernel::PagedParams& paged, const Tensor& turned_q,
+                  const PagedCache& pool, const kernel::PagedParams& paged, const Tensor& rotated_q,
                   Stream stream) {
   Key key({{"DTYPE", args.k.dtype()},
            {"KV_DTYPE", shape.kv_dtype},
@@ -299,7 +301,7 @@ void append_alone(Runtime& runtime, const PagedShape& shape, const KvCacheArgs& 
            {"WHOLE_ROWS", flag(!args.block_table)}},
           {});
   const kernel::CacheAppendParams params = {paged.pool, paged.batch,
-                                            checked_tokens(key, shape, args, pool, turned_q)};
+                                            checked_tokens(key, shape, args, pool, rotated_q)};
   cache_append_kernel()
       .select(runtime, key, nullptr, stream)
       .launch({paged.batch.sequences * jobs_each(args)}, {by_value(params)}, stream);
@@ -323,8 +325,8 @@ void kv_cache_attention(Runtime& runtime, const KvCacheArgs& args,
   Key key = describe_paged(params, shape, paged, cache, sequences, dispatcher);
   const Config* config = dispatcher.recorded_config(paged_kernel().operation(), key, stream);
 
-  // More jobs than blocks are quicker in a launch of their own, and the kernel with the tile loop
-  // has no registers to spare for a prologue.
+  // More jobs than blocks are quicker in a launch of their own, and the kernel with the prefill
+  // main loop has no registers to spare for a prologue.
   const bool fused = args.k && args.k.dtype() == shape.dtype && cache.queries_each != 0 &&
                      sequences * jobs_each(args) <= blocks && key.number("MIXED") == 0;
   const PagedWorkspace layout(shape, blocks);
@@ -333,16 +335,16 @@ void kv_cache_attention(Runtime& runtime, const KvCacheArgs& args,
   const auto memory = dispatcher.memory().for_launch(
       layout.end + (fused ? blocks * query_bytes : 0), allocate, stream);
   lend(params, memory, layout);
-  Tensor turned_q;
+  Tensor rotated_q;
   if (args.cos) {
     // Another thread may use the stream's scratch memory between two launches.
     params.q.data =
         fused ? memory.scratch + layout.end : allocate(params.batch.queries * query_bytes);
-    turned_q = {params.q.data, shape.dtype, args.q.shape()};
+    rotated_q = {params.q.data, shape.dtype, args.q.shape()};
   }
 
   if (fused) {
-    params.tokens = checked_tokens(key, shape, args, paged.cache, turned_q);
+    params.tokens = checked_tokens(key, shape, args, paged.cache, rotated_q);
   } else {
     // It writes nothing, but takes the constants of the usual launch that does, to share a kernel.
     const RopeShape no_rotary = {.dtype = shape.dtype};
@@ -354,7 +356,7 @@ void kv_cache_attention(Runtime& runtime, const KvCacheArgs& args,
   // These may refuse, so they come before the cache is written.
   const Selection& selection = step_kernel.select(runtime, key, config, stream);
   const auto [grid, cluster] = fit_to_kernel(params, selection, shape, paged);
-  if (args.k && !fused) append_alone(runtime, shape, args, paged.cache, params, turned_q, stream);
+  if (args.k && !fused) append_alone(runtime, shape, args, paged.cache, params, rotated_q, stream);
   if (params.batch.queries == 0) return;
   selection.launch(grid, {by_value(params)}, stream, cluster);
 }

@@ -19,7 +19,7 @@ struct KvCacheArgs {
   Tensor lse{};  ///< Like q without its last axis. Optional.
   Tensor k{};    ///< [batch, new_tokens, kv_heads, head_dim]: appended first. Optional.
   Tensor v{};
-  Tensor cos{};  ///< [positions, rotary_dim/2]: turns the new keys, and a copy of q. Optional.
+  Tensor cos{};  ///< [positions, rotary_dim/2]: rotates the new keys, and a copy of q. Optional.
   Tensor sin{};
   Pairing pairing = Pairing::half_split;
 

@@ -62,8 +62,8 @@ const JitKernel& merge_kernel() {
 
 Key key_of(const MergeArgs& args) {
   require(!args.parts.empty() && args.parts.size() <= kernel::max_merged_parts,
-          "merge takes 1 to {} parts, not {}; merge more in rounds", kernel::max_merged_parts,
-          args.parts.size());
+          "merge takes 1 to {} parts, not {}; merge more in several calls",
+          kernel::max_merged_parts, args.parts.size());
   const Tensor& first = args.parts[0].out;
   for (const AttentionResult& part : args.parts) check_like(first, part, false);
   check_like(first, args.result, true);

@@ -18,7 +18,7 @@ class PageLedger {
     mutable std::uint64_t last_check = 0;  ///< Finds a sequence that is in a batch twice.
   };
 
-  /// Throws unless the size is sound.
+  /// Throws unless the size is valid.
   PageLedger(const PagePoolSize& size, int page_size);
 
   [[nodiscard]] const PagePoolSize& size() const { return size_; }
@@ -31,7 +31,7 @@ class PageLedger {
   void truncate(SequenceId sequence, int length);
   void remove(SequenceId sequence);
 
-  /// Throws if the batch is not sound.
+  /// Throws if the batch is not valid.
   [[nodiscard]] std::int64_t pages_needed(std::span<const Extension> batch) const;
   /// Does all or nothing. Gives the copies to make before any token is written. No page is both a
   /// source and a target, so they can run together.

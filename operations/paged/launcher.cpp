@@ -93,7 +93,7 @@ std::int64_t capacity_of(const kernel::PagedBatch& batch, int page_size) {
   return std::min(std::int64_t{batch.table_pages} * page_size, max_count);
 }
 
-/// A step over a cache has its turned queries only in `params`.
+/// A step over a cache has its rotated queries only in `params`.
 void write_query_map(kernel::PagedParams& params, const Selection& selection,
                      const PagedShape& shape) {
   const Tensor q(params.q.data, shape.dtype,
@@ -151,26 +151,27 @@ class Call {
   }
 
  private:
-  /// A small batch streams sequences with more rows, since the tile loop takes longer to start.
-  /// That reads their keys again for every 16 rows, so fewer packs are worth it where they may be
-  /// long.
+  /// A small batch decodes sequences with more rows, since the prefill main loop takes longer to
+  /// start. That reads their keys again for every 16 rows, so fewer query tiles are worth it where
+  /// they may be long.
   [[nodiscard]] int rows_to_decode(int multiprocessors) const {
     constexpr std::int64_t elements_worth_a_start = 20'000'000;
     const std::int64_t elements = capacity_of(batch_, shape_.page_size) * shape_.head_dim;
-    const auto packs = std::clamp<std::int64_t>(elements_worth_a_start / (elements + 1),
-                                                multiprocessors / 4, multiprocessors);
+    const auto query_tiles = std::clamp<std::int64_t>(elements_worth_a_start / (elements + 1),
+                                                      multiprocessors / 4, multiprocessors);
     const auto heads = std::max<std::int64_t>(std::int64_t{batch_.sequences} * shape_.kv_heads, 1);
-    return std::min(static_cast<int>(packs / heads) * 16, most_decoded_rows);
+    return std::min(static_cast<int>(query_tiles / heads) * 16, most_decoded_rows);
   }
 
-  /// Such a batch needs no tile loop. If the caller's word is false, a long sequence is streamed
-  /// too, so the count of tiles must fit even then.
+  /// Such a batch needs no prefill main loop. If the caller's word is false, a long sequence is
+  /// decoded too, so the count of tiles must fit even then.
   [[nodiscard]] bool has_few_queries() const {
     if (args_.max_queries == 0 || args_.max_queries > batch_.most_decode_queries) return false;
-    const double packs =
+    const double query_tiles =
         batch_.queries / 16.0 * shape_.q_heads + 1.0 * batch_.sequences * shape_.kv_heads;
     const double tiles = batch_.table_pages / 16.0 * shape_.page_size + 32;
-    return !args_.batch_invariant && !args_.shared_prefixes && packs * slices() * tiles < 0x1p30;
+    return !args_.batch_invariant && !args_.shared_prefixes &&
+           query_tiles * slices() * tiles < 0x1p30;
   }
 
   [[nodiscard]] int slices() const {
@@ -220,10 +221,10 @@ class Call {
     const std::int64_t pages = args_.block_table ? args_.block_table.elements() : batch_.sequences;
     const double tiles =
         static_cast<double>(pages) * shape_.page_size / 16 + 32.0 * batch_.sequences;
-    const int packs =
+    const int query_tiles =
         hw::ceil_div(std::max(shape_.q_heads / shape_.kv_heads, most_decoded_rows), 16) * slices();
-    require_supported(tiles * packs < 0x1p32 &&
-                          tiles * packs * shape_.kv_heads < 0x1p30 * multiprocessors &&
+    require_supported(tiles * query_tiles < 0x1p32 &&
+                          tiles * query_tiles * shape_.kv_heads < 0x1p30 * multiprocessors &&
                           args_.q.size(0) * shape_.q_heads <= max_count,
                       "q of shape {} with a block table of shape {} is too large; split the call",
                       args_.q.shape(), args_.block_table.shape());

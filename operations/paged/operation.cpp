@@ -58,10 +58,10 @@ void specialise(Specialisation& spec, const Meta& meta) {
   spec.constants.try_emplace("CACHE_BATCH", 0);
   if (key.number("MIXED") != 0) add_prefill(spec, meta);
   const int height = kernel::decode_height(key.constant("GROUP"), key.number("RAGGED") != 0);
-  const std::size_t streaming =
+  const std::size_t decode_bytes =
       kernel::paged_control_bytes + kernel::decode_tile_bytes(tile_shape_of(key), height, width,
                                                               config.num_warps, config.num_stages);
-  spec.shared_bytes = std::max(spec.shared_bytes, streaming);
+  spec.shared_bytes = std::max(spec.shared_bytes, decode_bytes);
 
   if (config["CLUSTERED"] != 0) use_clusters(spec, meta, height);
 }

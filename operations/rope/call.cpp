@@ -51,7 +51,7 @@ int check_sections(const RopeSections& sections, int pairs) {
       sections.pairs);
   for (int axis = 1; axis < axes && sections.interleaved; ++axis) {
     require(axis + axes * (sections.pairs[axis] - 1) < pairs,
-            "sections {} cannot be interleaved: axis {} has fewer turns than pairs", sections.pairs,
+            "sections {} cannot be interleaved: axis {} has fewer slots than pairs", sections.pairs,
             axis);
   }
   return axes;

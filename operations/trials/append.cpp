@@ -14,7 +14,7 @@ class AppendTrial final : public CallTrial<AppendArgs> {
                     workload.rotary_dim != 0 ? workload.rotary() : RopeShape{workload.dtype},
                     stream) {}
 
-  /// `given` is the shape of the tokens, whose `rotary_dim` is 0 if they are not turned.
+  /// `given` is the shape of the tokens, whose `rotary_dim` is 0 if they are not rotated.
   AppendTrial(Runtime& runtime, const Workload& workload, const RopeShape& given, Stream stream)
       : CallTrial(runtime, stream),
         shape_(paged_shape_of(workload)),
@@ -70,7 +70,7 @@ class AppendTrial final : public CallTrial<AppendArgs> {
       launch(config, 0, workspace_.stream());
       return compare(workspace_, first);
     }
-    // Timing turns q again and again, which the tables' magnitudes could take to infinity.
+    // Timing rotates q again and again, which the tables' magnitudes could take to infinity.
     workspace_.copy(first.rotary->q, fresh_q_);
     if (first.rotary->q_out) workspace_.poison(first.rotary->q_out);
     const RopeReference queries(workspace_, *first.rotary);

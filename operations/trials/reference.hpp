@@ -110,7 +110,7 @@ class RopeReference {
   HostTensor k_;
 };
 
-/// Counts, as faults, the elements in the new tokens' slots that differ from float64. A turned
+/// Counts, as faults, the elements in the new tokens' slots that differ from float64. A rotated
 /// element has the room that `RopeReference` gives it, before it is quantised; the others have
 /// none. q is `RopeReference`'s to check.
 [[nodiscard]] Accuracy compare(const Workspace& workspace, const AppendArgs& args);

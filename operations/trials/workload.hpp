@@ -52,7 +52,7 @@ struct Workload {
   AttentionFeatures features{};
   /// It will be timed, so its trial needs enough copies of the tensors to overflow L2.
   bool timed = true;
-  int rotary_dim = 0;  ///< If 0, rope turns whole heads and append turns nothing.
+  int rotary_dim = 0;  ///< If 0, rope rotates whole heads and append rotates nothing.
   Pairing pairing = Pairing::half_split;
 
   [[nodiscard]] std::int64_t batch() const { return std::ssize(sequences); }

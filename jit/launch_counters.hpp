@@ -11,8 +11,8 @@
 
 namespace nereid::jit {
 
-/// Words of device memory from which the blocks of a launch can draw their work. A kernel finds its
-/// word at 0, and leaves it so.
+/// Words of device memory for the dynamic scheduling of a launch's blocks. A kernel finds its word
+/// at 0, and leaves it so.
 ///
 /// Launches that may overlap never share a word: each stream has one, and each captured launch has
 /// one for good, since its graph may be replayed on any stream.

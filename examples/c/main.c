@@ -98,7 +98,7 @@ static void fill(double* head) {
   for (int i = 0; i < HEAD_DIM; ++i) head[i] = (rand() % 257 - 128) / 64.0;  // Exact in f16.
 }
 
-// The dot product of a turned query and a turned key depends only on their distance.
+// The dot product of a rotated query and a rotated key depends only on their distance.
 static double score(const double* query, const double* key, int distance) {
   const int half = HEAD_DIM / 2;
   double sum = 0;
@@ -115,9 +115,9 @@ static int count_wrong(int token, int head) {
   double total = 0;
   double sums[HEAD_DIM] = {0};
   for (int key = 0; key <= token; ++key) {
-    const double weight = exp(score(q[token][head], k[key][kv_head], token - key));
-    total += weight;
-    for (int i = 0; i < HEAD_DIM; ++i) sums[i] += weight * v[key][kv_head][i];
+    const double probability = exp(score(q[token][head], k[key][kv_head], token - key));
+    total += probability;
+    for (int i = 0; i < HEAD_DIM; ++i) sums[i] += probability * v[key][kv_head][i];
   }
   int wrong = 0;
   for (int i = 0; i < HEAD_DIM; ++i) wrong += !(fabs(out[token][head][i] - sums[i] / total) < 4e-3);

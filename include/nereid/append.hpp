@@ -20,7 +20,7 @@ struct AppendArgs {
   /// 16-bit tokens are divided by `k` and `v` on their way into an 8-bit cache, then rounded to
   /// nearest even and saturated. An i8 cache needs both.
   Scales scales{};
-  /// Turns k on its way into the cache. Its `q` is optional, and is turned as `rope` would, also
+  /// Rotates k on its way into the cache. Its `q` is optional, and is rotated as `rope` would, also
   /// where the slot is negative. Its `k`, `k_out` and `config` must be left out.
   std::optional<RopeArgs> rotary{};
   const Config* config = nullptr;

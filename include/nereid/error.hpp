@@ -10,7 +10,7 @@ namespace nereid {
 
 enum class ErrorCode : std::uint8_t {
   invalid_argument,  ///< A wrong shape, dtype, option or config.
-  unsupported,       ///< A sound request that no kernel serves on this chip.
+  unsupported,       ///< A valid request that no kernel serves on this chip.
   no_device,         ///< No driver or no GPU, and the interpreter is off.
   no_compiler,       ///< A kernel must be compiled, and the compiler is missing.
   compile_failed,    ///< The message holds the compiler's log.

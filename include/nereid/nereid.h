@@ -24,7 +24,7 @@ typedef int32_t nereid_status;
 enum {
   NEREID_OK = 0,
   NEREID_INVALID_ARGUMENT = 1,  ///< A wrong pointer, shape, dtype, option or config.
-  NEREID_UNSUPPORTED = 2,       ///< A sound request that this chip or this version cannot serve.
+  NEREID_UNSUPPORTED = 2,       ///< A valid request that this chip or this version cannot serve.
   NEREID_NO_DEVICE = 3,         ///< No driver or no GPU, and the interpreter is off.
   NEREID_NO_COMPILER = 4,       ///< A kernel must be compiled, and the compiler is missing.
   NEREID_COMPILE_FAILED = 5,    ///< The text holds the compiler's log.
@@ -407,7 +407,7 @@ typedef struct nereid_append_args {
   nereid_paged_cache cache;
   nereid_tensor slots;  ///< [batch, tokens]: `page id * page_size + place in the page`.
   const nereid_scales* scales;
-  const nereid_rope_args* rotary;  ///< Turns k on its way into the cache, and its own q.
+  const nereid_rope_args* rotary;  ///< Rotates k on its way into the cache, and its own q.
   const nereid_config* config;
 } nereid_append_args;
 

@@ -24,8 +24,8 @@ struct RopeSections {
   static constexpr int max_axes = 4;
 
   std::array<int, max_axes> pairs{};  ///< How many follow each axis: `mrope_section`.
-  /// If not set, each axis has one run of pairs, as in Qwen2-VL. If set, the axes take turns, and
-  /// axis 0 also takes the turns of those that have all their pairs, as in Qwen3-VL.
+  /// If not set, each axis has one run of pairs, as in Qwen2-VL. If set, the axes alternate, and
+  /// axis 0 stands in for those that have all their pairs, as in Qwen3-VL.
   bool interleaved = false;
 };
 
@@ -44,11 +44,11 @@ struct RopeArgs {
   Tensor cos{};
   Tensor sin{};
 
-  /// The leading elements of a head that turn. 0 means all that the angles cover.
+  /// The leading elements of a head that are rotated. 0 means all that the angles cover.
   int rotary_dim = 0;
   Pairing pairing = Pairing::half_split;
   RopeSections sections{};
-  bool inverse = false;  ///< Turns the other way. A magnitude still multiplies.
+  bool inverse = false;  ///< Rotates the other way. A magnitude still multiplies.
 
   /// Like q and k, which then stay as they are. If left out, the call works in place.
   Tensor q_out{};
@@ -56,7 +56,7 @@ struct RopeArgs {
   const Config* config = nullptr;
 };
 
-/// Turns pair n of each head by `position * base^(-2n / rotary_dim)`, or by the angles given.
+/// Rotates pair n of each head by `position * base^(-2n / rotary_dim)`, or by the angles given.
 NEREID_API void rope(Runtime& runtime, const RopeArgs& args, Stream stream = nullptr);
 
 [[nodiscard]] NEREID_API Choice choice_for(Runtime& runtime, const RopeArgs& args,

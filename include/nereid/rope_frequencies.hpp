@@ -1,4 +1,4 @@
-// How fast each pair of a rotary embedding turns. The scalings follow transformers' `rope_type`s,
+// How fast each pair of a rotary embedding rotates. The scalings follow transformers' `rope_type`s,
 // in which `original_length` is `original_max_position_embeddings`.
 #pragma once
 
@@ -24,14 +24,14 @@ struct DynamicNtkScaling {
   std::int64_t length = 0;           ///< The largest position of the call, plus 1.
 };
 
-/// Keeps the pairs that turn more than `beta_fast` times in `original_length`, divides those that
-/// turn less than `beta_slow` times by `factor`, and blends by the pair's index in between.
+/// Keeps the pairs that rotate more than `beta_fast` times in `original_length`, divides those that
+/// rotate less than `beta_slow` times by `factor`, and blends by the pair's index in between.
 struct YarnScaling {
   double factor = 1;
   std::int64_t original_length = 0;
   double beta_fast = 32;
   double beta_slow = 1;
-  bool truncate = true;  ///< Widens the blend to whole pairs.
+  bool truncate = true;  ///< Extends the blend to whole pairs.
   /// With m(x) = 1 + x ln(factor) / 10, the magnitude is m(mscale) / m(mscale_all_dim).
   double mscale = 1;
   double mscale_all_dim = 0;
@@ -49,8 +49,8 @@ struct LongRopeScaling {
   std::optional<double> magnitude{};
 };
 
-/// Keeps the pairs that turn more than `high_freq_factor` times in `original_length`, divides those
-/// that turn less than `low_freq_factor` times by `factor`, and blends by turns in between.
+/// Keeps the pairs that rotate more than `high_freq_factor` times in `original_length`, divides
+/// those that rotate less than `low_freq_factor` times by `factor`, and blends in between.
 struct Llama3Scaling {
   double factor = 8;
   std::int64_t original_length = 8192;
@@ -80,7 +80,7 @@ class NEREID_API RopeFrequencies {
   [[nodiscard]] std::span<const std::uint64_t> turns() const {
     return std::span(turns_).first(pairs_);
   }
-  /// What the turned elements are multiplied by.
+  /// What the rotated elements are multiplied by.
   [[nodiscard]] double magnitude() const { return magnitude_; }
 
  private:

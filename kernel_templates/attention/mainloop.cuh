@@ -1,6 +1,6 @@
 // `Mainloop<Job>` is one of three. Warps below NUM_WARPS call `become_consumer` and then `consume`;
-// any others, `become_producer` and then `feed`. Each run of the loop needs a `Control` of its own,
-// which one thread has set up.
+// any others, `become_producer` and then `produce`. Each run of the loop needs a `Control` of its
+// own, which one thread has set up.
 //
 // Constants: USE_WGMMA.
 #pragma once

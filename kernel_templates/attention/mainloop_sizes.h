@@ -1,12 +1,12 @@
-// The shared memory of the tile loops, for the kernels and for the host.
+// The shared memory of the main loops, for the kernels and for the host.
 #pragma once
 
 #include "kernel_templates/attention/core/tile_shape.h"
 
 namespace nereid::kernel {
 
-/// A tile's rows run over this many heads of one KV head, then over tokens. That shortens the
-/// stretch of the causal diagonal which a tile must cover, and few queries share their keys.
+/// GQA packing: a tile's rows run over this many heads of one KV head, then over tokens. So a tile
+/// covers less of the causal diagonal, and a few queries fill it.
 constexpr int gqa_packing(int group) {
   int heads = hw::min(group, 16);
   while (group % heads != 0) --heads;
@@ -15,11 +15,11 @@ constexpr int gqa_packing(int group) {
 
 constexpr int hopper_tile_bytes(TileShape shape, int query_element_bytes, int height, int width,
                                 int stages, int query_stages) {
-  const int widened =
+  const int dequantised =
       (shape.element_bytes == 1 ? tile_bytes(width, 2 * shape.out_columns()) : 0) +
       (shape.element_bytes != query_element_bytes ? tile_bytes(width, 2 * shape.head_dim) : 0);
   return query_stages * tile_bytes(height, shape.head_dim * query_element_bytes) +
-         stages * (shape.key_bytes(width) + shape.value_bytes(width) + widened);
+         stages * (shape.key_bytes(width) + shape.value_bytes(width) + dequantised);
 }
 
 /// Each row is held as two f16 parts and its size.
@@ -31,7 +31,7 @@ constexpr int f32_tile_bytes(TileShape shape, int height, int width, int stages)
          stages * (rows(width, shape.head_dim) + rows(width, shape.out_columns()));
 }
 
-/// How many columns that loop sums at once, in a second accumulator.
+/// How many columns the f32 main loop sums at once, in a second accumulator.
 constexpr int f32_sum_columns(TileShape shape) {
   return shape.out_columns() > 128 && shape.out_columns() % 64 == 0 ? 64 : shape.out_columns();
 }

@@ -1,5 +1,5 @@
-// The roles in a Hopper tile loop. Some warpgroups feed shared memory, and each of the others takes
-// 64 query rows through wgmma.
+// The roles in a Hopper main loop. Producer warpgroups fill shared memory, and each consumer
+// warpgroup takes 64 rows through wgmma.
 //
 // Constants: NUM_WARPS (the consumers), CONSUMER_REGISTERS and PRODUCER_REGISTERS.
 #pragma once

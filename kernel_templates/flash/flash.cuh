@@ -1,4 +1,4 @@
-// Flash attention: a tile loop over contiguous keys and values, in a persistent grid.
+// Flash attention: a main loop over contiguous keys and values, in a persistent grid.
 //
 // Constants: those of the headers in attention/, and RESIDENT_BLOCKS.
 #include "kernel_templates/attention/core/padding.cuh"

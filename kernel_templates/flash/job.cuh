@@ -28,10 +28,10 @@ class FlashJob {
     if constexpr (PACKED) {
       const int begin = params_.key_offsets[index];
       const int end = params_.key_offsets[index + 1];
-      const bool sound = begin >= 0 && begin <= end && end <= params_.keys;
+      const bool valid = begin >= 0 && begin <= end && end <= params_.keys;
       tile.sequence = packed_queries(params_.query_offsets, index, params_.queries);
-      tile.sequence.keys = sound ? end - begin : -1;
-      tile.key_start = sound ? begin : 0;
+      tile.sequence.keys = valid ? end - begin : -1;
+      tile.key_start = valid ? begin : 0;
     }
     restore_constants(tile);
     return tile;
@@ -65,7 +65,7 @@ class FlashJob {
     return rank + 2 * (gridDim.x - rank % gridDim.x) - 1;  // Static, back and forth.
   }
 
-  /// There is one draw for each tile, so whoever made the last can clear the counter.
+  /// Each tile takes one ticket, so whoever took the last can clear the counter.
   NEREID_DEVICE void finish(u32 rank, u32 tiles) const {
     if (params_.tickets != nullptr && rank + 1 == gridDim.x + tiles && lane_index() == 0)
       *params_.tickets = 0;
@@ -108,7 +108,7 @@ class FlashJob {
     hw::leave_cluster();
   }
 
-  // Loads for the portable loop and the split one.
+  // Loads for the mma.sync and f32 main loops.
 
   [[nodiscard]] NEREID_DEVICE const Rows& k() const { return params_.k; }
   [[nodiscard]] NEREID_DEVICE const Rows& v() const { return params_.v; }
@@ -128,7 +128,7 @@ class FlashJob {
             tile.sequence.keys};
   }
 
-  // Loads for the Hopper loop.
+  // Loads for the Hopper main loop.
 
   /// Where the tile is known before the prior grid has ended, L2 can fetch it meanwhile.
   NEREID_DEVICE void expect_first_tile(const QueryTile& tile) const {

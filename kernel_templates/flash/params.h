@@ -22,7 +22,7 @@ struct FlashParams {
   int keys;
   int kv_heads;
   int key_splits;   // The blocks of a cluster. If more than 1, each cluster ends on one tile,
-  u32 whole_tiles;  // after this many, which make full rounds of the grid.
+  u32 whole_tiles;  // after this many, which make full waves.
   ScoreParams score;
 };
 

@@ -47,8 +47,8 @@ NEREID_DEVICE PagedSequence read_sequence(const PagedBatch& batch, int index) {
     pages = start >= 0 && start <= end && end <= batch.table_pages ? end - start : -1;
   }
   constexpr int longest = 0x7fffffff - 1024;  // Leaves room to round up to a tile.
-  const bool sound = length >= 0 && length <= longest && length <= i64{pages} * PAGE_SIZE;
-  sequence.keys = sound ? length : -1;
+  const bool valid = length >= 0 && length <= longest && length <= i64{pages} * PAGE_SIZE;
+  sequence.keys = valid ? length : -1;
   return {sequence, pages >= 0 ? start : 0, i64{pages} * PAGE_SIZE};
 }
 

@@ -19,7 +19,7 @@ struct CacheBatch {
 /// A row of a cache without a block table counts as one page of this size, whatever its room.
 constexpr int whole_row = 1 << 30;
 
-/// What the scheduler produced.
+/// What the engine's scheduler produced.
 struct PagedBatch {
   Integers block_table;
   Integers lengths;        // [sequences]
@@ -29,7 +29,7 @@ struct PagedBatch {
   int table_pages;  // In a row, or in all of a CSR table.
   int sequences;
   int queries;
-  int most_decode_queries;  // A sequence with more goes to the tile loop.
+  int most_decode_queries;  // A sequence with more is prefilled.
   CacheBatch cache;         // It has its defaults unless CACHE_BATCH.
 
   [[nodiscard]] constexpr bool is_decoded(int own_queries) const {
@@ -106,7 +106,7 @@ struct PagedCounters {
 struct PagedParams {
   hw::TensorMap k_map;  // [pages, PAGE_SIZE, kv_heads, HEAD_DIM], if USE_TMA.
   hw::TensorMap v_map;
-  hw::TensorMap q_map;  // If the batch may need the tile loop, and that is the Hopper one.
+  hw::TensorMap q_map;  // If the batch may need prefill, by the Hopper main loop.
   Pool pool;
   Rows q;    // [1, queries, kv_heads * GROUP, HEAD_DIM]
   Rows out;  // [1, queries, kv_heads * GROUP, VALUE_DIM]
@@ -141,7 +141,7 @@ constexpr int piece_tokens(int page_size, int width) {
   return hw::power_of_two_factor(page_size, width);
 }
 
-/// A span has up to this many rows, over all the KV heads that it takes side by side.
+/// A work range has up to this many rows, over all its heads.
 constexpr int most_range_rows = 64;
 
 constexpr int decode_tile_bytes(TileShape shape, int height, int width, int warps, int stages) {

@@ -154,7 +154,7 @@ class Bench {
     return tensors_.filled(Dtype::i32, shape, std::array{value});
   }
 
-  /// The three take turns, so that a change in the host's speed touches all alike.
+  /// The three alternate, so that a change in the host's speed touches all alike.
   void compare(std::string_view name, const auto& cpp_call, const auto& c_call) {
     cpp_call();
     std::vector<double> bare;

@@ -110,7 +110,7 @@ std::vector<Workload> workloads_of_model(const std::string& path, int tensor_par
   Calls calls(model.max_length);
   for (const LayerShape& layer : model.layers) {
     if (model.has_cache) {
-      if (layer.absorbed) calls.add_decode(*layer.absorbed, "decode-absorbed");
+      if (layer.mla) calls.add_decode(*layer.mla, "decode-absorbed");
       calls.add_decode(layer.attention, "decode");
       calls.add_mixed(layer.attention);
     }
@@ -120,7 +120,7 @@ std::vector<Workload> workloads_of_model(const std::string& path, int tensor_par
   for (const LayerShape& layer : model.layers) {
     if (layer.rotary) calls.add_rope(*layer.rotary);
     if (!model.has_cache) continue;
-    if (layer.absorbed) calls.add_append(*layer.absorbed, "append-absorbed", std::nullopt);
+    if (layer.mla) calls.add_append(*layer.mla, "append-absorbed", std::nullopt);
     calls.add_append(layer.attention, "append", layer.rotary);
   }
   return calls.workloads();

@@ -226,15 +226,15 @@ std::vector<std::string> layer_types_of(const Settings& settings) {
 
 std::optional<RopeShape> rotary_of(const Settings& settings, const Workload& attention) {
   // Early Llama files name no rotary setting, so a decoder has rotary unless it is known not to.
-  const bool turns =
+  const bool has_rotary =
       attention.causal
           ? !attention.features.alibi &&
                 !settings.is_of_type({"gpt2", "gpt_bigcode", "opt", "jamba"})
           : settings.has({"rope_theta", "global_rope_theta", "rope_parameters", "rotary_emb_base"});
-  if (!turns) return std::nullopt;
+  if (!has_rotary) return std::nullopt;
 
   RopeShape shape{attention.dtype, attention.q_heads, attention.kv_heads, attention.head_dim};
-  // Proportional rotary turns whole heads, though some pairs by no angle.
+  // Proportional rotary rotates whole heads, though some pairs by no angle.
   const double share = settings.part("rope_type") == "proportional"
                            ? 1
                            : settings.number({"partial_rotary_factor", "rotary_pct"}).value_or(1);
@@ -242,7 +242,7 @@ std::optional<RopeShape> rotary_of(const Settings& settings, const Workload& att
           share);
   shape.rotary_dim =
       settings.count({"rotary_dim"}).value_or(static_cast<int>(share * shape.head_dim));
-  // DeepSeek turns a part of each query on its own, and one such part for all keys.
+  // DeepSeek rotates a part of each query on its own, and one such part for all keys.
   const auto apart = settings.count({"qk_rope_head_dim"});
   if (apart) shape = {attention.dtype, attention.q_heads, 1, *apart, *apart};
   const bool neighbours =
@@ -254,7 +254,7 @@ std::optional<RopeShape> rotary_of(const Settings& settings, const Workload& att
 
 /// The keys' and values' projections move into the queries and the output. One head then holds a
 /// token's compressed vector, which is also its value, and its rotary part.
-std::optional<Workload> absorbed_of(const Settings& settings, Workload attention) {
+std::optional<Workload> mla_of(const Settings& settings, Workload attention) {
   const auto rank = settings.count({"kv_lora_rank"});
   if (!rank) return std::nullopt;
   attention.kv_heads = 1;
@@ -270,7 +270,7 @@ LayerShape layer_of(const Settings& settings, bool slides, int gpus) {
     attention.features.window = window_of(settings) - 1;
     attention.causal = true;  // An encoder's bound on the right runs the same kernel.
   }
-  return {attention, absorbed_of(settings, attention), rotary};
+  return {attention, mla_of(settings, attention), rotary};
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ namespace nereid::cli {
 struct LayerShape {
   Workload attention;  ///< With no operation or sequences.
   /// Of the same layer when it decodes over its compressed cache, as DeepSeek's do.
-  std::optional<Workload> absorbed;
+  std::optional<Workload> mla;
   std::optional<RopeShape> rotary;
 };
 

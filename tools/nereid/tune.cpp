@@ -17,7 +17,7 @@ using Status = Job::Status;
 
 constexpr int exit_interrupted = 130;
 
-/// Dealing them out in turn gives each shard some of the large ones.
+/// Taking them round-robin gives each shard some of the large ones.
 std::vector<Workload> share_of(const std::vector<Workload>& all, std::string_view shard) {
   const std::size_t slash = shard.find('/');
   const auto number = parse_integer<unsigned>(shard.substr(0, slash)).value_or(0);

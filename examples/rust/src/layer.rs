@@ -118,7 +118,7 @@ impl Layer {
         self.finish(step)
     }
 
-    /// Turns the new tokens, and appends them to the cache.
+    /// Applies rotary to the new tokens, and appends them to the cache.
     fn begin(&mut self, tokens: &[Token]) -> Result<Step> {
         let extension = Extension { sequence: self.sequence, tokens: tokens.len() as i32 };
         let step = Step {

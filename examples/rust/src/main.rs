@@ -33,7 +33,7 @@ fn made_up_tokens(count: usize) -> Vec<Token> {
         .collect()
 }
 
-/// The dot product of a turned query and a turned key depends only on their distance.
+/// The dot product of a rotated query and a rotated key depends only on their distance.
 fn score(q: &Head, k: &Head, distance: usize) -> f64 {
     let half = HEAD_DIM / 2;
     let pair = |i: usize| {
@@ -51,9 +51,9 @@ fn attend(tokens: &[Token], head: usize) -> Head {
     let mut total = 0.0;
     let mut sums = [0.0; HEAD_DIM];
     for (distance, token) in tokens.iter().rev().enumerate() {
-        let weight = score(q, &token.k[kv_head], distance).exp();
-        total += weight;
-        sums = from_fn(|i| sums[i] + weight * token.v[kv_head][i]);
+        let probability = score(q, &token.k[kv_head], distance).exp();
+        total += probability;
+        sums = from_fn(|i| sums[i] + probability * token.v[kv_head][i]);
     }
     sums.map(|sum| sum / total)
 }

@@ -5,7 +5,7 @@
 namespace nereid::kernel {
 
 /// The column that an element of an output accumulator stands for. Neighbouring columns may be
-/// dealt over `Interleave` fragments, where that lets the values be read in wider pieces.
+/// spread over `Interleave` fragments, where that lets the values be read in wider pieces.
 template <int Interleave>
 NEREID_DEVICE int output_column(int element) {
   const int fragment = element / 4;

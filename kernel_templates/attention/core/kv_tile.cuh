@@ -30,7 +30,7 @@ NEREID_DEVICE void copy_keys_and_values(KeyValueTile<Width>& tile, int thread, c
       });
 }
 
-/// A weight of 0 is not enough for such values, since stale memory may hold NaN.
+/// A probability of 0 is not enough for such values, since stale memory may hold NaN.
 template <int Width>
 NEREID_DEVICE void clear_values_outside(u8* values, int begin, int end) {
   clear_rows_outside<Width, tile_shape.value_bytes(1)>(values, begin, end);

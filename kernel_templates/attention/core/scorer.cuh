@@ -40,7 +40,7 @@ NEREID_DEVICE float read(const AnyPerHead& from, int batch, int head) {
   return from.type == AnyPerHead::Type::f16 ? hw::widen(hw::f16{bits}) : hw::widen(hw::bf16{bits});
 }
 
-/// A negative scale would turn the masks around, so it gives NaN.
+/// A negative scale would invert the masks, so it gives NaN.
 NEREID_DEVICE float stored_scale(const PerHead& scales, const Sequence& sequence, int head) {
   if (kv_bytes != 1 || scales.data == nullptr) return 1;
   const float scale = scales.at(sequence.index, head / GROUP);
@@ -116,7 +116,7 @@ class Scorer {
     }
   }
 
-  /// Turns a tile of products into weights, unless a lane vetoes it, which is for f32 alone.
+  /// Turns a tile of products into probabilities, unless a lane vetoes it, which is for f32 alone.
   template <int N>
   NEREID_DEVICE bool to_probabilities(const ScoreParams& params, Softmax& softmax,
                                       float (&products)[N], int first_key,
@@ -262,8 +262,8 @@ struct RowEnd {
     }
   }
 
-  /// The weights are rounded but their sum is not, so a mean of values at the dtype's limit can
-  /// come out just past it. `top` is the largest magnitude among what the caller will finish.
+  /// The probabilities are rounded but their sum is not, so a mean of values at the dtype's limit
+  /// can come out just past it. `top` is the largest magnitude among what the caller will finish.
   NEREID_DEVICE void keep_finite(float top) {
     constexpr float widest = is_f32 ? 0x1.fffffp127F : 0x1.fep127F;
     constexpr float most = hw::is_same<OUT_DTYPE, hw::f16> ? 65504 : widest;

@@ -11,7 +11,7 @@ namespace nereid::kernel {
 constexpr int kv_bytes = sizeof(KV_DTYPE);
 constexpr bool is_f32 = hw::is_same<DTYPE, hw::f32>;
 
-/// The type of the weights, and of what mma.sync multiplies. It holds any 8-bit value.
+/// The type of the probabilities, and of what mma.sync multiplies. It holds any 8-bit value.
 using Operand = hw::If<sizeof(DTYPE) == 1, hw::f16, DTYPE>;
 
 constexpr TileShape tile_shape = {HEAD_DIM, VALUE_DIM, kv_bytes};

@@ -1,4 +1,4 @@
-// The running softmax of the two rows of scores that a thread has a part in.
+// The online softmax of the two rows of scores that a thread has a part in.
 #pragma once
 
 #include "kernel_templates/attention/core/shape.cuh"
@@ -12,9 +12,8 @@ constexpr int row_of(int element) { return element / 2 % 2; }
 /// The column of this element, less `2 * (lane % 4)`.
 constexpr int column_of(int element) { return element / 4 * 8 + element % 2; }
 
-/// A score's weight is 2^((score - reference) * scale + probability_exponent). bf16 and f32 have
-/// the range for tiny weights, and with them a sum of values near the type's limit does not
-/// overflow.
+/// A probability is 2^((score - running max) * scale + probability_exponent). bf16 and f32 have the
+/// range for tiny ones, with which a sum of values near the type's limit does not overflow.
 constexpr bool tiny_probabilities = !hw::is_same<Operand, hw::f16>;
 constexpr float probability_exponent = tiny_probabilities ? -24 : 0;
 constexpr float unit_probability = tiny_probabilities ? 0x1p-24F : 1;
@@ -46,18 +45,18 @@ struct alignas(8) SoftmaxState {
   float running_max;  // A score near the largest, or -inf if no key was visible.
   float sum;
 
-  /// What brings weights from this reference to a higher one.
+  /// What brings probabilities from this running max to a higher one.
   [[nodiscard]] NEREID_DEVICE float factor_to(float higher, float scale) const {
     return running_max == higher ? 1 : hw::exp2((running_max - higher) * scale);
   }
 };
 
-/// The reference follows the row's maximum lazily: it moves only when a weight would pass 2^8. So
-/// most tiles need no exchange between lanes, and leave the accumulator as it is.
+/// The running max is lazy: it moves only when a probability would pass 2^8. So most tiles need no
+/// exchange between lanes, and leave the accumulator as it is.
 class Softmax {
  public:
-  /// Turns scores into weights. `scale` includes log2(e). If any lane vetoes, it returns false and
-  /// leaves the sums alone; the veto rides on the alarms' vote, since one of its own would stall.
+  /// Turns scores into probabilities. `scale` includes log2(e). If any lane vetoes, it returns
+  /// false and leaves the sums alone. The veto shares the alarms' vote, as its own would stall.
   template <int N>
   NEREID_DEVICE bool to_probabilities(float (&scores)[N], float scale, bool veto) {
     const bool alarms[2] = {top_bits<int>(scores, 0) >= rows_[0].alarm,
@@ -71,7 +70,7 @@ class Softmax {
     return true;
   }
 
-  /// Weighs the scores tanh(products * factor), or returns false and does nothing.
+  /// The same for the scores tanh(products * factor), or it returns false and does nothing.
   ///
   /// The special-function unit has no time for a tanh beside each exponential. Where scores lie
   /// well below their cap, as most do, a cubic in the exponent comes within 7.5e-5 of each.
@@ -99,7 +98,7 @@ class Softmax {
   /// What `rescale` multiplies a row by.
   [[nodiscard]] NEREID_DEVICE float factor(int row) const { return moved_ ? rows_[row].factor : 1; }
 
-  /// Brings what was accumulated before the last `to_probabilities` to that call's reference.
+  /// Brings what was accumulated before the last `to_probabilities` to that call's running max.
   template <int N>
   NEREID_DEVICE void rescale(float (&accumulator)[N]) const {
     if (!moved_) return;
@@ -119,14 +118,14 @@ class Softmax {
 
   struct Row {
     SoftmaxState state = {minus_infinity, 0};  // The sum is this thread's share.
-    int alarm = always;  // The bits of a score from which the running_max may have to move.
+    int alarm = always;  // The bits of a score from which the running max may have to move.
     float offset = 0;
     float factor = 1;
   };
 
   template <int N, class Exponent>
   NEREID_DEVICE void exponentiate(float (&scores)[N], Exponent exponent) {
-    // One by one, small weights would be rounded away by more than f32 allows.
+    // One by one, small probabilities would be rounded away by more than f32 allows.
     float sums[2] = {is_f32 ? 0 : own_sum(0), is_f32 ? 0 : own_sum(1)};
     NEREID_UNROLL
     for (int i = 0; i < N; ++i) {
@@ -137,13 +136,13 @@ class Softmax {
     for (int row = 0; row < 2; ++row) own_sum(row) = is_f32 ? own_sum(row) + sums[row] : sums[row];
   }
 
-  /// Folding a large reference into the offset would round away the differences that matter. Such a
-  /// row has it subtracted exactly, from every tile.
+  /// Folding a large running max into the offset would round away the differences that matter. Such
+  /// a row has it subtracted exactly, from every tile.
   static NEREID_DEVICE bool is_large(float running_max, float scale) {
     return hw::fabs(running_max * scale) > (is_f32 ? 32 : 256);
   }
 
-  /// A score above it moves the reference.
+  /// A score above it moves the running max.
   static NEREID_DEVICE float limit_for(float running_max, float scale) {
     return is_large(running_max, scale) ? minus_infinity
                                         : hw::fma(8, hw::reciprocal(scale), running_max);
@@ -187,7 +186,7 @@ class Softmax {
   bool moved_ = false;
 };
 
-/// Rounds an accumulator of weights into left operands, four registers for each 16 keys.
+/// Rounds an accumulator of probabilities into left operands, four registers for each 16 keys.
 template <int N>
 NEREID_DEVICE void pack_probabilities(u32 (&packed)[N], const float (&probabilities)[2 * N]) {
   NEREID_UNROLL

@@ -33,10 +33,10 @@ class TileScheduler {
   }
 
  private:
-  static constexpr u32 packs_per_kv_head = GROUP / gqa_heads * slices;
+  static constexpr u32 tiles_across = GROUP / gqa_heads * slices;  // Per KV head, for one query.
 
   static NEREID_DEVICE u32 tiles_per_kv_head(int queries) {
-    return ceil_div<u32>(queries, tile_tokens) * packs_per_kv_head;
+    return ceil_div<u32>(queries, tile_tokens) * tiles_across;
   }
 
   [[nodiscard]] NEREID_DEVICE QueryTile finish(u32 rank, u32 tiles) const {
@@ -67,23 +67,23 @@ class TileScheduler {
     constexpr u32 keys_in_l2 = (16 << 20) / ((HEAD_DIM + VALUE_DIM) * kv_bytes);
     constexpr bool even = !CAUSAL && !WINDOW && !UserFunction::has_range;
     const u32 tiles_per_head = tiles_per_kv_head(tile.sequence.queries);
-    // Uneven tiles need several rounds of the grid in a section, or its short ones could not fill
-    // in beside its long ones. What is left over makes the first section, not the last.
+    // Uneven tiles need several waves in a section, or its short ones could not fill in beside its
+    // long ones. What is left over makes the first section, not the last.
     const u32 section_heads = even ? 1
                                    : hw::max(keys_in_l2 / hw::max(tile.sequence.keys, 1),
                                              ceil_div(4 * gridDim.x, tiles_per_head));
     const u32 end_head =
         kv_heads - (kv_heads - 1 - rank / tiles_per_head) / section_heads * section_heads;
     const u32 first_head = end_head - hw::min(section_heads, end_head);
-    const u32 packs = (end_head - first_head) * packs_per_kv_head;
+    const u32 across = (end_head - first_head) * tiles_across;
     const u32 within = rank - first_head * tiles_per_head;
     tile.first_query =
-        static_cast<int>(tiles_per_head / packs_per_kv_head - 1 - within / packs) * tile_tokens;
+        static_cast<int>(tiles_per_head / tiles_across - 1 - within / across) * tile_tokens;
 
-    const u32 pack = first_head * packs_per_kv_head + within % packs;
-    const u32 head = pack / slices * gqa_heads;
+    const u32 column = first_head * tiles_across + within % across;
+    const u32 head = column / slices * gqa_heads;
     const u32 heads = job_.kv_heads() * GROUP;
-    tile.slice = static_cast<int>(pack % slices);
+    tile.slice = static_cast<int>(column % slices);
     tile.first_head = static_cast<int>(Job::is_ragged ? head : head % heads);
     if constexpr (!Job::is_ragged) tile.sequence.index = static_cast<int>(head / heads);
   }

@@ -1,5 +1,5 @@
-// The Hopper tile loop for f32, in which each product is three of f16 parts. They take so long
-// that a warpgroup's softmax hides behind another's products without taking turns.
+// The f32 main loop for Hopper, in which each product is three of f16 parts. They take so long that
+// a warpgroup's softmax hides behind another's products without ping-pong.
 #pragma once
 
 #include "kernel_templates/attention/core/compensated_sum.cuh"
@@ -116,8 +116,8 @@ class F32Consumer {
            hw::fabs(units) < error * 0x1p25F;
   }
 
-  /// The weights take on their values' sizes, and then get a scale of their own. Each tile's sum
-  /// starts from zero, since the tensor cores' truncation would add up over thousands of keys.
+  /// The probabilities take on their values' sizes, and then get a scale of their own. Each tile's
+  /// sum starts from zero, or the tensor cores' truncation would add up over thousands of keys.
   NEREID_DEVICE void multiply_values(Out& out, Scores& probabilities) {
     const auto& values = tiles_.values[values_at_.stage];
     control_.values.wait_until_full(values_at_);

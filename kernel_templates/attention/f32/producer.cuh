@@ -1,4 +1,4 @@
-// The shared memory of the Hopper tile loop for f32, and the two warpgroups that fill it.
+// The shared memory of the f32 main loop, and the two producer warpgroups that fill it.
 #pragma once
 
 #include "kernel_templates/attention/core/tile_scheduler.cuh"
@@ -50,14 +50,14 @@ struct F32Producer {
   /// One of its warps also runs the schedule.
   NEREID_DEVICE void produce_keys(bool runs_schedule) {
     TileScheduler<Job> schedule(job);
-    const bool draws = runs_schedule && lane_index() == 0;
-    u32 rank = draws ? job.first_rank() : 0;
+    const bool takes_ranks = runs_schedule && lane_index() == 0;
+    u32 rank = takes_ranks ? job.first_rank() : 0;
     for (PipelineState<1> announcement;;) {
       if (runs_schedule) announce(schedule.tile_at(from_lane(rank, 0)), announcement);
       QueryTile tile;
       if (!control.take_tile(job, tile, announcement)) return;
       produce(tile, control.keys, tiles.keys, tiles.key_sizes, job.k(), HEAD_DIM);
-      if (draws) rank = job.rank_after(rank);
+      if (takes_ranks) rank = job.rank_after(rank);
     }
   }
 

@@ -1,11 +1,11 @@
-// The Hopper tile loop for 16-bit and 8-bit types. Its pipeline runs on from one tile to the next.
+// The Hopper main loop for 16-bit and 8-bit types. Its pipeline runs on from one tile to the next.
 #pragma once
 
 #include "kernel_templates/attention/hopper/producer.cuh"
 
 namespace nereid::kernel {
 
-/// 8-bit products are too short to hide the other warpgroups' softmax, and turns only hold them up.
+/// 8-bit products are too short to hide another warpgroup's softmax, so ping-pong would only stall.
 constexpr bool ping_pongs = consumers > 1 && sizeof(DTYPE) != 1;
 constexpr int key_steps = ceil_div(query_row_bytes, step_bytes);
 
@@ -66,7 +66,7 @@ class HopperConsumer {
     return true;
   }
 
-  /// The warpgroups take turns on the tensor cores, so each one's softmax hides behind the others.
+  /// The warpgroups ping-pong on the tensor cores, so each one's softmax hides behind the others.
   NEREID_DEVICE void start_both() {
     wait_for_tensor_cores();
     start_scores();
@@ -83,7 +83,7 @@ class HopperConsumer {
       arrive_on(Barrier::warpgroup, (warp_ / 4 + 1) % consumers, 2 * warpgroup_size);
   }
 
-  /// The first warpgroup takes the turn that is left over, so the loop can run again. The others
+  /// The first warpgroup takes the release that is left over, so the loop can run again. The others
   /// meet only themselves, since compute-sanitizer miscounts a barrier that some warps skip.
   NEREID_DEVICE void end_ping_pong() const {
     if constexpr (ping_pongs)

@@ -1,4 +1,4 @@
-// The shared memory of the Hopper tile loop, and the warps that fill it.
+// The shared memory of the Hopper main loop, and the producer warps that fill it.
 //
 // Constants: QUERY_STAGES.
 #pragma once
@@ -14,7 +14,7 @@ namespace nereid::kernel {
 constexpr int query_row_bytes = HEAD_DIM * sizeof(DTYPE);
 
 /// wgmma cannot transpose 8-bit values, and its 8-bit sums lose bits over long sequences. So two
-/// of the feeding warps widen them. Under 16-bit queries, one of the two takes the keys instead.
+/// producer warps dequantise them. Under 16-bit queries, one of the two takes the keys instead.
 constexpr bool dequantises_values = kv_bytes == 1;
 constexpr bool dequantises_keys = kv_bytes != sizeof(DTYPE);
 /// Unless a pair takes one instruction, those two cannot keep up with several consumers. The warps
@@ -63,7 +63,7 @@ struct HopperControl {
   Pipeline<QUERY_STAGES> query_pipeline;
   StagePipelines<dequantises_keys> keys;
   StagePipelines<dequantises_values> values;
-  /// At the start all blocks fill their rings at once, which takes L2 some microseconds. So the
+  /// At the start all blocks fill their pipelines at once, which takes L2 some microseconds. So the
   /// loads that the first product does not need wait for this.
   hw::Mbarrier first_queries;
   hw::Mbarrier spare;  // For a job that must see its values before it announces them.
@@ -79,16 +79,15 @@ struct HopperControl {
   }
 };
 
-/// One warp feeds each pipeline, so that none waits behind another. Keys go from the last to the
-/// first.
+/// Each pipeline has its own producer warp, so that none waits behind another.
 template <class Job>
 struct HopperProducer {
   Job& job;
   HopperControl& control;
   HopperTiles& tiles;
 
-  /// It also runs the schedule. It draws a tile when the last one is nearly done, which is early
-  /// enough to hide the latency and late enough for the draw to go to a block that is free.
+  /// It also runs the schedule. It asks for a rank when the last tile is nearly done: early enough
+  /// to hide the latency, and late enough for the tile to go to a block that is free.
   NEREID_DEVICE void produce_keys() {
     TileScheduler<Job> schedule(job);
     PipelineState<2> announcement;
@@ -161,9 +160,9 @@ struct HopperProducer {
     pipeline.loaded.wait_until_full(at);
     hw::Mbarrier& full = pipeline.dequantised.wait_until_empty(at);
     NEREID_NO_UNROLL
-    for (int turn = 0; turn < 2 / warps_per_dequantising; ++turn) {
+    for (int half = 0; half < 2 / warps_per_dequantising; ++half) {
       dequantise_tile<KV_DTYPE, Operand, TILE_WIDTH, Columns, loaders_dequantise>(
-          tile.loaded, tile.operands(), (first_half + turn) * warp_size + lane_index());
+          tile.loaded, tile.operands(), (first_half + half) * warp_size + lane_index());
     }
     hw::fence_async_proxy();
     hw::sync_warp();
@@ -171,7 +170,7 @@ struct HopperProducer {
     pipeline.loaded.release_by_lanes(at);
   }
 
-  /// A warp that also widens does so one tile behind its loads, which hides their latency.
+  /// A warp that also dequantises does so one tile behind its loads, which hides their latency.
   template <bool Dequantises, class Tile, class Load>
   NEREID_DEVICE void load_tiles(const QueryTile& tile, StagePipelines<Dequantises>& pipeline,
                                 Tile* stages, PipelineState<TILE_STAGES>& at, Load load) {

@@ -1,4 +1,4 @@
-// Brings a tile's queries to the Hopper loop, by TMA. A whole warp calls each function.
+// Brings a tile's queries to the Hopper main loop, by TMA. A whole warp calls each function.
 #pragma once
 
 #include "kernel_templates/attention/core/tile_scheduler.cuh"

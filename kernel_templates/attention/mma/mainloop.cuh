@@ -1,4 +1,4 @@
-// The tile loop for sm_80 and later, by mma.sync and cp.async. It also serves odd views.
+// The main loop for sm_80 and later, by mma.sync and cp.async. It also serves odd views.
 //
 // Constants: NUM_WARPS.
 #pragma once

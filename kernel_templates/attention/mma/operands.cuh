@@ -22,7 +22,7 @@ NEREID_DEVICE float difference(u32 bits, u32 part) {
 
 enum class Side : u8 { values, other };
 
-/// A float32 operand that spans 16 columns, in `N` words.
+/// A float32 operand of 16 columns, in `N` words.
 ///
 /// TF32 takes the top 11 bits of each value. The rest is 2^-10 of it at most, so bf16 is precise
 /// enough for the two products that involve it, and each of those costs half as much.

@@ -8,7 +8,7 @@
 
 namespace nereid::kernel {
 
-/// How `multiply_values` deals the columns of the output over its fragments.
+/// How `multiply_values` spreads the columns of the output over its fragments.
 constexpr int value_interleave = kv_bytes == 1 ? 2 : kv_bytes * kv_bytes / 4;
 
 /// The address of a lane's row for ldmatrix. `row` is a multiple of 8 and `byte` of 32, both known
@@ -154,7 +154,7 @@ NEREID_DEVICE void multiply_f32_keys(float (&scores)[Width / 2], Query query, co
   }
 }
 
-/// out = out * factors + weights values
+/// out = out * factors + probabilities values
 ///
 /// Each tile's sum starts from zero and joins the total by a rounded addition. The tensor cores
 /// truncate, which over thousands of keys would add up to more than f32's error.
@@ -167,7 +167,7 @@ NEREID_DEVICE void multiply_f32_values(float (&out)[out_columns / 2], const floa
     float sums[16] = {};
     NEREID_UNROLL
     for (int key = 0; key < Width; key += 16) {
-      // A lane has weights for keys 2c and 2c + 1 of each 8, so it takes those rows of the values.
+      // A lane has the probabilities of keys 2c and 2c + 1 of each 8, so it takes their values.
       u32 a[8];
       hw::Vector<u32, 4> rows[4];
       NEREID_UNROLL
@@ -190,7 +190,7 @@ NEREID_DEVICE void multiply_f32_values(float (&out)[out_columns / 2], const floa
   }
 }
 
-/// out += weights values
+/// out += probabilities values
 template <int Width, int M, class Tile>
 NEREID_DEVICE void multiply_values(float (&out)[M][out_columns / 2],
                                    const float (&probabilities)[M][Width / 2], const Tile& tile) {

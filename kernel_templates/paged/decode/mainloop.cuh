@@ -76,7 +76,7 @@ NEREID_DEVICE void decode(const PagedParams& params, const DecodeScheduler& sche
       control.split[range.begin == 0 ? 1 : 0] = {
           range, first, scheduler.block_of(range, range.key_tiles() - 1) - first + 1};
     }
-    // Holding warps together pays where blocks are alike, or a head has only a line of each page.
+    // Holding warps together pays where blocks are alike, or a head has only 128 bytes of a page.
     constexpr bool thin_pages = PAGE_SIZE <= line_bytes / (HEAD_DIM * kv_bytes);
     const bool in_step = (thin_pages || scheduler.partition().is_even()) && range.heads_log2 != 0 &&
                          range.end - range.begin >= drifting_tiles;

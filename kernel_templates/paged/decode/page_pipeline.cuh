@@ -33,7 +33,7 @@ class PagePipeline {
     if constexpr (USE_TMA) start();
   }
 
-  /// Loads wait behind cp.async, so then the first span's queries are asked for before this.
+  /// Loads wait behind cp.async, so then the first range's queries are asked for before this.
   NEREID_DEVICE void start() {
     if (is_started_) return;
     is_started_ = true;
@@ -96,7 +96,7 @@ class PagePipeline {
     return touches(range_.keys, static_cast<int>(first_token(tile)), piece);
   }
 
-  /// A span's queries are loaded when it starts, which is some tiles after the stream reaches it.
+  /// A range's queries are loaded when it starts, which is some tiles after `fetch` reaches it.
   NEREID_DEVICE void prefetch_queries() const {
     const WorkRange own = range_.of_warp(warp_);
     const QueryRow row = own.row(lane_index() / 8);
@@ -128,8 +128,8 @@ class PagePipeline {
     if (!range_.is_empty()) {
       const int id = from_lane(pages_.value(), first_lane_ + lane_index() % pieces);
       const bool in_pool = id >= 0 && id < params_.pool.pages;
-      const bool wild = hw::any(!in_pool && piece_is_seen(tile_));
-      out_of_range_stages_ = (out_of_range_stages_ & ~(1U << stage)) | u32{wild} << stage;
+      const bool is_outside = hw::any(!in_pool && piece_is_seen(tile_));
+      out_of_range_stages_ = (out_of_range_stages_ & ~(1U << stage)) | u32{is_outside} << stage;
       const int page = in_pool ? id : -1;  // Page -1 arrives as zeros.
       const Source source = {page, range_.first_key(tile_), range_.keys, kv_head_, slice_};
       if constexpr (USE_TMA) copy_by_tma(stage, source);

@@ -1,7 +1,6 @@
-// One warp's attention over its share of a span, and the shared memory that it takes.
+// One warp's attention over its part of a work range, and the shared memory that it takes.
 //
-// Constants: MIXED (the kernel has the tile loop too), NUM_WARPS and NUM_STAGES (tiles in flight
-// per warp).
+// Constants: MIXED (the kernel prefills too), NUM_WARPS and NUM_STAGES (tiles in flight per warp).
 #pragma once
 
 #include "kernel_templates/attention/mma/warp_attention.cuh"
@@ -33,7 +32,7 @@ struct DecodeTiles {
 class RangeAttention {
  public:
   /// Tiles in flight beyond those that keep the memory busy only queue, and hold up the end of the
-  /// launch by a microsecond. It takes a long stretch to win that back.
+  /// launch by a microsecond. It takes a long share to win that back.
   static NEREID_DEVICE int stages_to_use(float tiles_of_block) {
     constexpr bool can_spare_one =
         USE_TMA && holds_tiles && NUM_WARPS * (NUM_STAGES - 1) * sizeof(DecodeTile) >= 64 << 10;
@@ -41,7 +40,7 @@ class RangeAttention {
     return NUM_STAGES - int{can_spare_one && tiles_of_block < long_share};
   }
 
-  /// Asks for the queries of the span's first pack.
+  /// Asks for the rows of the range's first query tile.
   NEREID_DEVICE RangeAttention(const PagedParams& params, const WorkRange& range,
                                ParkedQueries<1>& parked)
       : params_(params),
@@ -49,7 +48,7 @@ class RangeAttention {
         attention_(params.score, {params.q, false}, &parked,
                    [&](int /*block*/, int half) { return range.row(row_in(half)); }) {}
 
-  /// If `in_step`, the warps abreast ask for their parts of each page together.
+  /// If `in_step`, the warps of the range's heads ask for their parts of each page together.
   template <class Pages>
   NEREID_DEVICE void attend(Pages& pages, int rank, PartialRow* partial, bool in_step = false) {
     if constexpr (!USE_TMA) pages.start();
@@ -92,8 +91,8 @@ class RangeAttention {
                                       sizeof(DecodeTile) <= (USE_TMA || decode_rows <= 8 ? 8 : 6)
                                                                 << 10;
 
-  /// The table may have changed since the search. The warps that start a pack look, while their
-  /// first keys are on their way.
+  /// The table may have changed since the search. The warps that start a query tile look, while
+  /// their first keys are on their way.
   [[nodiscard]] NEREID_DEVICE bool has_lost_prefix(int rank) const {
     if (!PREFIXES || range_.keys.begin == 0 || range_.begin != 0) return false;
     return hw::any(differs_from_leader(

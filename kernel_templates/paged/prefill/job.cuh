@@ -1,4 +1,4 @@
-// Tells the tile loops where the queries, pages and outputs of a paged batch are.
+// Tells the prefill main loops where the queries, pages and outputs of a paged batch are.
 #pragma once
 
 #include "kernel_templates/attention/hopper/query_copy.cuh"
@@ -71,8 +71,7 @@ class PagedJob {
     if constexpr (slices == 1) tile.slice = 0;
   }
 
-  /// Blocks wait for the prefixes, so none of those tiles may be dealt to one that has yet to
-  /// start.
+  /// Blocks wait for the prefixes, so those tiles are dynamic: a block may have yet to start.
   [[nodiscard]] NEREID_DEVICE u32 first_rank() const {
     if (is_static()) return static_.rank;
     return hw::take_ticket(&params_.counters->tickets[static_cast<int>(pass_)]);
@@ -132,7 +131,7 @@ class PagedJob {
       hw::add_to_count(&params_.counters->prefix_rows, rows_done_);
   }
 
-  // Loads for the portable loop and the split one.
+  // Loads for the mma.sync and f32 main loops.
 
   [[nodiscard]] NEREID_DEVICE const Rows& k() const { return params_.pool.k; }
   [[nodiscard]] NEREID_DEVICE const Rows& v() const { return params_.pool.v; }
@@ -155,7 +154,7 @@ class PagedJob {
     return {*this, tile, pool};
   }
 
-  // Loads for the Hopper loop.
+  // Loads for the Hopper main loop.
 
   static NEREID_DEVICE void expect_first_tile(const QueryTile& /*tile*/) {}
 
@@ -224,7 +223,7 @@ class PagedJob {
     return row > 0 && row < TILE_WIDTH && row % piece != 0;
   }
 
-  /// Gives -1, which arrives as zeros, for a page that is not.
+  /// Gives -1, which arrives as zeros, for a page id outside the pool.
   [[nodiscard]] NEREID_DEVICE int page_in_pool(const QueryTile& tile, int key) const {
     const int page = page_of(params_.batch, tile.key_start, key);
     return page >= 0 && page < params_.pool.pages ? page : -1;

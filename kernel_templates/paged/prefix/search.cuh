@@ -1,4 +1,4 @@
-// Finds the sequences that begin with the same pages, and plans the tile loop's work on those.
+// Finds the sequences that begin with the same pages, and plans the prefix pass over those.
 //
 // A block for each sequence picks the prefix that saves it the most reading, and the first sequence
 // that also has it, as leader. The last block to finish groups equal picks and cuts them into jobs.
@@ -188,7 +188,7 @@ NEREID_DEVICE void plan_jobs(const PrefixParams& params, Shared& shared) {
   constexpr int usual_tile_rows = 128;
   constexpr int least_units = 2;
   constexpr int most_parts = 64;
-  constexpr float bytes_that_pay_per_block = 256 * 1024;  // Below that, the extra phase costs more.
+  constexpr float bytes_that_pay_per_block = 256 * 1024;  // Below that, the extra pass costs more.
   const int sequences = static_cast<int>(gridDim.x);
   const auto units_at = [&](int index) { return units_of(shared.entries[index].at[0]); };
 
@@ -223,7 +223,7 @@ NEREID_DEVICE void plan_jobs(const PrefixParams& params, Shared& shared) {
       starts[i] = static_cast<int>(end) - sizes[i];
       ends[i] = from_lane(end, warp_size - 1);
     }
-    // Members that find no room are streamed like any other sequences.
+    // Members that find no room are decoded like any other sequences.
     const auto [first_job, first_token, first_slot] = starts;
     if (parts == 0 || first_job + parts > max_prefix_jobs) continue;
     tokens = hw::min(tokens,

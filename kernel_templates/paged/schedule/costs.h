@@ -14,8 +14,7 @@ struct ScheduleShape {
   int group_rows;  // Of a query tile that has one query.
   int warps;
   int most_heads_per_block;
-  int prefill_percent;  // What 16 rows of prefill cost per key, against decoding it. 0 if it has
-                        // none.
+  int prefill_percent;  // Cost per key of 16 prefill rows, against decoding it; or 0.
   bool is_invariant;    // No query tile's keys are split between blocks.
 
   /// To end a work range drains the pipeline, as if so many more bytes had been read.

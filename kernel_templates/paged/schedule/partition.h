@@ -10,8 +10,8 @@ namespace nereid::kernel {
 /// The key tiles that a block takes of some query tiles of one sequence.
 struct RangePlace {
   int query_tile = 0;  // The first of them.
-  /// Of how many it takes side by side, which are mostly KV heads. That saves merges, and since
-  /// neighbouring heads lie in neighbouring memory, they are also read sooner.
+  /// The heads per block: how many query tiles, mostly KV heads, it takes side by side. That saves
+  /// merges, and since neighbouring heads lie in neighbouring memory, they are also read sooner.
   int heads_log2 = 0;
   int begin = 0;
   int end = 0;

@@ -60,7 +60,7 @@ std::string times_of(jit::Device& device, const Call& call, const Method& method
     return (std::chrono::steady_clock::now() - start) / 1.0us / method.burst_launches;
   };
   const std::array gpu = {on_gpu(call.cpp), on_gpu(call.c)};
-  // They take turns, so that a change in the host's speed touches both alike.
+  // They alternate, so that a change in the host's speed touches both alike.
   std::vector<double> cpp;
   std::vector<double> c;
   for (int round = 0; round < 9; ++round) {

@@ -62,6 +62,47 @@ link_by_pkg_config() {
     --manifest-path "$outside/embedder/examples/rust/Cargo.toml"
 }
 
+# check_rust_layout PREFIX: each struct of the Rust example has the size of the header's, and each
+# field of the header's has its offset and size there. Two programs print them, one for each side.
+check_rust_layout() {
+  local ffi=$outside/embedder/examples/rust/src/ffi.rs structs name c_name field c='' rust=''
+  structs=$(grep -oP '^c_struct!\((sized )?\K\w+' "$ffi")
+  for name in $structs; do
+    c_name=nereid$(sed -E 's/[A-Z]/_\l&/g' <<<"$name")
+    c+="STRUCT($name, $c_name);"
+    rust+="println!(\"$name {}\", size_of::<ffi::$name>());"
+    for field in $(sed -n "/^typedef struct $c_name {/,/^}/{/^}/d; s|//.*||; p}" \
+      "$1/include/nereid/nereid.h" | grep -oP '\w+(?=(\[\w+\])?;)'); do
+      c+="FIELD($name, $c_name, $field);"
+      rust+="field!($name, $field);"
+    done
+  done
+  cc -I "$1/include" -x c -o "$outside/c_layout" - <<EOF
+#include <nereid/nereid.h>
+#include <stdio.h>
+#define STRUCT(name, type) printf(#name " %zu\n", sizeof(type))
+#define FIELD(name, type, field) \
+  printf(#name "." #field " %zu %zu\n", offsetof(type, field), sizeof(((type*)0)->field))
+int main(void) { $c }
+EOF
+  rustc --edition 2021 -A dead_code -o "$outside/rust_layout" - <<EOF
+#[path = "$ffi"]
+mod ffi;
+use std::mem::{size_of, size_of_val};
+macro_rules! field {
+    (\$name:ident, \$field:ident) => {
+        let all = ffi::\$name::default();
+        let offset = &all.\$field as *const _ as usize - &all as *const _ as usize;
+        let size = size_of_val(&all.\$field);
+        println!("{}.{} {offset} {size}", stringify!(\$name), stringify!(\$field));
+    };
+}
+fn main() { $rust }
+EOF
+  "$outside/c_layout" >"$outside/output"
+  "$outside/rust_layout" | diff "$outside/output" - || die "ffi.rs (>) differs from nereid.h (<)"
+}
+
 check_headers() {
   local header
   for header in "$1"/include/nereid/*; do
@@ -108,6 +149,7 @@ package() {
   install_and_move build "$outside/static"
   quietly "$outside/static/bin/nereid" info
   check_headers "$outside/static"
+  check_rust_layout "$outside/static"
   embed installed-static "-DCMAKE_PREFIX_PATH=$outside/static"
   embed installed-static-from-c "-DCMAKE_PREFIX_PATH=$outside/static" -DONLY_C=ON
   link_by_pkg_config "$outside/static"

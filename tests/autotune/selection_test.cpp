@@ -170,7 +170,8 @@ TEST_CASE("selection: a descriptor takes its box from the config" * needs_hopper
   refused(x.view().transpose(2, 3), {1, 1, rows, 32});
 }
 
-TEST_CASE("selection: a launch gives its cluster, and draws from a counter" * needs_hopper()) {
+TEST_CASE("selection: a launch gives its cluster, and takes its work from a counter" *
+          needs_hopper()) {
   const JitKernel draw({.name = "draw",
                         .source = R"(
         extern "C" __global__ void draw(unsigned* counter, float* out) {

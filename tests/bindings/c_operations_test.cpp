@@ -412,7 +412,7 @@ TEST_CASE_FIXTURE(Pair, "C: paged attention in each of its modes") {
   check_invalid(nereid_paged_plan_check(planned.get()), "a length was negative");
 }
 
-TEST_CASE_FIXTURE(Pair, "C: append that turns and quantises") {
+TEST_CASE_FIXTURE(Pair, "C: append that rotates and quantises") {
   const PagedShape shape{.dtype = Dtype::f16,
                          .q_heads = 4,
                          .kv_heads = 2,
@@ -446,13 +446,13 @@ TEST_CASE_FIXTURE(Pair, "C: append that turns and quantises") {
   nereid_paged_shape c_shape = c_paged_shape();
   c_shape.page_size = 2;
   c_shape.kv_dtype = NEREID_E4M3;
-  auto turned = blank<nereid_rope_shape>();
-  turned.dtype = NEREID_F16;
-  turned.q_heads = 4;
-  turned.k_heads = 2;
-  turned.head_dim = 64;
-  turned.out_of_place = true;
-  ok(nereid_prepare_rotary_append(prepared.get(), &c_shape, &turned, &small_limits, nullptr));
+  auto rotated = blank<nereid_rope_shape>();
+  rotated.dtype = NEREID_F16;
+  rotated.q_heads = 4;
+  rotated.k_heads = 2;
+  rotated.head_dim = 64;
+  rotated.out_of_place = true;
+  ok(nereid_prepare_rotary_append(prepared.get(), &c_shape, &rotated, &small_limits, nullptr));
   PagedPlan plan(runtime(), shape);
   const auto planned = c_plan(prepared.get(), c_shape);
   check_same(

@@ -70,7 +70,7 @@ std::vector<Rounding> roundings(const Format& format) {
   return cases;
 }
 
-TEST_CASE("hw: every 16-bit value widens exactly, and narrowing rounds ties to even") {
+TEST_CASE("hw: every 16-bit value upcasts exactly, and narrowing rounds ties to even") {
   for (const bool is_bf16 : {false, true}) {
     CAPTURE(is_bf16);
     const Format format{is_bf16 ? 7 : 10};
@@ -81,7 +81,7 @@ TEST_CASE("hw: every 16-bit value widens exactly, and narrowing rounds ties to e
     run_probe({"numbers.cuh", "conversions", 256}, *data);
 
     for (u32 bits = 0; bits < ConversionData::patterns; ++bits) {
-      REQUIRE_MESSAGE(same(data->widened[bits], format.value(bits)), "pattern ", bits);
+      REQUIRE_MESSAGE(same(data->upcast[bits], format.value(bits)), "pattern ", bits);
       REQUIRE_MESSAGE(same(data->unpacked[bits], format.value(bits)), "pattern ", bits);
     }
     for (std::size_t i = 0; i < cases.size(); ++i) {
@@ -103,7 +103,7 @@ float e4m3_value(u32 bits) {
   return std::ldexp(bits < 128 ? significand : -significand, std::max(exponent, 1) - 10);
 }
 
-TEST_CASE("hw: every e4m3 and i8 value widens exactly, and bytes go where a selector says") {
+TEST_CASE("hw: every e4m3 and i8 value upcasts exactly, and bytes go where a selector says") {
   ByteData data{};
   for (u32 i = 0; i < 256; ++i) data.of[i].selector = (i * 0x9e37) & 0x7777;
   SUBCASE("on the suite's device") { run_probe({"numbers.cuh", "bytes", 256}, data); }
@@ -111,11 +111,11 @@ TEST_CASE("hw: every e4m3 and i8 value widens exactly, and bytes go where a sele
     Runtime ampere(acting_as("sm_80"));
     run_probe({"numbers.cuh", "bytes", 256}, data, ampere);
   }
-  CHECK(data.of[0x7e].widened == 448);
+  CHECK(data.of[0x7e].upcast == 448);
   for (u32 i = 0; i < 256; ++i) {
     CAPTURE(i);
     const ByteData::Thread& got = data.of[i];
-    CHECK(same(got.widened, e4m3_value(i)));
+    CHECK(same(got.upcast, e4m3_value(i)));
     CHECK(same(got.pair[0], e4m3_value(i)));
     CHECK(same(got.pair[1], e4m3_value(255 - i)));
     CHECK(same(got.quad[0], e4m3_value(i)));
@@ -212,8 +212,8 @@ TEST_CASE("hw: special functions keep to their error bounds") {
     }
     CHECK(std::abs(at.tanh / std::tanh(x) - 1) <= 0x1p-11);
     CHECK(at.fma == static_cast<float>(x * at.y + at.z));
-    CHECK(at.turned[0] == std::fma(at.x, at.y, -at.z * 0.3F));
-    CHECK(at.turned[1] == std::fma(at.z, at.y, at.x * 0.3F));
+    CHECK(at.rotated[0] == std::fma(at.x, at.y, -at.z * 0.3F));
+    CHECK(at.rotated[1] == std::fma(at.z, at.y, at.x * 0.3F));
     CHECK(at.fmax == std::max(at.x, at.y));
     CHECK(at.fabs == std::abs(at.x));
     CHECK(at.floor == std::floor(at.x));

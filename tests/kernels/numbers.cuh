@@ -7,7 +7,7 @@ namespace nereid::test {
 template <class T>
 NEREID_DEVICE void convert(ConversionData& data) {
   for (hw::u32 i = threadIdx.x; i < ConversionData::inputs; i += blockDim.x) {
-    if (i < ConversionData::patterns) data.widened[i] = hw::widen(T{static_cast<hw::u16>(i)});
+    if (i < ConversionData::patterns) data.upcast[i] = hw::widen(T{static_cast<hw::u16>(i)});
     if (i < ConversionData::patterns && i % 2 == 0)
       hw::unpack<T>((i + 1) << 16 | i, data.unpacked[i], data.unpacked[i + 1]);
     data.narrowed[i] = hw::narrow<T>(data.wide[i]).bits;
@@ -27,7 +27,7 @@ NEREID_KERNEL(bytes, 256, 1, Probe<ByteData>) {
   const hw::u32 i = threadIdx.x;
   ByteData::Thread& out = params.data->of[i];
   out.permuted = hw::permute_bytes(0xa3a2a1a0, 0xa7a6a5a4, out.selector);
-  out.widened = hw::widen(hw::e4m3{static_cast<hw::u8>(i)});
+  out.upcast = hw::widen(hw::e4m3{static_cast<hw::u8>(i)});
   const hw::u32 pair = hw::e4m3_pair_to_f16(0xabcd0000 | (255 - i) << 8 | i);
   out.pair[0] = hw::widen(hw::f16{static_cast<hw::u16>(pair)});
   out.pair[1] = hw::widen(hw::f16{static_cast<hw::u16>(pair >> 16)});
@@ -62,9 +62,9 @@ NEREID_KERNEL(functions, 32, 1, Probe<FunctionData>) {
   at.cos = hw::cos(at.x);
   at.tanh = hw::rough_tanh(at.x);
   at.fma = hw::fma(at.x, at.y, at.z);
-  at.turned[0] = at.x;
-  at.turned[1] = at.z;
-  hw::rotate(at.turned[0], at.turned[1], at.y, 0.3F);
+  at.rotated[0] = at.x;
+  at.rotated[1] = at.z;
+  hw::rotate(at.rotated[0], at.rotated[1], at.y, 0.3F);
   at.fmax = hw::fmax(at.x, at.y);
   at.fabs = hw::fabs(hw::widen(hw::narrow<hw::f32>(at.x)));
   at.floor = hw::floor(at.x);

@@ -9,7 +9,7 @@ struct ConversionData {
   static constexpr int patterns = 1 << 16;
   static constexpr int inputs = 4 * patterns;
   bool is_bf16;
-  float widened[patterns];
+  float upcast[patterns];
   float unpacked[patterns];
   float wide[inputs];
   hw::u16 narrowed[inputs];
@@ -20,7 +20,7 @@ struct ConversionData {
 struct ByteData {
   struct Thread {
     hw::u32 selector, permuted;
-    float widened, pair[2], quad[2], integers[2], bf16_integers[2];
+    float upcast, pair[2], quad[2], integers[2], bf16_integers[2];
   } of[256];
 };
 
@@ -37,7 +37,7 @@ struct FunctionData {
   struct Point {
     float x, y, z;
     float exp2, log2, reciprocal, sin, cos, tanh, fma, fmax, fabs, floor, next_pattern;
-    float turned[2];  ///< (x, z), with y for the cosine and 0.3 for the sine.
+    float rotated[2];  ///< (x, z), with y for the cosine and 0.3 for the sine.
     hw::u32 finite_pair;
   } at[count];
 };

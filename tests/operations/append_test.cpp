@@ -278,7 +278,7 @@ TEST_CASE("append: every form of rotary can be fused") {
   check_fused(call, rotary);
 }
 
-TEST_CASE("append: a token that takes a block many rounds") {
+TEST_CASE("append: a token that takes a block many iterations") {
   Call call({Dtype::f16, 20, 10, 256, 4, Dtype::f16, 512});
   const Config one_warp{.num_warps = 1};
   call.args.config = &one_warp;
@@ -354,7 +354,7 @@ TEST_CASE("append: bad arguments are named, and nothing is written") {
 
 TEST_SUITE_BEGIN("host");
 
-TEST_CASE("append: a first use that tunes turns q exactly once") {
+TEST_CASE("append: a first use that tunes rotates q exactly once") {
   Sandbox sandbox;
   RuntimeOptions tuning = sandbox.options();
   tuning.interpret = tuning.autotune = true;

@@ -49,7 +49,7 @@ TEST_CASE("whole tiles of queries may see no key") {
 TEST_CASE("scores far from zero keep their differences") {
   for (const Dtype dtype : {Dtype::f16, Dtype::bf16, Dtype::f32}) {
     check_everywhere({.dtype = dtype, .keys = 2, .q = 256, .k = [](int) { return -256; }}, {1.5});
-    // Each of these scores, once scaled, is rounded by more than any weight can take.
+    // Each of these scores, once scaled, is rounded by more than any probability can take.
     check_everywhere({.dtype = dtype, .keys = 255, .q = 60000, .k = [](int) { return 60000; }},
                      {128});
     check_everywhere({.dtype = dtype,
@@ -80,7 +80,7 @@ TEST_CASE("values near the dtype's limit do not overflow") {
   }
 }
 
-TEST_CASE("the mean of values at the dtype's very limit stays finite, whatever the weights") {
+TEST_CASE("the mean of values at the dtype's very limit stays finite, whatever the scores") {
   for (const auto& [dtype, most] :
        {std::pair(Dtype::f16, 65504.0), {Dtype::bf16, 0x1.fep127}, {Dtype::f32, 0x1.fffffep127}}) {
     const auto value = [most = most](int /*key*/) { return most; };
@@ -130,9 +130,9 @@ TEST_CASE("a soft cap is right where some tiles lie far below it and others near
     double sum = 0;
     double weighted = 0;
     for (int key = 0; key < keys; ++key) {
-      const double weight = std::exp(cap * std::tanh(std::sqrt(128.0) * key_value(key) / cap));
-      sum += weight;
-      weighted += weight * value(key);
+      const double probability = std::exp(cap * std::tanh(std::sqrt(128.0) * key_value(key) / cap));
+      sum += probability;
+      weighted += probability * value(key);
     }
     check_everywhere(
         {.keys = keys, .q = 1, .k = key_value, .v = value, .scoring = {.soft_cap = cap}},

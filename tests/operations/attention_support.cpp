@@ -31,7 +31,7 @@ Tensor tokens(Workspace& workspace, const Problem& problem,
 }  // namespace
 
 std::vector<Path> paths() {
-  std::vector<Path> all = {Path::hopper, Path::portable, Path::paged_tma, Path::paged_copies};
+  std::vector<Path> all = {Path::hopper, Path::mma, Path::paged_tma, Path::paged_copies};
   std::erase_if(all, [&](Path path) { return !has(path); });
   return all;
 }
@@ -49,7 +49,7 @@ std::vector<Path> paged_paths() {
 }
 
 std::string name_of(Path path) {
-  return std::array{"hopper", "portable", "paged by TMA", "paged by cp.async"}.at(
+  return std::array{"hopper", "mma.sync", "paged by TMA", "paged by cp.async"}.at(
       static_cast<int>(path));
 }
 

@@ -10,7 +10,7 @@
 
 namespace nereid::test {
 
-enum class Path : std::uint8_t { hopper, portable, paged_tma, paged_copies };
+enum class Path : std::uint8_t { hopper, mma, paged_tma, paged_copies };
 
 /// Those that this chip has, for the dtype.
 [[nodiscard]] std::vector<Path> paths();

@@ -118,7 +118,7 @@ TEST_CASE("in f32, huge hidden keys and values cost their neighbours nothing") {
   check_on_every_path(workspace, args);
 }
 
-TEST_CASE("in f32, a tiny weight of a huge value counts in full") {
+TEST_CASE("in f32, a tiny probability of a huge value counts in full") {
   Workspace workspace(runtime());
   const Sizes every_third = [](int token, int /*column*/) { return token % 3 == 0 ? 1e9 : 1; };
   FlashArgs args = call_with(workspace, all(1), all(1), every_third);
@@ -126,7 +126,7 @@ TEST_CASE("in f32, a tiny weight of a huge value counts in full") {
   check_on_every_path(workspace, args);
 }
 
-TEST_CASE("in f32, thousands of tiny weights count in full beside a dominant one") {
+TEST_CASE("in f32, thousands of tiny probabilities count in full beside a dominant one") {
   constexpr int many = 16384;
   constexpr int width = 128;
   Workspace workspace(runtime());

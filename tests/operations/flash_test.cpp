@@ -126,7 +126,7 @@ TEST_CASE("a packed batch may have more sequences than a warp has lanes") {
   }
 }
 
-TEST_CASE("wild key offsets give NaN for their sequence alone") {
+TEST_CASE("key offsets out of range give NaN for their sequence alone") {
   for (const Path path : flash_paths()) {
     Workspace workspace(runtime());
     FlashArgs args = packed_call(workspace, {0, 10, 20, 2e9}, {0, 10, 2e9, -5}, 30, 30);

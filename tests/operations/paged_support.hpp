@@ -34,7 +34,7 @@ class PagedCall {
   PagedArgs args;
 };
 
-/// With few multiprocessors, small inputs already give each block several spans and tiles.
+/// With few multiprocessors, small inputs already give each block several ranges and tiles.
 [[nodiscard]] Runtime& narrow_runtime();
 
 }  // namespace nereid::test

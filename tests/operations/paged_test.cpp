@@ -57,7 +57,7 @@ TEST_CASE("a batch may have more sequences than the search takes in two steps") 
   PagedCall(runtime(), requests).run_and_check();
 }
 
-TEST_CASE("DeepSeek's absorbed values are the first columns of its keys") {
+TEST_CASE("DeepSeek's MLA values are the first columns of its keys") {
   Workspace tensors(runtime());
   PagedPlan plan(runtime(), {.q_heads = 16, .kv_heads = 1, .head_dim = 576, .value_dim = 512});
   const Tensor pool = tensors.poisoned(Dtype::bf16, {4, 1, 16, 576});
@@ -85,7 +85,7 @@ TEST_CASE("DeepSeek's absorbed values are the first columns of its keys") {
   check_error(ErrorCode::invalid_argument, {"same memory"}, [&] { append(plan, fill); });
 }
 
-TEST_CASE("every way of dealing a batch to the blocks is right") {
+TEST_CASE("every way of partitioning a batch is right") {
   RuntimeOptions few = options();
   few.max_multiprocessors = 6;
   Runtime narrow(few);
@@ -100,23 +100,23 @@ TEST_CASE("every way of dealing a batch to the blocks is right") {
                             .sequences = parse_sequences(sequences)};
     check_accuracy(catalog_entry("paged").trial(narrow, workload, nullptr)->check(nullptr));
   };
-  // Even: whole spans, with 8, 4, 2 and 1 packs abreast, and with padding.
+  // Even: whole ranges, with 8, 4, 2 and 1 heads per block, and with padding.
   for (const char* sequences : {"6x1:50", "3x1:50", "3x1:90 6x1:85", "2x1:70"}) check(sequences);
-  // Long enough for the warps to go in step, in one turn and in two.
+  // Long enough for the warps to go in step, over one range and over two.
   for (const char* sequences : {"6x1:1030", "2x1:1100 1x1:1080"}) check(sequences);
-  // Uneven: short spans abreast that two blocks share, beside long ones that several do.
+  // Uneven: short ranges of several heads that two blocks split, beside long ones that several do.
   for (const char* sequences : {"1x1:900 9x1:40 2x1:300", "7x1:130 1x1:1 33x1:20 1x1:700"})
     check(sequences);
-  // These counts of heads go abreast in runs of several widths.
+  // These counts of heads go side by side in runs of several widths.
   for (const int kv_heads : {3, 5, 7, 10}) {
     for (const char* sequences : {"5x1:170", "1x1:500 9x1:40 2x1:130", "2x5:200 3x1:90"})
       check(sequences, 4 * kv_heads, kv_heads);
   }
-  // In pages of one line, uneven spans go in step too.
+  // With 128 bytes of a head in each page, uneven ranges go in step too.
   check("2x1:4500 3x1:900", 5, 5, 1);
-  // Two packs of one KV head abreast, the second part empty.
+  // Two query tiles of one KV head side by side, the second part empty.
   check("3x5:100");
-  // The blocks of the tile loop take short stretches too.
+  // The prefill blocks decode short shares too.
   check("1x64:1900 10x1:1100", 8);
 }
 
@@ -153,7 +153,7 @@ TEST_CASE("a runtime that keeps to a few multiprocessors launches no block for e
   CHECK(choice_for(call.plan, call.args).config["CLUSTERED"] == 0);
 }
 
-TEST_CASE("a plan serves prefills whose tiles are dealt, and those whose tiles are drawn") {
+TEST_CASE("a plan serves prefills with static scheduling, and those with dynamic") {
   on_every_path({{40, 40}, {300, 300}, {1, 500}}, [](PagedCall& call) {
     const PagedArgs all = call.args;
     for (const int sequences : {1, 2, 1, 3, 2}) {
@@ -228,7 +228,7 @@ TEST_CASE("pages more than 2^31 elements into the pool are like the first") {
   });
 }
 
-TEST_CASE("a wild page id or length gives NaN for its sequence alone, and is reported once") {
+TEST_CASE("an invalid page id or length gives NaN for its sequence alone, and is reported once") {
   for (const int queries : {1, 40}) {
     const auto check_fault = [&](PagedCall& call, std::string_view cause) {
       call.run();
@@ -251,7 +251,7 @@ TEST_CASE("a wild page id or length gives NaN for its sequence alone, and is rep
   }
 }
 
-TEST_CASE("wild CSR offsets and query offsets touch no other memory") {
+TEST_CASE("CSR offsets and query offsets out of range touch no other memory") {
   on_every_path({{1, 20}, {1, 20}, {40, 40}}, [](PagedCall& call) {
     call.args.block_table =
         call.workspace.filled(Dtype::i32, {7}, std::array{0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0});
@@ -327,7 +327,7 @@ TEST_CASE("a cache's scale applies in decode, prefill and mixed batches") {
   }
 }
 
-TEST_CASE("bf16 queries keep the tiny weights of an 8-bit cache") {
+TEST_CASE("bf16 queries keep the tiny probabilities of an 8-bit cache") {
   for (const int queries : {1, 40}) {
     // The first key outweighs all others by e^24, and its value is 0.
     PagedCall call(narrow_runtime(), {{queries, 2048}});

@@ -84,7 +84,7 @@ TEST_CASE("equal pages after different ones are no shared prefix") {
   CHECK(share(call) == std::vector{4096, 4096, 0});
 }
 
-TEST_CASE("a batch that shares too little, and a layer with a window, are streamed") {
+TEST_CASE("a batch that shares too little, and a layer with a window, are plainly decoded") {
   PagedCall little(narrow_runtime(), {{1, 300}, {1, 300, 0, 256}, {1, 300}});
   CHECK(share(little) == std::vector{0, 0, 0});
   PagedCall windowed(narrow_runtime(), {{1, 4200}, {1, 4200, 0, 4096}});
@@ -92,7 +92,7 @@ TEST_CASE("a batch that shares too little, and a layer with a window, are stream
   CHECK(share(windowed) == std::vector{4096, 4096});
 }
 
-TEST_CASE("a wild page in a shared prefix gives NaN for its whole group") {
+TEST_CASE("a page id out of range in a shared prefix gives NaN for its whole group") {
   PagedCall call(narrow_runtime(), {{1, 4200}, {1, 4200, 0, 4096}, {1, 30}});
   for (const int sequence : {0, 1})
     call.set(call.args.block_table.select(0, sequence).slice(0, 9, 10), {2e9});

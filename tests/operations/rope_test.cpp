@@ -66,7 +66,7 @@ TEST_CASE_FIXTURE(Rope, "rope: a quarter turn shows each form") {
   CHECK(values(args.q) == Values{1, 2, 3, 4, 5});
 }
 
-TEST_CASE_FIXTURE(Rope, "rope: Q and K turn inside a fused QKV, and V is untouched") {
+TEST_CASE_FIXTURE(Rope, "rope: Q and K rotate inside a fused QKV, and V is untouched") {
   for (const Dtype dtype : {Dtype::f16, Dtype::bf16, Dtype::f32}) {
     const Tensor qkv = workspace.normal(dtype, {2, 7, 3, 5, 128});
     const Values v = values(qkv.select(2, 2));

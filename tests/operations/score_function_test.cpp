@@ -86,15 +86,14 @@ TEST_CASE("tiles outside a function's range are never read, on any path") {
 TEST_CASE("two functions that differ in their text alone are two kernels") {
   for (const int kept : {1, 2}) {
     const ScoreFunction function({.mask = "return key == " + std::to_string(kept) + ";"});
-    CHECK(solve(Path::portable, {.keys = 4, .scoring = {.function = &function}}).out[0] ==
-          kept + 1);
+    CHECK(solve(Path::mma, {.keys = 4, .scoring = {.function = &function}}).out[0] == kept + 1);
   }
 }
 
 TEST_CASE("a wrong score function names the cause") {
   const auto run = [](const ScoreFunction::Source& source) {
     const ScoreFunction function(source);
-    std::ignore = solve(Path::portable, {.scoring = {.function = &function}});
+    std::ignore = solve(Path::mma, {.scoring = {.function = &function}});
   };
   check_error(ErrorCode::compile_failed, {"ScoreFunction::score", "2", "missing"},
               [&] { run({.score = "\nreturn missing;"}); });

@@ -27,7 +27,7 @@ std::string class_of(const Workload& call) {
   std::string text = fmt::format("{} {} {}/{} {}", call.op, jit::to_string(call.dtype),
                                  call.q_heads, call.kv_heads, call.head_dim);
   if (call.value_dim != 0) text += fmt::format("/{}", call.value_dim);
-  if (call.rotary_dim != 0) text += fmt::format(" turns {}", call.rotary_dim);
+  if (call.rotary_dim != 0) text += fmt::format(" rotary {}", call.rotary_dim);
   if (call.pairing == Pairing::interleaved) text += " interleaved";
   if (!call.causal) text += " full";
   if (features.window >= 0) text += fmt::format(" window {}", features.window);
@@ -59,7 +59,7 @@ TEST_SUITE_BEGIN("host");
 
 TEST_CASE_FIXTURE(Model, "model: a Llama needs every operation, however its file is saved") {
   const Classes wanted = {"paged bf16 32/8 128", "flash bf16 32/8 128", "append bf16 32/8 128",
-                          "append bf16 32/8 128 turns 128", "rope bf16 32/8 128 turns 128"};
+                          "append bf16 32/8 128 rotary 128", "rope bf16 32/8 128 rotary 128"};
   CHECK(llama_with("") == wanted);
   CHECK(llama_with(R"("head_dim": null, "sliding_window": null, "text_config": null, "x": [1])") ==
         wanted);
@@ -132,15 +132,16 @@ TEST_CASE_FIXTURE(Model, "model: each kind of layer has its workloads") {
         Classes{"flash bf16 32/8 64 sinks", "flash bf16 32/8 64 window 127 sinks"});
 }
 
-TEST_CASE_FIXTURE(Model, "model: rotary may turn a part of a head, or be absent") {
+TEST_CASE_FIXTURE(Model, "model: rotary may cover a part of a head, or be absent") {
   CHECK(llama_with(R"("rope_parameters": {"partial_rotary_factor": 0.25})", "rope") ==
-        Classes{"rope bf16 32/8 128 turns 32"});
+        Classes{"rope bf16 32/8 128 rotary 32"});
   CHECK(llama_with(R"("alibi": true)", "rope").empty());
   CHECK(
       of_file(
           R"({"num_attention_heads": 128, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128})",
           "", 8) == Classes{"flash bf16 16/16 192/128", "paged bf16 16/16 192/128",
-                            "append bf16 16/16 192/128", "rope bf16 16/1 64 turns 64 interleaved"});
+                            "append bf16 16/16 192/128",
+                            "rope bf16 16/1 64 rotary 64 interleaved"});
 }
 
 TEST_CASE_FIXTURE(Model, "model: DeepSeek also decodes over one compressed head") {
@@ -164,7 +165,7 @@ TEST_CASE_FIXTURE(Model, "model: layers may differ in their heads and their rota
   CHECK(llama_with(
             gemma + R"("rope_parameters": {"sliding_attention": {"partial_rotary_factor": 0.5},
           "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25}})",
-            "rope") == Classes{"rope bf16 32/8 256 turns 128", "rope bf16 32/8 256 turns 256"});
+            "rope") == Classes{"rope bf16 32/8 256 rotary 128", "rope bf16 32/8 256 rotary 256"});
 }
 
 TEST_CASE_FIXTURE(Model, "model: each family's way of saying it is understood") {

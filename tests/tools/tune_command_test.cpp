@@ -88,7 +88,7 @@ TEST_CASE_FIXTURE(Tune, "tune: a model's record serves an engine's other lengths
 TEST_CASE_FIXTURE(Tune, "tune: it outlives kernels that trap, spin and read out of bounds" *
                             needs_gpu()) {
   program = "nereid";
-  fs::remove(cache_dir() / "kernels");  // The suite's own must stay sound.
+  fs::remove(cache_dir() / "kernels");  // The suite's own must stay intact.
   const FileSet files = {{"broken.cuh", R"(
       extern "C" __global__ void nereid_merge(char* first_field) {
         if (NUM_WARPS == 1) __trap();

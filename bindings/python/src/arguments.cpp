@@ -42,6 +42,12 @@ Runtime& runtime_from(nb::handle wrapper) {
   return *shared;
 }
 
+int current_gpu() {
+  CUdevice gpu = 0;
+  jit::check(jit::driver().cuCtxGetDevice(&gpu), "find the context's device");
+  return gpu;
+}
+
 Arguments::Arguments(const Given& given)
     : tensors(given.caller),
       unread_(given.positional),

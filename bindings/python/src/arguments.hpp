@@ -1,4 +1,4 @@
-// Turns Python's values into the library's, with errors that name the argument.
+// Converts Python's values into the library's, with errors that name the argument.
 #pragma once
 
 #include <nanobind/stl/optional.h>
@@ -141,12 +141,22 @@ class Arguments {
   std::vector<Tensor> function_tensors_;
 };
 
+/// The ordinal of the current context's GPU.
+[[nodiscard]] int current_gpu();
+
+/// Whether the thread's current context is one of this GPU: its primary one, or a green one, say.
+[[nodiscard]] inline bool has_context_on(int gpu) {
+  CUcontext current = nullptr;
+  jit::driver().cuCtxGetCurrent(&current);
+  return current == jit::primary_context(gpu) || (current != nullptr && current_gpu() == gpu);
+}
+
 /// Calls `work(stream)` on the place's GPU. It may compile or wait, so other threads run meanwhile.
 template <class Work>
 auto run_at(const Place& place, Work work) {
   const nb::gil_scoped_release others_run;
   std::optional<jit::ContextScope> scope;
-  if (place.gpu != no_gpu && place.stream == nullptr)
+  if (place.gpu != no_gpu && place.stream == nullptr && !has_context_on(place.gpu))
     scope.emplace(jit::primary_context(place.gpu));
   return work(place.stream);
 }

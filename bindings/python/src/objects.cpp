@@ -41,9 +41,7 @@ Place place_from(const Runtime& runtime, nb::handle stream) {
   Stream chosen = stream_from(place[1]);
   if (!place[0].is_none()) return {nb::cast<int>(place[0]), chosen};
   const jit::ContextScope scope(jit::context_of(chosen));
-  CUdevice gpu = 0;
-  jit::check(jit::driver().cuCtxGetDevice(&gpu), "find the context's device");
-  return {gpu, chosen};
+  return {current_gpu(), chosen};
 }
 
 RuntimeOptions options_from(const nb::dict& changes) {
@@ -54,6 +52,7 @@ RuntimeOptions options_from(const nb::dict& changes) {
   change("cache_dir", options.cache_dir);
   change("max_cache_bytes", options.max_cache_bytes);
   change("interpret", options.interpret);
+  change("interpret_chip", options.interpret_chip);
   change("host_compiler", options.host_compiler);
   change("nvrtc", options.nvrtc);
   change("autotune", options.autotune);

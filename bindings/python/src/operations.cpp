@@ -303,7 +303,7 @@ nb::object call_kv_cache_attention(const Given& given) {
   return call.result();
 }
 
-/// Inside a handler, it has nanobind turn the exception into Python's.
+/// Inside a handler, it has nanobind convert the exception into Python's.
 void raise_current_exception() {
   Py_XDECREF(PyObject_CallNoArgs(nb::cpp_function([] { throw; }).ptr()));
 }

@@ -139,6 +139,11 @@ def test_prepared_kernels_are_all_that_a_strict_runtime_has():
     assert nereid.kernels(runtime) == loaded
 
 
+def test_the_interpreter_acts_as_the_chip_that_is_named():
+    device = nereid.device(nereid.Runtime(interpret=True, interpret_chip="sm_89:128"))
+    assert (device.arch, device.multiprocessors) == ("sm_89", 128)
+
+
 def test_threads_share_the_default_runtime():
     inputs = [heads(1, 9, 9 + index) for index in range(8)]
     with ThreadPoolExecutor(4) as threads:

@@ -4,7 +4,7 @@ from test_api import OldTorchTensor, OnlyDlpack
 
 import nereid
 from nereid.flash_attn import flash_attn_func, flash_attn_with_kvcache
-from support import DIM, angles, assert_near, attention, heads, integers, needs_gpu, turned
+from support import DIM, SIZES, angles, assert_near, attention, heads, integers, needs_gpu, turned
 
 pytestmark = needs_gpu
 
@@ -40,6 +40,30 @@ def test_another_library_sees_the_result_on_its_own_stream(tells_its_stream):
     with torch.cuda.stream(stream):
         nereid.flash_attention(*foreign[:3], out=foreign[3], causal=True)
         assert torch.equal(out, wanted)
+
+
+def test_a_call_runs_in_a_green_context_that_is_current():
+    q, k, v = heads(1, 1, 512)
+    exact = attention(q, k, v)[0]
+    whole = nereid.device().multiprocessors
+    runtime = nereid.Runtime(require_prepared=True)
+    shape = nereid.FlashShape(**SIZES)
+    nereid.prepare(shape, max_batch=1, max_length=512, runtime=runtime)
+    green = torch.cuda.green_contexts.GreenContext.create(16, torch.cuda.current_device())
+    green.set_context()
+    try:
+        assert nereid.device().multiprocessors < whole
+        # Each context loads its own kernels, which shows where a call went.
+        with pytest.raises(nereid.Error) as missed:
+            nereid.flash_attention(q, k, v, runtime=runtime)
+        assert missed.value.code == "not_prepared"
+        outs = flash_attn_func(q, k, v), flash_attn_with_kvcache(q, k, v)
+        torch.cuda.synchronize()
+    finally:
+        green.pop_context()
+    assert nereid.device().multiprocessors == whole
+    for out in (*outs, nereid.flash_attention(q, k, v, runtime=runtime)):
+        assert_near(out, exact)
 
 
 def test_results_come_from_torchs_allocator():

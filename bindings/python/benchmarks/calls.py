@@ -34,7 +34,7 @@ def integers(*values: int) -> torch.Tensor:
 
 
 def host_microseconds(calls: dict[str, Call], burst: int = 250) -> dict[str, list[float]]:
-    """Bursts take turns, so that the host's moods hit all alike, and none fills the GPU's queue."""
+    """Bursts alternate, so that the host's moods hit all alike, and none fills the GPU's queue."""
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(31):
         for name, call in calls.items():

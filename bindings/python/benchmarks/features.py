@@ -89,9 +89,9 @@ def rope(batch: int, length: int) -> dict[str, Call]:
         "three axes": Rotary(at.expand(3, -1, -1), sections=(16, 24, 24)),
         "inverse": Rotary(at, inverse=True),
     }
-    turn = partial(nereid.rope, q, k)
-    apart = partial(turn, forms["plain"], q_out=torch.empty_like(q), k_out=torch.empty_like(k))
-    return {name: partial(turn, form) for name, form in forms.items()} | {"out of place": apart}
+    rotate = partial(nereid.rope, q, k)
+    apart = partial(rotate, forms["plain"], q_out=torch.empty_like(q), k_out=torch.empty_like(k))
+    return {name: partial(rotate, form) for name, form in forms.items()} | {"out of place": apart}
 
 
 def append(batch: int, length: int) -> dict[str, Call]:

@@ -23,7 +23,7 @@ CONFIG = LlamaConfig(
 # The lengths of each batch's prompts, which are padded on the left.
 BATCHES = {"1 x 2,048": [2048], "1 x 8,192": [8192], "8 x 256 to 2,048": range(256, 2049, 256)}
 STEPS = 8
-ROUNDS = 5
+REPEATS = 5
 
 
 def seconds(work: Callable[[], None]) -> float:
@@ -72,9 +72,9 @@ def main() -> None:
     )
     print("  cosine of logits")
     for name, lengths in BATCHES.items():
-        # The two take turns, after a round in which both compile and plan for these very lengths.
+        # The two alternate, after a run in which both compile and plan for these very lengths.
         stock, patched = [], []
-        for _ in range(1 + ROUNDS):
+        for _ in range(1 + REPEATS):
             stock.append(generate(nereid.transformers.unpatch(model), list(lengths)))
             patched.append(generate(nereid.transformers.patch(model), list(lengths)))
         rates = [

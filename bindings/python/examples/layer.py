@@ -26,9 +26,9 @@ pairs = (original[..., :half] + 1j * original[..., half:]) * np.exp(1j * angles)
 queries, keys, _ = np.split(pairs, splits, axis=1)
 kv_head = np.arange(Q_HEADS) // (Q_HEADS // KV_HEADS)
 scores = np.einsum("qhd,khd->hqk", queries, keys[:, kv_head].conj()).real / HEAD_DIM**0.5
-weights = np.tril(np.exp(scores))
+probabilities = np.tril(np.exp(scores))
 values = original[:, splits[1] + kv_head]
-exact = np.einsum("hqk,khd->qhd", weights / weights.sum(-1, keepdims=True), values)
+exact = np.einsum("hqk,khd->qhd", probabilities / probabilities.sum(-1, keepdims=True), values)
 
 error = np.linalg.norm(out[0] - exact) / np.linalg.norm(exact)
 print(f"nereid {nereid.__version__}: relative error {error:.1e}")

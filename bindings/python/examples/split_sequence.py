@@ -1,8 +1,8 @@
 """Causal attention over one long sequence that is split among processes.
 
-Each process owns the queries, keys and values of one stretch of tokens. The keys and values travel
-up the ranks, each hop overlapping the attention over the stretch before. A process merges what it
-finds by log-sum-exp, so none ever holds more than three stretches.
+Each process owns the queries, keys and values of one chunk of tokens. The keys and values travel
+up the ranks, each hop overlapping the attention over the chunk before. A process merges what it
+finds by log-sum-exp, so none ever holds more than three chunks.
 
     torchrun --standalone --nproc-per-node gpu split_sequence.py
     NEREID_INTERPRET=1 torchrun --standalone --nproc-per-node 2 split_sequence.py --tokens 100
@@ -23,7 +23,7 @@ def attend(q: torch.Tensor, kv: torch.Tensor, causal: bool) -> tuple[torch.Tenso
 
 
 def split_attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-    """Takes this rank's stretch, [batch, tokens, heads, dim]. All have the same length."""
+    """Takes this rank's chunk, [batch, tokens, heads, dim]. All have the same length."""
     rank, last = dist.get_rank(), dist.get_world_size() - 1
     held = torch.stack([k, v])
     for hop in range(rank + 1):
@@ -32,7 +32,7 @@ def split_attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.
         if rank < last:
             transfers.append(dist.isend(held, rank + 1))
 
-        # Only a rank's own stretch is masked: every other that it gets is wholly in its past.
+        # Only a rank's own chunk is masked: every other that it gets is wholly in its past.
         out, lse = attend(q, held, causal=hop == 0)
         if hop == 0:
             total, total_lse = out.float(), lse  # In float32, so that merging adds no rounding.

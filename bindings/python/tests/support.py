@@ -52,8 +52,8 @@ def attention(q, k, v, causal=False, window=(-1, -1), cap=0, slopes=None, bias=N
     left, right = window[0], 0 if causal else window[1]
     hidden = ((ahead < -left) & (left >= 0)) | ((ahead > right) & (right >= 0))
     scores = scores.masked_fill(hidden, -torch.inf)
-    weights = scores.softmax(-1).nan_to_num()
-    return torch.einsum("...hqk,...khd->...qhd", weights, v), scores.logsumexp(-1)
+    probabilities = scores.softmax(-1).nan_to_num()
+    return torch.einsum("...hqk,...khd->...qhd", probabilities, v), scores.logsumexp(-1)
 
 
 def angles(positions, dim=DIM, base=10000.0):
@@ -61,7 +61,7 @@ def angles(positions, dim=DIM, base=10000.0):
     return positions.double()[..., None] * base**-exponents
 
 
-def turned(x, radians, interleaved=False):
+def rotated(x, radians, interleaved=False):
     """Takes [..., tokens, heads, dim], and [..., tokens, pairs]."""
     pairs = radians.shape[-1]
     first = slice(0, 2 * pairs, 2) if interleaved else slice(0, pairs)

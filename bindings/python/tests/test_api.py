@@ -22,7 +22,7 @@ from support import (
     integers,
     needs_gpu,
     normal,
-    turned,
+    rotated,
 )
 
 
@@ -83,7 +83,7 @@ def test_an_engines_steps_through_the_page_pool():
     assert pool.pages_needed({parent: 2, child: 1}) == 1
     both = step({parent: 2, child: 1}, *(each[[20, 21, 20]] for each in (q, k, v)))
     radians = angles(integers(range(22)))
-    exact, _ = attention(turned(q, radians), turned(k, radians), v, causal=True)
+    exact, _ = attention(rotated(q, radians), rotated(k, radians), v, causal=True)
     assert_near(torch.cat([prompt, both]), exact[[*range(22), 20]])
     plan.check()
 
@@ -122,12 +122,12 @@ def test_prepared_kernels_are_all_that_a_strict_runtime_has():
         nereid.rope(q, k, rotary, runtime=runtime)
     assert missed.value.code == "not_prepared"
 
-    turns = nereid.RopeShape(dtype="f16", q_heads=Q_HEADS, k_heads=KV_HEADS, head_dim=DIM)
+    rotary_shape = nereid.RopeShape(dtype="f16", q_heads=Q_HEADS, k_heads=KV_HEADS, head_dim=DIM)
     for shape in (
-        turns,
+        rotary_shape,
         nereid.FlashShape(**SIZES, causal=True, batch_invariant=True),
         nereid.MergeShape(dtype=np.float16, dim=DIM),
-        nereid.RotaryAppendShape(nereid.PagedShape(**SIZES), turns),
+        nereid.RotaryAppendShape(nereid.PagedShape(**SIZES), rotary_shape),
     ):
         nereid.prepare(shape, max_batch=1, max_length=16, runtime=runtime)
     loaded = nereid.kernels(runtime)

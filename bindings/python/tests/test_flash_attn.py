@@ -17,7 +17,7 @@ from support import (
     attention,
     heads,
     integers,
-    turned,
+    rotated,
 )
 
 SHARED = (
@@ -151,7 +151,7 @@ def assert_sequences(result, q, k_cache, v_cache, begins, ends, slopes=None, **o
         (20, 5, False, True),
     ],
 )
-def test_kvcache_turns_and_appends(queries, new, causal, interleaved):
+def test_kvcache_rotates_and_appends(queries, new, causal, interleaved):
     q, k, v = heads(2, queries, new)
     _, k_cache, v_cache = heads(2, 0, 48)
     cached = [43, 7]
@@ -165,13 +165,15 @@ def test_kvcache_turns_and_appends(queries, new, causal, interleaved):
 
     assert torch.equal(q, inputs[0]) and torch.equal(k, inputs[1])
     for row, start in enumerate(cached):
-        wanted_k[row, start : start + new] = turned(k[row], table[start : start + new], interleaved)
+        wanted_k[row, start : start + new] = rotated(
+            k[row], table[start : start + new], interleaved
+        )
         wanted_v[row, start : start + new] = v[row]
     assert_near(k_cache, wanted_k)
     assert torch.equal(v_cache, wanted_v)
     # Unless a mask orders them, all queries have the first new position.
     positions = integers(cached)[:, None] + integers(range(queries)) * causal
-    q = turned(q, table[positions], interleaved).half()
+    q = rotated(q, table[positions], interleaved).half()
     assert_sequences(result, q, k_cache, v_cache, [0, 0], [43 + new, 7 + new], causal=causal)
 
 
@@ -220,7 +222,7 @@ def test_kvcache_appends_across_pages():
 
 @pytest.mark.parametrize("batch", [1, 3, 132, 300])
 def test_kvcache_decodes_step_after_step(batch):
-    """Blocks draw the new tokens from a counter, unless there are many."""
+    """The new tokens are scheduled dynamically, unless there are many."""
     _, k_cache, v_cache = heads(batch, 0, 24)
     lengths = torch.randint(20, (batch,), device=DEVICE)
     table = angles(integers(range(24)), DIM // 2)
@@ -231,12 +233,12 @@ def test_kvcache_decodes_step_after_step(batch):
             q, k_cache, v_cache, k, v, table.cos().float(), table.sin().float(), lengths
         )
         own = table[lengths[:, None]]
-        wanted_k[rows, lengths], wanted_v[rows, lengths] = turned(k, own, True)[:, 0], v[:, 0]
+        wanted_k[rows, lengths], wanted_v[rows, lengths] = rotated(k, own, True)[:, 0], v[:, 0]
         assert_near(k_cache, wanted_k)
         assert torch.equal(v_cache, wanted_v)
         unseen = integers(range(24)) > lengths[:, None, None, None]
         bias = torch.where(unseen, -torch.inf, 0.0)
-        assert_near(out, attention(turned(q, own, True).half(), k_cache, v_cache, bias=bias)[0])
+        assert_near(out, attention(rotated(q, own, True).half(), k_cache, v_cache, bias=bias)[0])
         lengths += 1
 
 

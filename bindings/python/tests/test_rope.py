@@ -4,10 +4,10 @@ from transformers import LlamaConfig
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 import nereid
-from support import DIM, angles, assert_near, heads, integers, normal, turned
+from support import DIM, angles, assert_near, heads, integers, normal, rotated
 
 
-def test_triton_rotate_half_turns_q_and_k_alike_under_every_config():
+def test_triton_rotate_half_rotates_q_and_k_alike_under_every_config():
     qkv = normal(2, 5, 3, 4, DIM)
     positions = integers([range(5), range(2000, 2005)], torch.int64)
     usual, tuned = qkv.clone(), qkv.clone()
@@ -15,7 +15,7 @@ def test_triton_rotate_half_turns_q_and_k_alike_under_every_config():
     config = {"BLOCK_HEIGHT": 2, "BLOCK_WIDTH": 16, "num_warps": 1}
     nereid.triton_rotate_half_(tuned[:, :, :2], positions, config)
     assert_near(
-        usual[:, :, :2].flatten(2, 3), turned(qkv[:, :, :2].flatten(2, 3), angles(positions))
+        usual[:, :, :2].flatten(2, 3), rotated(qkv[:, :, :2].flatten(2, 3), angles(positions))
     )
     assert torch.equal(usual[:, :, 2], qkv[:, :, 2])
     assert torch.equal(tuned, usual)
@@ -37,7 +37,7 @@ def test_partial_interleaved_and_inverse_into_other_tensors():
     rotary = nereid.Rotary(positions, 500.0, rotary_dim=32, interleaved=True, inverse=True)
     nereid.rope(q, k, rotary, q_out=q_out, k_out=k_out)
     for given, out in ((q, q_out), (k, k_out)):
-        assert_near(out, turned(given, -angles(positions, 32, 500.0), interleaved=True))
+        assert_near(out, rotated(given, -angles(positions, 32, 500.0), interleaved=True))
     with pytest.raises(nereid.InvalidArgument, match="k_out must be"):
         nereid.rope(q, k, rotary, q_out=q_out)
 
@@ -48,7 +48,7 @@ def test_sections_and_frequencies_of_ones_own():
     frequencies = nereid.RopeFrequencies.from_radians(radians.tolist(), magnitude=2)
     positions = integers([[1, 2, 3], [7, 8, 9]])
     by_pair = positions[[0] * 8 + [1] * 24].T
-    exact = 2 * turned(q, by_pair * radians.to(q.device))
+    exact = 2 * rotated(q, by_pair * radians.to(q.device))
     nereid.rope(q, None, nereid.Rotary(positions, frequencies=frequencies, sections=(8, 24)))
     assert_near(q, exact)
 

@@ -4,7 +4,7 @@ from test_api import OldTorchTensor, OnlyDlpack
 
 import nereid
 from nereid.flash_attn import flash_attn_func, flash_attn_with_kvcache
-from support import DIM, SIZES, angles, assert_near, attention, heads, integers, needs_gpu, turned
+from support import DIM, SIZES, angles, assert_near, attention, heads, integers, needs_gpu, rotated
 
 pytestmark = needs_gpu
 
@@ -120,10 +120,10 @@ def test_streams_decode_at_once_without_sharing_a_workspace():
         assert all(torch.equal(out, exact) for out in repeats)
 
 
-def test_a_call_that_tunes_turns_once(tmp_path):
+def test_a_call_that_tunes_rotates_once(tmp_path):
     q = heads(1, 9, 0)[0]
     positions = integers(range(9))
-    exact = turned(q, angles(positions, DIM))
+    exact = rotated(q, angles(positions, DIM))
     runtime = nereid.Runtime(autotune=True, cache_dir=tmp_path)
     nereid.rope(q, None, nereid.Rotary(positions), runtime=runtime)
     assert len(nereid.kernels(runtime)) > 1

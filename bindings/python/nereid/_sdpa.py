@@ -1,6 +1,7 @@
 """The drop-in for PyTorch's attention."""
 
 import math
+from typing import Any
 
 import torch
 
@@ -58,10 +59,11 @@ def scaled_dot_product_attention(
     causal = False
     if attn_mask is not None:
         # A `CausalBias` only describes a mask. As a tensor, it holds uninitialised memory.
-        if variant := getattr(attn_mask, "variant", None):
+        if hasattr(attn_mask, "variant"):
             if is_causal:
                 raise InvalidArgument("give a CausalBias or is_causal=True, but not both")
-            causal, is_causal = variant.name == "LOWER_RIGHT", variant.name == "UPPER_LEFT"
+            causal = _is_bottom_right(attn_mask)
+            is_causal = not causal
         else:
             mask = attn_mask if attn_mask.ndim == 4 else _with_four_axes(attn_mask)
             scoring = Scoring(mask=mask) if mask.dtype == torch.bool else Scoring(bias=mask)
@@ -87,6 +89,11 @@ def _autocast(tensor: torch.Tensor) -> torch.Tensor:
         return tensor
     is_eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
     return tensor.to(torch.get_autocast_dtype(device)) if is_eligible else tensor
+
+
+def _is_bottom_right(bias: Any) -> bool:
+    """torch takes any square `CausalBias` for `is_causal`, whatever the sizes of the call."""
+    return bool(bias.variant.name == "LOWER_RIGHT" and bias.seq_len_q != bias.seq_len_kv)
 
 
 def _with_four_axes(mask: torch.Tensor) -> torch.Tensor:

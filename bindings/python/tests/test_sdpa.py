@@ -34,6 +34,12 @@ def test_torchs_causal_biases(bias, means, batch):
     assert_near(out[..., 0, :, 0].flatten(), means)
 
 
+def test_a_square_causal_bias_is_top_left_whatever_the_sizes():
+    q, k, v = (each.transpose(1, 2) for each in counting(1, 2, 5))
+    out = nereid.scaled_dot_product_attention(q, k, v, causal_lower_right(5, 5), enable_gqa=True)
+    assert_near(out[0, 0, :, 0], [1, 1.5])
+
+
 @pytest.mark.parametrize("shape", [(9, 20), (2, 1, 1, 20), (4, 9, 20), (2, 4, 9, 1)])
 def test_masks_broadcast(shape):
     tensors = by_head(2, 9, 20)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 import nereid
+from nereid._errors import no_dropout
 from nereid.transformers._documents import document_ranges
 from nereid.transformers._range_mask import RangeMask
 
@@ -59,7 +60,7 @@ def attend(
 ) -> tuple[torch.Tensor, None]:
     """Takes [batch, heads, tokens, dim], and gives [batch, tokens, heads, dim]."""
     if dropout and module.training:
-        raise nereid.Unsupported(f"Nereid has no dropout, but its probability is {dropout}")
+        raise no_dropout(dropout)
     if output_attentions:
         raise nereid.Unsupported("Nereid never forms the attention weights, so cannot output them")
     for name, given in others.items():
@@ -95,7 +96,7 @@ def attend(
         function=None if ranges is None else _KEY_RANGES,
         function_tensors=() if ranges is None else (ranges,),
         mask=kept,
-        sinks=None if s_aux is None else s_aux.float(),
+        sinks=s_aux,
     )
     out = nereid.flash_attention(
         query, key, value, causal=causal, scale=scaling, scoring=scoring, heads_first=True

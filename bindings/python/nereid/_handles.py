@@ -39,6 +39,12 @@ class Value(Generic[Native]):
     def _as_text(self, is_guarded: bool) -> str:
         return self._text
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_native"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _native=self._make(**json.loads(state["_text"])))
+
 
 def _as_json(item: Any) -> Any:
     """For the numbers and sequences that `json` does not know, such as NumPy's."""

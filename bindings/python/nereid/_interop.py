@@ -90,6 +90,8 @@ def export(name: str, tensor: Any, stream: int) -> object:
     if getattr(tensor, "requires_grad", False) is True:
         raise no_gradient(name)
     on_cpu = tensor.__dlpack_device__()[0] == 1
-    return tensor.__dlpack__(
-        stream=None if on_cpu else stream or _LEGACY_STREAM, max_version=(1, 0)
-    )
+    ready_on = None if on_cpu else stream or _LEGACY_STREAM
+    try:
+        return tensor.__dlpack__(stream=ready_on, max_version=(1, 0))
+    except TypeError:  # A producer from before DLPack 1.0, such as NumPy 2.0.
+        return tensor.__dlpack__(stream=ready_on)

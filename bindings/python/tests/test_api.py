@@ -1,6 +1,8 @@
 """Nereid's own attention calls and objects."""
 
+import copy
 import gc
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -18,6 +20,7 @@ from support import (
     assert_near,
     assert_result,
     attention,
+    counting,
     heads,
     integers,
     needs_gpu,
@@ -49,6 +52,15 @@ def test_a_score_function_with_a_bias_and_a_mask():
     total = (bias + table[:, None]).masked_fill(~mask, -torch.inf)
     total[..., [0, 1, 2, 5]] = -torch.inf
     assert_near(nereid.flash_attention(q, k, v, scoring=scoring), attention(q, k, v, bias=total)[0])
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda old: pickle.loads(pickle.dumps(old))])
+def test_frequencies_and_score_functions_go_with_a_copied_model(duplicate):
+    frequencies = nereid.RopeFrequencies(DIM, 500000, nereid.YarnScaling(4, 512))
+    assert duplicate(frequencies).radians == frequencies.radians
+    scoring = nereid.Scoring(function=nereid.ScoreFunction(range="return {0, 1};"))
+    q, k, v = counting(1, 1, 3)
+    assert (nereid.flash_attention(q, k, v, scoring=duplicate(scoring)) == 1).all()
 
 
 def test_fp8_queries_give_bfloat16():
@@ -219,11 +231,19 @@ class OnlyDlpack:
         self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
 
 
+class OldDlpack(OnlyDlpack):
+    def __init__(self, tensor):
+        super().__init__(tensor)
+        self.__dlpack__ = lambda stream=None: tensor.__dlpack__(stream=stream)
+
+
 class OldTorchTensor(torch.Tensor):
     __dlpack_c_exchange_api__ = None
 
 
-@pytest.mark.parametrize("wrap", [OnlyDlpack, lambda tensor: tensor.as_subclass(OldTorchTensor)])
+@pytest.mark.parametrize(
+    "wrap", [OnlyDlpack, OldDlpack, lambda tensor: tensor.as_subclass(OldTorchTensor)]
+)
 def test_tensors_without_the_exchange_table(wrap):
     q, k, v = heads(1, 9, 20)
     k, v, out = k[:, 3:], v[:, 3:], torch.empty_like(q)

@@ -86,10 +86,28 @@ def test_views_are_written_at_their_own_offsets(mode, first, dynamic):
         assert torch.equal(caches, wanted)
 
 
-def test_a_cache_is_written_without_a_copy():
-    inputs = (*heads(2, 1, 1), normal(2, 2, 2, 16, KV_HEADS, DIM))
-    _, (code,) = run_and_get_code(torch.compile(append_to_layer_1, fullgraph=True), *inputs)
-    assert "nereid.launch_kv_cache_attention" in code and "_fused_" not in code
+def append_to_halves(q, k, v, k_cache, v_cache):
+    return flash_attn_with_kvcache(q, k_cache, v_cache, k, v, cache_seqlens=3)
+
+
+def test_inputs_that_share_a_storage_are_written_at_their_own_offsets():
+    q, k, v = heads(2, 1, 1)
+    cache = normal(2, 2, 16, KV_HEADS, DIM)
+    wanted = cache.clone()
+    out = torch.compile(append_to_halves, fullgraph=True)(q, k, v, *cache)
+    assert torch.equal(out, append_to_halves(q, k, v, *wanted))
+    assert torch.equal(cache, wanted)
+
+
+@pytest.mark.parametrize(
+    "step, shapes, dynamic",
+    [(append_to_layer_1, [(2, 2, 2)], False), (append_to_halves, [(2,), (2,)], True)],
+)
+def test_a_cache_is_written_without_a_copy(step, shapes, dynamic):
+    inputs = (*heads(2, 1, 1), *[normal(*each, 16, KV_HEADS, DIM) for each in shapes])
+    _, (code,) = run_and_get_code(torch.compile(step, fullgraph=True, dynamic=dynamic), *inputs)
+    assert "nereid.launch_kv_cache_attention" in code
+    assert "_fused_" not in code and "nereid.copy" not in code
 
 
 def test_the_own_api_with_its_objects():

@@ -188,11 +188,10 @@ def _is_functionalized_by_functorch(tensors: list[torch.Tensor]) -> bool:
 
 def _would_be_misplaced(tensor: torch.Tensor) -> bool:
     """torch 2.11 rebuilds a written view from its base, at a wrong offset if the base has one of
-    its own or the view's is symbolic."""
+    its own or the view's is symbolic. Inductor does the same to an input that has an offset
+    whenever it clones it, as it does the second of two that share a storage."""
     if not isinstance(tensor, FunctionalTensor):
         return False
     base = getattr(tensor, "_inference_mode_base", None) if tensor._base is None else tensor._base
-    if base is None:
-        return False
-    offsets = base.storage_offset(), tensor.storage_offset()
+    offsets = (tensor if base is None else base).storage_offset(), tensor.storage_offset()
     return not all(isinstance(offset, int) for offset in offsets) or offsets[0] != 0

@@ -89,6 +89,23 @@ def small_pool():
     return nereid.PagePool(nereid.PagedShape(**SIZES), torch.from_dlpack, **size)
 
 
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x[:, 1:]])
+def test_a_write_to_what_a_transform_captures_is_refused(view):
+    x = heads(1, 2, 0)[0]
+
+    def loss(w, x):
+        before = (w * x).sum()
+        nereid.rope(view(x), None, nereid.Rotary(view(integers([[3, 4]]))))
+        return before
+
+    with pytest.raises(nereid.Unsupported, match="q is written, so the derivative transform"):
+        torch.func.grad(lambda w: loss(w, x))(normal(1))
+    with pytest.raises(RuntimeError, match="captured Tensor|q is written"):
+        torch.compile(torch.func.grad(lambda w: loss(w, x)), backend="aot_eager")(normal(1))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        torch.func.grad(loss)(normal(1), x)
+
+
 def test_a_pools_step_moves_the_versions_of_what_it_overwrites():
     pool = small_pool()
     parent = pool.allocate()

@@ -38,6 +38,7 @@ def _define(schema: Schema, count_flops: flops.Formula | None = None) -> Callabl
         slots = schema.pack(arguments, is_guarded=is_traced and not is_exported)
         for slot, tensor in schema.tensors(slots):
             refusals.require_strided(**{schemas.argument_of(slot): tensor})
+        refusals.require_no_captured_output(schema, slots)
         return dispatch(slots) if is_traced else _dispatch_eagerly(schema, slots, dispatch)
 
     return call

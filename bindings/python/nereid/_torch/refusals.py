@@ -41,6 +41,28 @@ def require_servable(schema: Schema, slots: Arguments) -> None:
             require_an_output_each(schema, slots, is_same, f"{name}'s {type(tensor).__name__}")
 
 
+def require_no_captured_output(schema: Schema, slots: Arguments) -> None:
+    """A derivative transform cannot see a write to a tensor that its function only captures, and
+    would use the new values for the old. torch checks this only for its own in-place operators."""
+    if schema.writes_plan or not _may_be_differentiating():
+        return
+    for slot in schema.outputs(slots):
+        try:
+            slots[slot].detach()[None][:0].zero_()  # It writes nothing, but torch checks it.
+        except RuntimeError as error:
+            raise Unsupported(
+                f"{argument_of(slot)} is written, so the derivative transform needs it as an input"
+            ) from error
+
+
+def _may_be_differentiating() -> bool:
+    if torch.compiler.is_dynamo_compiling():  # It cannot trace the list of transforms.
+        return torch._C._are_functorch_transforms_active()
+    kinds = torch._C._functorch.TransformType
+    transforms = torch._C._functorch.get_interpreter_stack() or ()
+    return any(each.key() in (kinds.Grad, kinds.Jvp) for each in transforms)
+
+
 def _holds_several(tensor: Any) -> bool:
     return is_traceable_wrapper_subclass(tensor) and len(tensor.__tensor_flatten__()[0]) > 1
 

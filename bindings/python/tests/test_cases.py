@@ -129,3 +129,43 @@ def test_new_lengths_compile_a_handful_of_kernels_at_most(attend):
     for keys in range(1, 1000, 37 if DEVICE == "cpu" else 1):
         assert_near(attend(*counting(1, 1, keys), causal=True)[0, 0, 0, 0], (keys + 1) / 2)
     assert len(nereid.kernels()) - before <= 4
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_sinks_and_slopes_in_16_bits(dtype):
+    q, k, v = heads(1, 1, 16)
+    plan, cache = plan_for(), (k.transpose(1, 2), v.transpose(1, 2))
+
+    def results(numbers):
+        scoring = nereid.Scoring(alibi_slopes=numbers, sinks=numbers)
+        tables = integers([[0]]), integers([16])
+        return (
+            nereid.flash_attention(q, k, v, scoring=scoring),
+            nereid.paged_attention(plan, q[0], cache, *tables, scoring=scoring),
+            stale_cache(q, k, v, alibi_slopes=numbers),
+        )
+
+    numbers = normal(Q_HEADS, dtype=dtype)
+    torch.testing.assert_close(results(numbers), results(numbers.float()), rtol=0, atol=0)
+
+
+def test_lengths_offsets_and_tables_in_64_bits():
+    q, k, v = heads(2, 1, 16)
+    plan, cache = plan_for(), (k.transpose(1, 2), v.transpose(1, 2))
+
+    def results(dtype):
+        rows, lengths, ones, keys = (
+            integers(each, dtype) for each in ([1, 0], [9, 4], [0, 1, 2], [0, 9, 13])
+        )
+        return (
+            flash_attn_varlen_func(q[:, 0], k[0], v[0], ones, keys, 1, 9),
+            flash_attn_varlen_func(q[:, 0], k, v, ones, keys, 1, 9, block_table=rows[:, None]),
+            flash_attn_with_kvcache(
+                q, k, v, cache_seqlens=lengths, cache_batch_idx=rows, cache_leftpad=rows
+            ),
+            nereid.paged_attention(
+                plan, q[:, 0], cache, rows, lengths, query_offsets=ones, page_offsets=ones
+            ),
+        )
+
+    torch.testing.assert_close(results(torch.int64), results(torch.int32), rtol=0, atol=0)

@@ -99,6 +99,16 @@ def test_inputs_that_share_a_storage_are_written_at_their_own_offsets():
     assert torch.equal(cache, wanted)
 
 
+@pytest.mark.parametrize("part", [lambda x: x[1:], lambda x: x[1:].clone().flatten(0, 1)])
+def test_a_clone_of_a_view_is_written_with_the_views_values(part):
+    def step(x, positions):
+        q = part(x).clone()
+        nereid.rope(q, None, nereid.Rotary(positions))
+        return q + 1
+
+    assert_compiles(step, (heads(2, 2, 0)[0], integers([3, 4])))
+
+
 @pytest.mark.parametrize(
     "step, shapes, dynamic",
     [(append_to_layer_1, [(2, 2, 2)], False), (append_to_halves, [(2,), (2,)], True)],

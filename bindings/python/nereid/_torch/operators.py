@@ -17,6 +17,7 @@ from nereid._errors import InvalidArgument, Unsupported
 from nereid._interop import output_like
 from nereid._torch import refusals
 from nereid._torch.fast_path import PLAIN_KEYS
+from nereid._torch.offsets import would_be_misplaced
 from nereid._torch.schemas import Arguments, Schema, argument_of, given
 
 _C: Any = torch._C
@@ -138,7 +139,7 @@ class Operators:
                     )
                 slots[slot].copy_(new)
         else:
-            misplaced = [slot for slot in outputs if _would_be_misplaced(slots[slot])]
+            misplaced = [slot for slot in outputs if would_be_misplaced(slots[slot])]
             self._launch_on(slots, {slot: _copy(slots[slot]) for slot in misplaced})
 
     def _map_functional(self, info: Any, axes: Any, *values: Any) -> tuple[list[Any], list[int]]:
@@ -184,14 +185,3 @@ def _is_functionalized_by_functorch(tensors: list[torch.Tensor]) -> bool:
     return any(each.key() == kind for each in transforms) or any(
         map(_is_native_functional, tensors)
     )
-
-
-def _would_be_misplaced(tensor: torch.Tensor) -> bool:
-    """torch 2.11 rebuilds a written view from its base, at a wrong offset if the base has one of
-    its own or the view's is symbolic. Inductor does the same to an input that has an offset
-    whenever it clones it, as it does the second of two that share a storage."""
-    if not isinstance(tensor, FunctionalTensor):
-        return False
-    base = getattr(tensor, "_inference_mode_base", None) if tensor._base is None else tensor._base
-    offsets = (tensor if base is None else base).storage_offset(), tensor.storage_offset()
-    return not all(isinstance(offset, int) for offset in offsets) or offsets[0] != 0

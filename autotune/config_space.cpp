@@ -79,8 +79,10 @@ ConfigSpace::ConfigSpace(const KernelDefinition& definition) {
             to_string(configs[0]), to_string(config));
     defaults.push_back({{}, {}, completed(config)});
   }
+  require(configs.empty() || !definition.perf_model,
+          "{} can have configs or a perf_model, but not both", name);
   if (definition.configs_yaml.empty()) {
-    if (configs.empty()) defaults.push_back({{}, {}, completed({})});
+    if (configs.empty() && !definition.perf_model) defaults.push_back({{}, {}, completed({})});
     return;
   }
   require(configs.empty(), "{} can have configs or configs_yaml, but not both", name);

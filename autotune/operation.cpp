@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <exception>
 #include <optional>
 #include <set>
 
@@ -186,14 +187,18 @@ const std::vector<Estimate>& Operation::estimates(const Key& key, const Chip& ch
   for (const auto& [known, known_chip, estimates] : estimates_) {
     if (known == constants && known_chip == chip) return estimates;
   }
+  std::exception_ptr refusal;
   const auto occupancy = [&](const Config& config) {
-    int blocks = 0;
-    return succeeds([&] { return blocks = spec(key, config, chip).blocks_per_multiprocessor; })
-               ? blocks
-               : 0;
+    try {
+      return spec(key, config, chip).blocks_per_multiprocessor;
+    } catch (const Error&) {
+      if (!refusal) refusal = std::current_exception();
+      return 0;
+    }
   };
-  return std::get<2>(
-      estimates_.emplace_back(constants, chip, definition_.perf_model(key, chip, occupancy)));
+  std::vector<Estimate> made = definition_.perf_model(key, chip, occupancy);
+  if (made.empty() && refusal) std::rethrow_exception(refusal);
+  return std::get<2>(estimates_.emplace_back(constants, chip, std::move(made)));
 }
 
 std::vector<Config> Operation::modelled_configs(const Key& key, const Chip& chip) const {

@@ -10,7 +10,7 @@
 
 namespace nereid {
 
-/// Fitted on an H200, by least squares over random shapes. Other chips take it too, for now.
+/// Fitted on an H200 to rank the candidates for random shapes. Other chips take them too.
 struct ChipCosts {
   // One key tile in a prefill main loop: a latency, and then as much again for each 64 query rows.
   struct Step {
@@ -18,28 +18,31 @@ struct ChipCosts {
     float per_element;  // Of the tile's keys and values.
     float per_key;      // The softmax.
   };
-  Step latency = {0.089F, 1.21e-5F, 1.38e-3F};
-  Step throughput = {0.034F, 6.6e-6F, 1.01e-3F};
-  float f32_products = 5.8F;  // These multiply the parts of a step that they name.
-  float e4m3_products = 0.81F;
-  float masked_softmax = 2.65F;  // With a mask or a bias, or in f32.
-  float mma_sync = 2.3F;
+  Step latency = {0.19F, 1.14e-5F, 8.8e-4F};
+  Step throughput = {0, 5.9e-6F, 1.64e-3F};
+  float f32_products = 7;  // These multiply the parts of a step that they name.
+  float e4m3_products = 0.77F;
+  float masked_softmax = 1.83F;  // With a mask or a bias, or in f32.
+  float mma_sync = 2.55F;
   float dequantising = 1.3F;
   float gathering = 1.25F;  // By cp.async, in place of TMA.
 
-  float query_tile = 0.5F;     // To start and end one,
-  float per_output = 7.4e-5F;  // and for each element of its output.
-  float cluster_merge = 1.3F;  // Likewise, for split-KV.
-  float per_merged_output = 7e-5F;
-  float hidden_tail = 0.26F;  // The part of the tiles' spread in length that hides the tail wave.
-  float skew = 1.3F;          // The longest sequence of a packed batch, over the mean.
+  float query_tile = 0.46F;     // To start and end one,
+  float per_output = 4.9e-5F;   // and for each element of its output.
+  float cluster_merge = 1.67F;  // Likewise, for split-KV.
+  float per_merged_output = 9.3e-5F;
+  float skew = 1.4F;  // The longest sequence of a packed batch, over the mean.
   int keys_per_split = 192;
 
-  float memory_bytes = 4.3e6F;     // Per microsecond,
-  float block_bytes = 7.8e4F;      // and what one multiprocessor can take of that.
-  Step decode = {0.3F, 6e-5F, 0};  // One key tile on one warp.
-  float decode_warp = 0.05F;       // To merge one.
-  float stream_k = 2.5F;           // To schedule, and to merge through the workspace.
+  float memory_bytes = 4.6e6F;        // Per microsecond,
+  float block_bytes = 9.2e4F;         // and what one multiprocessor can take of that.
+  Step decode = {0.26F, 7.8e-5F, 0};  // One key tile on one warp.
+  float decode_block = 2.15F;         // To start and end one,
+  float decode_warp = 0.068F;         // and to merge each of its warps.
+  float decode_cluster = 0.27F;       // To merge its blocks.
+  float stream_k = 3.4F;              // To schedule, and to merge through the workspace.
+  float short_sequence = 0.125F;      // In a skewed batch, over the longest,
+  float long_tiles = 7;               // and the query tiles of that one.
 
   int gpc_multiprocessors = 18;  // A cluster lies in one GPC. Most have this many at most,
   int gpc_cluster_room = 16;     // and this many at least,
@@ -62,9 +65,8 @@ struct Waves {
     const float spread = (longest - shortest) * slots / tiles;  // Within one wave.
     const float tail = longest - spread * full;
     const float time = full * (overhead + (longest + tail) / 2) + overhead + tail / splits;
-    if (splits > 1) return time + merge;
-    return std::max(time - (full > 0 ? costs.hidden_tail * spread : 0),
-                    tiles / slots * (overhead + (longest + shortest) / 2));
+    return splits > 1 ? time + merge
+                      : std::max(time, tiles / slots * (overhead + (longest + shortest) / 2));
   }
 };
 

@@ -16,6 +16,11 @@ auto time_of(const Key& key, const Config& config, int multiprocessors, int resi
   return [=, slices = hw::ceil_div(key.constant("VALUE_DIM"), columns),
           width = config["BLOCK_WIDTH"],
           step = prefill_step(key, config, height, config["BLOCK_WIDTH"]),
+          load_time = config["USE_WGMMA"] != 0
+                          ? 0
+                          : static_cast<float>(tile_shape_of(key).key_bytes(1) +
+                                               tile_shape_of(key).value_bytes(1)) /
+                                costs.memory_bytes,
           may_split = config["SPLITS_KEYS"] != 0, packed = key.number("PACKED") != 0,
           causal = key.number("CAUSAL") != 0](const Key::ExactSizes& sizes) {
     const auto [rows, queries, keys] = sizes;
@@ -37,9 +42,13 @@ auto time_of(const Key& key, const Config& config, int multiprocessors, int resi
             step * count(causal ? std::max(keys - queries + first_tile, first_tile) : keys, width)};
     waves.tiles = std::clamp(waves.tiles, 1.0F, 1e15F);
     waves.shortest = std::min(waves.shortest, waves.longest);
-    if (!may_split)
-      return std::max(waves.time(), waves.overhead + waves.longest * (packed ? costs.skew : 1)) +
-             step / 2;
+    if (!may_split) {
+      const float skew = packed ? costs.skew : 1;
+      // Many low tiles load the same keys again and again.
+      const float loads = waves.tiles * (waves.longest + waves.shortest) / 2 / step *
+                          static_cast<float>(width) * load_time;
+      return std::max({waves.time(), waves.overhead + waves.longest * skew, loads * skew}) + step;
+    }
     waves.splits = static_cast<float>(flash_splits(static_cast<std::int64_t>(waves.tiles), keys,
                                                    has_even_tiles(packed, causal, queries, keys),
                                                    multiprocessors));
@@ -85,6 +94,7 @@ std::vector<Estimate> flash_estimates(const Key& key, const Chip& chip,
       }
     }
   };
+  add_hopper(64, 32, false);
   add_hopper(64, 64, true);
   add_hopper(64, 128, true);
   add_hopper(128, 64, false);  // Most of a wide tile would lie past a short diagonal.
@@ -103,8 +113,7 @@ std::vector<Estimate> flash_estimates(const Key& key, const Chip& chip,
     };
     if (add_mma(64) || add_mma(32) || add_mma(16)) break;
   }
-  if (has_wgmma && key.number("GROUP") == 1)
-    add(config_of(0, 16, 16, 1, 2));  // For the shortest sequences.
+  if (has_wgmma) add(config_of(0, 16, 16, 1, 2));  // For the shortest sequences.
   return estimates;
 }
 

@@ -19,6 +19,11 @@ auto decode_time_of(const Key& key, const Config& config, const Chip& chip) {
   const float step = std::max(
       (costs.decode.fixed + elements * costs.decode.per_element) / static_cast<float>(warps),
       bytes / costs.block_bytes);
+  // Small blocks of clusters share a multiprocessor.
+  const float resident =
+      std::clamp(std::floor(static_cast<float>(chip.shared_bytes) /
+                            (bytes * static_cast<float>(warps * config.num_stages + 1))),
+                 1.0F, 16.0F / static_cast<float>(warps));
   return [=, multiprocessors = chip.multiprocessors, clustered = config["CLUSTERED"] != 0,
           per_head = kernel::decode_query_tiles(key.constant("GROUP"), shape.value_dim)](
              const Key::ExactSizes& sizes) {
@@ -28,28 +33,36 @@ auto decode_time_of(const Key& key, const Config& config, const Chip& chip) {
     if (clustered && (tiles > 1 << 15 || sizes[1] > 1 << 30)) return INFINITY;
     const auto slots = static_cast<float>(multiprocessors);
     const float key_tiles = std::ceil(static_cast<float>(sizes[1]) / static_cast<float>(width));
-    const float merge = costs.decode_warp * static_cast<float>(warps);
+    const float overhead = costs.decode_block + costs.decode_warp * static_cast<float>(warps);
     const auto splits =
         static_cast<float>(decode_splits(tiles, sizes[1], width, warps, multiprocessors));
+    const float blocks = static_cast<float>(tiles) * splits;
+    const float longest = std::ceil(key_tiles / splits / static_cast<float>(warps)) *
+                          static_cast<float>(warps) * step;
     const auto time = [&](float filled) {
-      const float all = static_cast<float>(tiles) * key_tiles * filled;
-      const float memory = all * bytes / costs.memory_bytes;
-      if (!clustered) return costs.stream_k + merge + std::max(all * step / slots, memory);
-      const Waves waves = {static_cast<float>(tiles), slots, merge, key_tiles * step,
-                           key_tiles * step * filled, splits};
-      return std::max(waves.time(), merge + memory);
+      const float each = key_tiles * filled / splits;
+      const float memory = blocks * each * bytes / costs.memory_bytes;
+      if (!clustered)
+        return costs.stream_k + overhead + std::max(blocks * each * step / slots, memory);
+      const float busiest = std::ceil(blocks / slots) * each * bytes / costs.block_bytes;
+      const float waves = std::ceil(blocks / slots / resident) * (overhead + each * step);
+      return std::max(overhead + std::max({longest, busiest, memory}), waves) +
+             (splits > 1 ? costs.decode_cluster : 0);
     };
-    return time(1) + time(tiles <= 8 ? 1 : 0.125F + 7 / static_cast<float>(tiles));
+    return time(1) +
+           time(
+               std::min(costs.short_sequence + costs.long_tiles / static_cast<float>(tiles), 1.0F));
   };
 }
 
-/// TMA takes a copy for each page, and cuts rows that end within a 64-byte unit of memory. In
-/// decoding either makes it slower than cp.async, and in prefill only the smallest pages do.
+/// TMA takes a copy for each 128 bytes of a page's rows, and cuts rows that end within a 64-byte
+/// unit of memory. In decoding either can make it slower than cp.async, and in prefill only the
+/// smallest pages do.
 bool suits_tma(const Key& key, const Chip& chip) {
   if (!chip.has_tma() || key.number("STRIDED") != 0) return false;
   if (key.number("MIXED") != 0) return key.number("PAGE_SIZE") >= 4;
-  const kernel::TileShape shape = tile_shape_of(key);
-  return key.number("PAGE_SIZE") >= 8 && shape.head_dim * shape.element_bytes % 64 != 32;
+  const int row_bytes = tile_shape_of(key).head_dim * tile_shape_of(key).element_bytes;
+  return key.number("PAGE_SIZE") >= 8 && row_bytes % 64 != 32 && row_bytes < 512;
 }
 
 /// Adds the widest prefill tile that fits beside this decode tile.
@@ -111,7 +124,9 @@ std::vector<Estimate> paged_estimates(const Key& key, const Chip& chip,
       if (add(0, widest, warps, use_wgmma) || add(0, 16, warps, use_wgmma)) break;
     }
   }
-  for (const int warps : {4, 8}) add(1, widest, warps, 0);
+  for (int width = 16; width <= widest; width *= 2) {
+    for (const int warps : {4, 8}) add(1, width, warps, 0);
+  }
   return estimates;
 }
 

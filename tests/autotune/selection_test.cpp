@@ -245,7 +245,7 @@ TEST_CASE("selection: wrong YAML is refused, with the cause") {
   refused("defaults: [{}]\nsearch: {BLOCK: 32}", "line 2");
   refused("defaults: [{}]\nsearch: {BLOCK: [32]}", "searches BLOCK, which no default sets");
   refused("defaults: [", "configs_yaml, line");
-  refused("search: {}", "has no defaults");
+  refused("search: {}", "must have defaults");
   refused("defaults: [config: {num_warps: 33}]", "num_warps must be from 1 to 32");
 }
 

@@ -9,6 +9,7 @@
 #include "operations/trials/both_balances.hpp"
 #include "operations/trials/catalog.hpp"
 #include "tests/harness/support.hpp"
+#include "tools/nereid/workload_figures.hpp"
 
 namespace nereid::test {
 namespace {
@@ -124,7 +125,6 @@ TEST_CASE("own kernel: a perf_model chooses by the exact sizes, among those that
       .name = "modelled",
       .source = R"(extern "C" __global__ void modelled(int* out) { *out = BLOCK; })",
       .parameters = {{"out", "*i32"}},
-      .configs_yaml = "search: {}",
       .prune = [](const Meta& meta) { return meta["BLOCK"] == 7; },
       .perf_model =
           [](const Key&, const Chip&, const Occupancy& occupancy) {

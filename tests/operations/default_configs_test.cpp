@@ -135,7 +135,7 @@ class Defaults {
 
   void add_other_16_bit_shapes() {
     if (name() != "flash" && name() != "paged") return;
-    const Coverage coverage = is_portable_flash() ? Coverage::greatest_size : Coverage::all_sizes;
+    const Coverage coverage = is_mma_flash() ? Coverage::greatest_size : Coverage::all_sizes;
     add_served(other_wide_heads(), coverage);
     // Paged attention is slow to compile, and has many registers to spare for these.
     add_served(other_narrow_heads(), name() == "paged" ? Coverage::greatest_size : coverage);
@@ -214,7 +214,7 @@ class Defaults {
   [[nodiscard]] const std::string& name() const { return entry_.operation->name(); }
 
   /// Sizes play no part in its defaults.
-  [[nodiscard]] bool is_portable_flash() const { return name() == "flash" && !chip_.has_wgmma(); }
+  [[nodiscard]] bool is_mma_flash() const { return name() == "flash" && !chip_.has_wgmma(); }
 
   void add_served(const std::vector<Workload>& shapes, Coverage coverage) {
     for (const Workload& shape : shapes) {

@@ -2,7 +2,7 @@
 #include <array>
 
 #include "operations/flash/operation.hpp"
-#include "operations/trials/flash/reference.hpp"
+#include "operations/trials/reference.hpp"
 #include "tests/operations/flash_support.hpp"
 
 namespace nereid::test {
@@ -53,7 +53,7 @@ TEST_CASE("clusters keep within max_multiprocessors" * needs_hopper()) {
   CHECK(lse_on(16) != unsplit);
 }
 
-TEST_CASE("pairs share the tiles of a last round, after whole ones" * needs_hopper()) {
+TEST_CASE("pairs share the tiles of a tail wave, after whole ones" * needs_hopper()) {
   Runtime four = runtime_on(4);
   Runtime one = runtime_on(1);
   Workspace workspace(four);

@@ -25,39 +25,32 @@ NEREID_DEVICE void multiply_keys_in_tf32(float (&scores)[TILE_WIDTH / 2], const 
   const int lane = from_lane(lane_index(), lane_index());
   const RowFinder q = job.queries();
   const auto keys = job.key_rows(tile, job.k());
-  const auto query = [&](int row) {
-    const QueryRow id = job.row(tile, first_row + row);
-    return KvRow{q.at<KV_DTYPE>(id), id.exists()};
-  };
-  // There are no registers for loads in flight, so L1 holds the next columns.
-  const auto prefetch = [&](int column) {
-    const auto half_line = [&](KvRow row) {
-      if (!STRIDED && row.valid && column < HEAD_DIM)
-        hw::prefetch_to_l1(row.data + column + lane % 2 * 8);
-    };
-    half_line(query(lane / 2));
-    NEREID_UNROLL
-    for (int key = 0; key < TILE_WIDTH; key += 16) half_line(keys.at(first_key, key + lane / 2));
-  };
-
-  prefetch(0);
+  constexpr int blocks = hw::power_of_two_factor(TILE_WIDTH / 8, 4);
   NEREID_UNROLL
   for (float& score : scores) score = 0;
   NEREID_NO_UNROLL
   for (int first = 0; first < HEAD_DIM; first += 16) {
-    prefetch(first + 16);
     const int column = first + lane % 4 * 4;
     u32 queries[8];
     NEREID_UNROLL
     for (int row = 0; row < 2; ++row) {
-      const auto words = load_four(query(8 * row + lane / 4), q.rows.element_stride, column);
+      const QueryRow id = job.row(tile, first_row + 8 * row + lane / 4);
+      const auto words =
+          load_four({q.at<KV_DTYPE>(id), id.exists()}, q.rows.element_stride, column);
       NEREID_UNROLL
       for (int i = 0; i < 4; ++i) queries[2 * i + row] = words.at[i];
     }
     NEREID_UNROLL
-    for (int key = 0; key < TILE_WIDTH; key += 8) {
-      const KvRow row = keys.at(first_key, key + lane / 4);
-      precise_mma(&scores[key / 2], queries, load_four(row, job.k().element_stride, column).at);
+    for (int key = 0; key < TILE_WIDTH; key += 8 * blocks) {
+      u32 words[4 * blocks];
+      NEREID_UNROLL
+      for (int block = 0; block < blocks; ++block) {
+        const KvRow row = keys.at(first_key, key + 8 * block + lane / 4);
+        const auto four = load_four(row, job.k().element_stride, column);
+        NEREID_UNROLL
+        for (int i = 0; i < 4; ++i) words[4 * block + i] = four.at[i];
+      }
+      precise_mma<blocks>(&scores[key / 2], queries, words);
     }
   }
 }

@@ -62,10 +62,12 @@ NEREID_DEVICE void split_mma(float* d, const SplitOperand<8>& a, const SplitOper
   hw::mma<hw::f32>(d, &a.high[4], &b.high[2]);
 }
 
-/// d += a b^T over 16 columns, as precisely as float32 would, at twice the cost of `split_mma`.
+/// d += a b^T over 16 columns, as precisely as float32 would, at twice the cost of `split_mma`. It
+/// takes `N` blocks of 8 keys together, which hides the latency of each one's products.
+template <int N>
 NEREID_DEVICE void precise_mma(float* d, const u32* a, const u32* b) {
   u32 a_parts[2][8];
-  u32 b_parts[2][4];
+  u32 b_parts[2][4 * N];
   const auto split = [](u32 bits, u32& low, u32& high) {
     high = round_to_tf32(bits);
     // The tensor cores drop one bit of it at most. Rounding would turn some NaNs into zero.
@@ -74,13 +76,17 @@ NEREID_DEVICE void precise_mma(float* d, const u32* a, const u32* b) {
   NEREID_UNROLL
   for (int i = 0; i < 8; ++i) split(a[i], a_parts[0][i], a_parts[1][i]);
   NEREID_UNROLL
-  for (int i = 0; i < 4; ++i) split(b[i], b_parts[0][i], b_parts[1][i]);
-  float sums[4] = {};
+  for (int i = 0; i < 4 * N; ++i) split(b[i], b_parts[0][i], b_parts[1][i]);
+  float sums[4 * N] = {};
   NEREID_UNROLL
-  for (int i = 0; i < 8; ++i)
-    hw::mma<hw::f32>(sums, &a_parts[i / 4][i % 2 * 4], &b_parts[i / 2 % 2][i % 2 * 2]);
+  for (int step = 0; step < 8 * N; ++step) {
+    const int i = step / N;
+    const int first = step % N * 4;
+    hw::mma<hw::f32>(&sums[first], &a_parts[i / 4][i % 2 * 4],
+                     &b_parts[i / 2 % 2][first + i % 2 * 2]);
+  }
   NEREID_UNROLL
-  for (int i = 0; i < 4; ++i) d[i] += sums[i];
+  for (int i = 0; i < 4 * N; ++i) d[i] += sums[i];
 }
 
 constexpr int query_word_count = query_words(HEAD_DIM, kv_bytes);

@@ -138,7 +138,7 @@ NEREID_DEVICE void multiply_f32_keys(float (&scores)[Width / 2], Query query, co
       hw::load_matrices(
           b, matrix_row<Width>(keys, key, step / 3 * 2 * step_bytes, lane % 8, lane / 8 * 16));
       if constexpr (Precise) {
-        precise_mma(&scores[key / 2], a.high, b);
+        precise_mma<1>(&scores[key / 2], a.high, b);
       } else {
         split_mma(&scores[key / 2], a, SplitOperand<4>(b));
       }

@@ -10,7 +10,7 @@ namespace nereid::kernel {
 
 struct Shared {
   DecodeBarriers barriers;
-  alignas(paged_control_bytes) PartialRow part[decode_rows];
+  alignas(paged_control_bytes) PartialRow inbox[cluster_inbox_rows(decode_rows)];
   alignas(paged_control_bytes) DecodeTiles tiles;
 };
 
@@ -31,6 +31,7 @@ NEREID_KERNEL(nereid_paged, decode_threads, 1, Prologue<CACHE_BATCH != 0>::Param
   const int rank = static_cast<int>(blockIdx.x) * NUM_WARPS + warp;
   shared.barriers.init(params, warp);
   prefetch_batch(params);
+  hw::sync_cluster();  // A block's inbox exists only once it has started.
   hw::wait_for_prior_grid();
   if constexpr (leaves_room) hw::release_next_grid();
 
@@ -46,13 +47,7 @@ NEREID_KERNEL(nereid_paged, decode_threads, 1, Prologue<CACHE_BATCH != 0>::Param
       .attend(pages, rank, shared.tiles.partials[warp]);
   hw::sync_block();
   if constexpr (!leaves_room) hw::release_next_grid();
-  const RangeMerge merge(params, range);
-  merge.join_warps(shared.tiles.partials, gridDim.x == 1, shared.part);
-  if (gridDim.x == 1) return;
-  hw::sync_cluster();
-  merge.join_blocks<most_cluster_blocks - 1>(ClusterStore{shared.part}, static_cast<int>(gridDim.x),
-                                             ClusterStore::worker(blockIdx.x, gridDim.x));
-  hw::leave_cluster();
+  RangeMerge(params, range).join_cluster(shared.tiles.partials, shared.inbox);
 }
 
 }  // namespace nereid::kernel

@@ -8,8 +8,7 @@ float prefill_step(const Key& key, const Config& config, int height, int width) 
       static_cast<float>(width * (key.constant("HEAD_DIM") + key.constant("VALUE_DIM")));
   if (dtype == Dtype::f32) elements *= costs.f32_products;
   if (dtype == Dtype::e4m3) elements *= costs.e4m3_products;
-  const bool is_masked =
-      key.number("MASK") != 0 || key.at("BIAS") != Constant{0} || dtype == Dtype::f32;
+  const bool is_masked = key.number("MASK") != 0 || key.at("BIAS") != Constant{0};
   const float keys = static_cast<float>(width) * (is_masked ? costs.masked_softmax : 1);
   const auto time = [&](const ChipCosts::Step& step) {
     return step.fixed + elements * step.per_element + keys * step.per_key;

@@ -18,31 +18,34 @@ struct ChipCosts {
     float per_element;  // Of the tile's keys and values.
     float per_key;      // The softmax.
   };
-  Step latency = {0.19F, 1.14e-5F, 8.8e-4F};
-  Step throughput = {0, 5.9e-6F, 1.64e-3F};
-  float f32_products = 7;  // These multiply the parts of a step that they name.
+  Step latency = {0.195F, 1.08e-5F, 8.6e-4F};
+  Step throughput = {0, 6.1e-6F, 1.69e-3F};
+  float f32_products = 6.5F;  // These multiply the parts of a step that they name.
   float e4m3_products = 0.77F;
-  float masked_softmax = 1.83F;  // With a mask or a bias, or in f32.
-  float mma_sync = 2.55F;
+  float masked_softmax = 2.34F;  // With a mask or a bias.
+  float mma_sync = 2.4F;
   float dequantising = 1.3F;
   float gathering = 1.25F;  // By cp.async, in place of TMA.
 
-  float query_tile = 0.46F;     // To start and end one,
+  float query_tile = 0.42F;     // To start and end one,
   float per_output = 4.9e-5F;   // and for each element of its output.
-  float cluster_merge = 1.67F;  // Likewise, for split-KV.
+  float f32_query_tile = 2.2F;  // It multiplies those two.
+  float cluster_merge = 1.67F;  // For split-KV, likewise.
   float per_merged_output = 9.3e-5F;
-  float skew = 1.4F;  // The longest sequence of a packed batch, over the mean.
+  float skew = 1.5F;  // The longest sequence of a packed batch, over the mean.
   int keys_per_split = 192;
 
   float memory_bytes = 4.6e6F;        // Per microsecond,
-  float block_bytes = 9.2e4F;         // and what one multiprocessor can take of that.
-  Step decode = {0.26F, 7.8e-5F, 0};  // One key tile on one warp.
-  float decode_block = 2.15F;         // To start and end one,
+  float block_bytes = 1.14e5F;        // and what one multiprocessor can take of that.
+  float mixed_block_bytes = 7.5e4F;   // Likewise, beside prefill.
+  Step decode = {0.22F, 7.1e-5F, 0};  // One key tile on one warp.
+  float decode_block = 2.07F;         // To start and end one,
   float decode_warp = 0.068F;         // and to merge each of its warps.
-  float decode_cluster = 0.27F;       // To merge its blocks.
-  float stream_k = 3.4F;              // To schedule, and to merge through the workspace.
+  float decode_cluster = 0.5F;        // To merge its blocks.
+  float stream_k = 3.15F;             // To schedule, and to merge through the workspace.
   float short_sequence = 0.125F;      // In a skewed batch, over the longest,
-  float long_tiles = 7;               // and the query tiles of that one.
+  float short_keys = 512;             // but no more keys than these,
+  float long_tiles = 7.7F;            // and the query tiles of that one.
 
   int gpc_multiprocessors = 18;  // A cluster lies in one GPC. Most have this many at most,
   int gpc_cluster_room = 16;     // and this many at least,
@@ -65,8 +68,9 @@ struct Waves {
     const float spread = (longest - shortest) * slots / tiles;  // Within one wave.
     const float tail = longest - spread * full;
     const float time = full * (overhead + (longest + tail) / 2) + overhead + tail / splits;
-    return splits > 1 ? time + merge
-                      : std::max(time, tiles / slots * (overhead + (longest + shortest) / 2));
+    if (splits > 1) return time + merge;
+    return std::max(
+        {time, overhead + longest, tiles / slots * (overhead + (longest + shortest) / 2)});
   }
 };
 

@@ -21,6 +21,8 @@ auto time_of(const Key& key, const Config& config, int multiprocessors, int resi
                           : static_cast<float>(tile_shape_of(key).key_bytes(1) +
                                                tile_shape_of(key).value_bytes(1)) /
                                 costs.memory_bytes,
+          overhead = (costs.query_tile + costs.per_output * static_cast<float>(height * columns)) *
+                     (key.dtype("DTYPE") == Dtype::f32 ? costs.f32_query_tile : 1),
           may_split = config["SPLITS_KEYS"] != 0, packed = key.number("PACKED") != 0,
           causal = key.number("CAUSAL") != 0](const Key::ExactSizes& sizes) {
     const auto [rows, queries, keys] = sizes;
@@ -36,7 +38,7 @@ auto time_of(const Key& key, const Config& config, int multiprocessors, int resi
     Waves waves = {
         .tiles = std::ceil(sequence_heads * per_head * static_cast<float>(slices) - 0.01F),
         .slots = static_cast<float>(multiprocessors * resident),
-        .overhead = costs.query_tile + costs.per_output * static_cast<float>(height * columns),
+        .overhead = overhead,
         .longest = step * count(keys, width),
         .shortest =
             step * count(causal ? std::max(keys - queries + first_tile, first_tile) : keys, width)};

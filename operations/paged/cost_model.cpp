@@ -8,6 +8,9 @@
 namespace nereid {
 namespace {
 
+/// Two limits that are about equal cost more than either.
+float overlapped(float one, float other) { return std::sqrt(std::hypot(one * one, other * other)); }
+
 /// The lengths are on the device, so this is the sum for two batches of these sizes, as the tuner
 /// times them: a full one, and one in which all sequences but one are short.
 auto decode_time_of(const Key& key, const Config& config, const Chip& chip) {
@@ -45,13 +48,15 @@ auto decode_time_of(const Key& key, const Config& config, const Chip& chip) {
       if (!clustered)
         return costs.stream_k + overhead + std::max(blocks * each * step / slots, memory);
       const float busiest = std::ceil(blocks / slots) * each * bytes / costs.block_bytes;
-      const float waves = std::ceil(blocks / slots / resident) * (overhead + each * step);
-      return std::max(overhead + std::max({longest, busiest, memory}), waves) +
+      const float waves =
+          std::ceil(blocks / slots / resident) * (overhead + each * step) - overhead;
+      return overhead + overlapped(longest, std::max({busiest, memory, waves})) +
              (splits > 1 ? costs.decode_cluster : 0);
     };
-    return time(1) +
-           time(
-               std::min(costs.short_sequence + costs.long_tiles / static_cast<float>(tiles), 1.0F));
+    // A table often has room for far more keys than most sequences have.
+    const float others =
+        std::min(costs.short_sequence, costs.short_keys / static_cast<float>(sizes[1]));
+    return time(1) + time(std::min(others + costs.long_tiles / static_cast<float>(tiles), 1.0F));
   };
 }
 
@@ -81,7 +86,7 @@ bool fit_prefill(Config& config, const Key& key, const Occupancy& occupancy, int
       config.constants["TILE_WIDTH"] = width;
       config.constants["TILE_STAGES"] = stages;
       config.constants["TILED_COST"] =
-          static_cast<int>(100 * time * costs.block_bytes / static_cast<float>(key_bytes));
+          static_cast<int>(100 * time * costs.mixed_block_bytes / static_cast<float>(key_bytes));
       if (has_spare_registers(key, {use_wgmma, height, width, config.num_warps, stages}) &&
           occupancy(config) != 0)
         return true;

@@ -33,8 +33,9 @@ void use_clusters(Specialisation& spec, const Meta& meta, int height) {
           "only plain decoding uses clusters, so CLUSTERED must be 0");
   require_supported(meta.chip.has_clusters(), "CLUSTERED needs sm_90 or later");
   spec.path = "kernel_templates/paged/clustered.cuh";
-  spec.shared_bytes += hw::round_up(height * tile_shape_of(meta.key).partial_row_bytes(),
-                                    kernel::paged_control_bytes);
+  spec.shared_bytes +=
+      hw::round_up(kernel::cluster_inbox_rows(height) * tile_shape_of(meta.key).partial_row_bytes(),
+                   kernel::paged_control_bytes);
 }
 
 void specialise(Specialisation& spec, const Meta& meta) {

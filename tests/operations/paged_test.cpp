@@ -142,7 +142,7 @@ TEST_CASE("of any width of head, a few sequences get clusters and very many do n
       key.set_size(1, keys);
       return paged.operation->default_config(key, Chip::named("sm_90a"))["CLUSTERED"];
     };
-    CHECK(clustered(2, 2048) == 1);
+    CHECK(clustered(2, 256) == 1);
     CHECK(clustered(1 << 16, 1) == 0);
   }
 }

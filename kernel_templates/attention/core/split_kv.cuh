@@ -131,7 +131,7 @@ struct ClusterStore {
   }
 };
 
-/// Parts at even steps in global memory, though the first may lie further on. The last block to
+/// Parts at even steps in memory, though the first may lie further on. The last block to
 /// finish merges them, so none waits for another and they need not be resident at once.
 struct WorkspaceStore {
   PartialRow* start;

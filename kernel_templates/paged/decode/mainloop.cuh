@@ -88,8 +88,8 @@ NEREID_DEVICE void decode(const PagedParams& params, const DecodeScheduler& sche
     if (PREFIXES && is_first && (is_alone || warp == 0)) wait_for_prefixes(params);
     sync();
     const RangeMerge merge(params, range);
-    merge.join_warps(tiles.partials, range.is_whole(),
-                     merge.workspace(scheduler.block(), range.begin == 0).part(0));
+    PartialRow* part = merge.workspace(scheduler.block(), range.begin == 0).part(0);
+    merge.join_warps(tiles.partials, range.is_whole(), [&](int row) { return part + row; });
     sync();
     range = scheduler.after(range);
   }

@@ -7,6 +7,7 @@
 
 #include "kernel_templates/attention/core/split_kv.cuh"
 #include "kernel_templates/paged/decode/work_range.cuh"
+#include "kernel_templates/paged/schedule/costs.h"
 
 namespace nereid::kernel {
 
@@ -33,19 +34,41 @@ class RangeMerge {
   NEREID_DEVICE RangeMerge(const PagedParams& params, const WorkRange& range)
       : params_(params), own_(range.of_warp(warp())) {}
 
-  /// If the range has all the keys, the result is the output. Otherwise it goes to `part`.
+  /// If the range has all the keys, the result is the output. Otherwise it goes to `part(row)`.
+  template <class Part>
   NEREID_DEVICE void join_warps(PartialRow (&of_warp)[NUM_WARPS][decode_rows], bool is_whole,
-                                PartialRow* part) const {
+                                Part part) const {
     const int step = decode_rows << own_.heads_log2;
     const WorkspaceStore warps = {of_warp[own_.head_of(warp())], step, 0};
     join<hw::max(NUM_WARPS - 1, 1)>(
         warps, NUM_WARPS >> own_.heads_log2, worker(), [&](int row, int column, const auto& total) {
-          is_whole ? store(row, column, total) : part[row].set(column, total);
+          is_whole ? store(row, column, total) : part(row)->set(column, total);
         });
   }
 
-  template <int Batch, class Store>
-  NEREID_DEVICE void join_blocks(const Store& blocks, int parts, Worker worker) const {
+  /// Each block sends a row to the one that merges it, which saves a round trip and a barrier over
+  /// reading the others' rows. All blocks of the cluster must have started.
+  NEREID_DEVICE void join_cluster(PartialRow (&of_warp)[NUM_WARPS][decode_rows],
+                                  PartialRow (&inbox)[cluster_inbox_rows(decode_rows)]) const {
+    const auto blocks = static_cast<int>(gridDim.x);
+    const auto block = static_cast<int>(blockIdx.x);
+    const int owners_log2 = floor_log2(static_cast<float>(blocks));
+    const int owners = 1 << owners_log2;
+    const int each = (decode_rows + owners - 1) >> owners_log2;
+    join_warps(of_warp, blocks == 1, [&](int row) {
+      return &hw::in_block(inbox[block * each + (row >> owners_log2)], row & (owners - 1));
+    });
+    if (blocks == 1) return;
+    hw::sync_cluster();
+    const int rows = block < owners ? (own_.most_rows() - block + owners - 1) >> owners_log2 : 0;
+    merge_tiles<1, most_cluster_blocks - 1>(WorkspaceStore{inbox, each, 0}, blocks, rows, scale(),
+                                            {}, [&](int row, int column, const auto& total) {
+                                              store(row * owners + block, column, total);
+                                            });
+  }
+
+  template <int Batch>
+  NEREID_DEVICE void join_blocks(const WorkspaceStore& blocks, int parts, Worker worker) const {
     join<Batch>(blocks, parts, worker,
                 [&](int row, int column, const auto& total) { store(row, column, total); });
   }

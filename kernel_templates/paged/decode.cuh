@@ -20,6 +20,7 @@ NEREID_KERNEL(nereid_paged, decode_threads, 1, Prologue<CACHE_BATCH != 0>::Param
   prefetch_batch(params);
   follow_prior_grid();
   Prologue<CACHE_BATCH != 0> prologue(params);
+  prefetch_first_keys(params, warp);
   const WarpBatch batch = {params};
   const DecodeScheduler scheduler(batch, batch.work(),
                                   [](u32 /*decode_blocks*/) { return blockIdx.x; });

@@ -11,7 +11,8 @@ float prefill_step(const Key& key, const Config& config, int height, int width) 
   const bool is_masked = key.number("MASK") != 0 || key.at("BIAS") != Constant{0};
   const float keys = static_cast<float>(width) * (is_masked ? costs.masked_softmax : 1);
   const auto time = [&](const ChipCosts::Step& step) {
-    return step.fixed + elements * step.per_element + keys * step.per_key;
+    return step.fixed * (dtype == Dtype::f32 ? costs.f32_latency : 1) +
+           elements * step.per_element + keys * step.per_key;
   };
   return (time(costs.latency) + static_cast<float>(height) / 64 * time(costs.throughput)) *
          (config["USE_WGMMA"] != 0 ? 1 : costs.mma_sync);

@@ -21,6 +21,7 @@ struct ChipCosts {
   Step latency = {0.195F, 1.08e-5F, 8.6e-4F};
   Step throughput = {0, 6.1e-6F, 1.69e-3F};
   float f32_products = 6.5F;  // These multiply the parts of a step that they name.
+  float f32_latency = 2.2F;   // The fixed part, and a query tile's too.
   float e4m3_products = 0.77F;
   float masked_softmax = 2.34F;  // With a mask or a bias.
   float mma_sync = 2.4F;
@@ -29,7 +30,6 @@ struct ChipCosts {
 
   float query_tile = 0.42F;     // To start and end one,
   float per_output = 4.9e-5F;   // and for each element of its output.
-  float f32_query_tile = 2.2F;  // It multiplies those two.
   float cluster_merge = 1.67F;  // For split-KV, likewise.
   float per_merged_output = 9.3e-5F;
   float skew = 1.5F;  // The longest sequence of a packed batch, over the mean.
@@ -38,14 +38,15 @@ struct ChipCosts {
   float memory_bytes = 4.6e6F;        // Per microsecond,
   float block_bytes = 1.14e5F;        // and what one multiprocessor can take of that.
   float mixed_block_bytes = 7.5e4F;   // Likewise, beside prefill.
-  Step decode = {0.22F, 7.1e-5F, 0};  // One key tile on one warp.
-  float decode_block = 2.07F;         // To start and end one,
-  float decode_warp = 0.068F;         // and to merge each of its warps.
+  Step decode = {0.26F, 6.7e-5F, 0};  // One key tile on one warp.
+  float decode_block = 1.94F;         // To start and end one,
+  float decode_warp = 0.077F;         // and to merge each of its warps.
   float decode_cluster = 0.5F;        // To merge its blocks.
+  float imbalance = 1.06F;            // Of fixed shares of memory's time, against stream-K's.
   float stream_k = 3.15F;             // To schedule, and to merge through the workspace.
   float short_sequence = 0.125F;      // In a skewed batch, over the longest,
   float short_keys = 512;             // but no more keys than these,
-  float long_tiles = 7.7F;            // and the query tiles of that one.
+  float long_tiles = 6.7F;            // and the query tiles of that one.
 
   int gpc_multiprocessors = 18;  // A cluster lies in one GPC. Most have this many at most,
   int gpc_cluster_room = 16;     // and this many at least,

@@ -22,7 +22,7 @@ auto time_of(const Key& key, const Config& config, int multiprocessors, int resi
                                                tile_shape_of(key).value_bytes(1)) /
                                 costs.memory_bytes,
           overhead = (costs.query_tile + costs.per_output * static_cast<float>(height * columns)) *
-                     (key.dtype("DTYPE") == Dtype::f32 ? costs.f32_query_tile : 1),
+                     (key.dtype("DTYPE") == Dtype::f32 ? costs.f32_latency : 1),
           may_split = config["SPLITS_KEYS"] != 0, packed = key.number("PACKED") != 0,
           causal = key.number("CAUSAL") != 0](const Key::ExactSizes& sizes) {
     const auto [rows, queries, keys] = sizes;

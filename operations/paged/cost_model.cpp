@@ -50,7 +50,7 @@ auto decode_time_of(const Key& key, const Config& config, const Chip& chip) {
       const float busiest = std::ceil(blocks / slots) * each * bytes / costs.block_bytes;
       const float waves =
           std::ceil(blocks / slots / resident) * (overhead + each * step) - overhead;
-      return overhead + overlapped(longest, std::max({busiest, memory, waves})) +
+      return overhead + overlapped(longest, std::max({busiest, memory * costs.imbalance, waves})) +
              (splits > 1 ? costs.decode_cluster : 0);
     };
     // A table often has room for far more keys than most sequences have.

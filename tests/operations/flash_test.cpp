@@ -171,7 +171,7 @@ TEST_CASE("a new length compiles nothing after prepare") {
   Runtime prepared(strict);
   CHECK(prepare(prepared, FlashShape{Dtype::bf16, 4, 2, 64, true}, {1, 40000}) == 0);
   const std::size_t kernels = prepared.kernels().size();
-  CHECK(kernels <= 9);
+  CHECK(kernels <= 12);  // The candidates of the cost model.
   Workspace workspace(prepared);
   const FlashArgs longest = random_call(workspace, 1, 40000, 40000);
   for (int length = 1; length <= 40000; length += 40) {

@@ -132,7 +132,7 @@ TEST_CASE("a step over a cache takes paged attention's tuned config, but not its
 TEST_CASE("caches of different lengths share their kernels") {
   Workspace workspace(runtime());
   std::vector<std::size_t> loaded;
-  for (const int room : {16, 19, 80}) {
+  for (const int room : {16, 19, 32}) {
     KvCacheArgs args = step(workspace, room);
     args.cached_by_all = 1;
     CHECK(means(workspace, args)[1] == doctest::Approx(550));

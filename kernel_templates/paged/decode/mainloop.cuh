@@ -53,8 +53,7 @@ NEREID_DEVICE void merge_split_ranges(const PagedParams& params, DecodeControl& 
   for (const SplitRange split : control.split) {
     if (split.blocks == 0) continue;
     const RangeMerge merge(params, split.range);
-    merge.join_blocks<16>(merge.workspace(split.first_block, true), static_cast<int>(split.blocks),
-                          merge.worker());
+    merge.join_blocks(merge.workspace(split.first_block, true), static_cast<int>(split.blocks));
   }
 }
 

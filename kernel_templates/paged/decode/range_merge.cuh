@@ -41,7 +41,7 @@ class RangeMerge {
     const int step = decode_rows << own_.heads_log2;
     const WorkspaceStore warps = {of_warp[own_.head_of(warp())], step, 0};
     join<hw::max(NUM_WARPS - 1, 1)>(
-        warps, NUM_WARPS >> own_.heads_log2, worker(), [&](int row, int column, const auto& total) {
+        warps, NUM_WARPS >> own_.heads_log2, [&](int row, int column, const auto& total) {
           is_whole ? store(row, column, total) : part(row)->set(column, total);
         });
   }
@@ -67,10 +67,9 @@ class RangeMerge {
                                             });
   }
 
-  template <int Batch>
-  NEREID_DEVICE void join_blocks(const WorkspaceStore& blocks, int parts, Worker worker) const {
-    join<Batch>(blocks, parts, worker,
-                [&](int row, int column, const auto& total) { store(row, column, total); });
+  NEREID_DEVICE void join_blocks(const WorkspaceStore& blocks, int parts) const {
+    join<MIXED ? 12 : 16>(
+        blocks, parts, [&](int row, int column, const auto& total) { store(row, column, total); });
   }
 
   /// For the blocks that split the range, or for one of them.
@@ -79,26 +78,25 @@ class RangeMerge {
                           begins_there ? most_range_rows : 0);
   }
 
-  [[nodiscard]] NEREID_DEVICE Worker worker() const {
-    return {static_cast<u32>(own_.rank_of(warp()) * warp_size + lane_index()),
-            u32{decode_threads} >> own_.heads_log2};
-  }
-
  private:
   static NEREID_DEVICE int warp() { return static_cast<int>(threadIdx.x / warp_size); }
 
   /// A thread takes more columns if that saves it iterations. The mixed kernel makes do with one
   /// width between the two, which takes a tenth off its compile.
-  template <int Batch, class Store, class Finish>
-  NEREID_DEVICE void join(const Store& from, int parts, Worker worker, Finish finish) const {
+  template <int Batch, class Finish>
+  NEREID_DEVICE void join(const WorkspaceStore& from, int parts, Finish finish) const {
     constexpr int narrow = MIXED ? hw::power_of_two_factor(slice_width / 4, 2) : 1;
     constexpr bool may_be_wide =
         !MIXED && !CLUSTERED &&
         most_heads_per_block * decode_rows * slice_width > 4 * decode_threads;
     const int rows = own_.most_rows();
+    const Worker worker = {static_cast<u32>(own_.rank_of(warp()) * warp_size + lane_index()),
+                           u32{decode_threads} >> own_.heads_log2};
     if (may_be_wide && rows * slice_width > 4 * static_cast<int>(worker.count))
       return merge_tiles<wide_quads, ceil_div(Batch, 4)>(from, parts, rows, scale(), worker,
                                                          finish);
+    if (!MIXED && Batch > 8 && parts <= 5)  // Empty places of a batch cost as much as parts.
+      return merge_tiles<1, 4>(from, parts, rows, scale(), worker, finish);
     merge_tiles<narrow, ceil_div(Batch, narrow)>(from, parts, rows, scale(), worker, finish);
   }
 

@@ -2,10 +2,9 @@
 
 #include "kernel_templates/append/params.h"
 #include "operations/append/call.hpp"
-#include "operations/append/operation.hpp"
 #include "operations/arguments.hpp"
+#include "operations/built_in.hpp"
 #include "operations/paged/plan.hpp"
-#include "operations/rope/operation.hpp"
 
 namespace nereid {
 namespace {

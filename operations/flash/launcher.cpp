@@ -5,8 +5,8 @@
 #include "kernel_templates/flash/params.h"
 #include "operations/attention/shape_class.hpp"
 #include "operations/attention/tensor_maps.hpp"
+#include "operations/built_in.hpp"
 #include "operations/flash/cost_model.hpp"
-#include "operations/flash/operation.hpp"
 
 namespace nereid {
 namespace {

@@ -1,11 +1,10 @@
-#include "operations/flash/operation.hpp"
-
 #include <algorithm>
 
 #include "kernel_templates/attention/mainloop_sizes.h"
 #include "kernel_templates/flash/params.h"
 #include "operations/attention/mainloop_config.hpp"
 #include "operations/attention/shape_class.hpp"
+#include "operations/built_in.hpp"
 #include "operations/flash/cost_model.hpp"
 
 namespace nereid {

@@ -2,7 +2,7 @@
 
 #include "kernel_templates/merge/params.h"
 #include "operations/arguments.hpp"
-#include "operations/merge/operation.hpp"
+#include "operations/built_in.hpp"
 
 namespace nereid {
 namespace {

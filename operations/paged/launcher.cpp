@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "autotune/runtime_state.hpp"
 #include "kernel_templates/attention/mainloop_sizes.h"
 #include "operations/attention/tensor_maps.hpp"
 #include "operations/paged/cost_model.hpp"
@@ -350,6 +351,15 @@ void find_shared_prefixes(PagedPlan& plan, const PagedArgs& args, Stream stream)
 Choice choice_for(PagedPlan& plan, const PagedArgs& args, Stream stream) {
   const PagedPlan::State& state = plan.state();
   return state.select(paged_kernel(), key_of(plan, args), args.config, stream).choice();
+}
+
+/// A paged shape needs the kernels of several operations.
+std::size_t prepare(Runtime& runtime, const PagedShape& shape, const Limits& limits,
+                    Stream stream) {
+  paged_kernel().prepare(runtime, paged_keys(shape, limits), stream);
+  append_kernel().prepare(runtime, append_keys(shape, limits), stream);
+  if (shape.shared_prefixes) prefix_search(shape).load(runtime, stream);
+  return PagedWorkspace(shape, runtime.state().dispatcher(stream).multiprocessors()).end;
 }
 
 }  // namespace nereid

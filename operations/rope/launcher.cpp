@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "operations/arguments.hpp"
+#include "operations/built_in.hpp"
 #include "operations/rope/call.hpp"
-#include "operations/rope/operation.hpp"
 
 namespace nereid {
 namespace {

@@ -1,7 +1,6 @@
 #include <algorithm>
 
-#include "operations/append/operation.hpp"
-#include "operations/rope/operation.hpp"
+#include "operations/built_in.hpp"
 #include "operations/trials/trial_parts.hpp"
 
 namespace nereid {

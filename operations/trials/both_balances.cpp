@@ -1,6 +1,6 @@
-#include "operations/trials/both_balances.hpp"
-
 #include <algorithm>
+
+#include "operations/trials/catalog.hpp"
 
 namespace nereid {
 namespace {

@@ -30,6 +30,12 @@ std::unique_ptr<Trial> make_trial(Runtime& runtime, const Workload& workload, St
   return std::make_unique<Made>(runtime, workload, stream);
 }
 
+/// A key says nothing of lengths that are on the device, so its record must suit any. This trial
+/// alternates between the workload and a batch of the other kind, even or skewed, with the same
+/// key.
+[[nodiscard]] std::unique_ptr<Trial> with_both_balances(
+    const Workload& workload, const std::function<std::unique_ptr<Trial>(const Workload&)>& make);
+
 [[nodiscard]] CatalogEntry append_entry();
 [[nodiscard]] CatalogEntry flash_entry();
 [[nodiscard]] CatalogEntry merge_entry();

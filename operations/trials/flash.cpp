@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "operations/flash/operation.hpp"
+#include "operations/built_in.hpp"
 #include "operations/trials/trial_parts.hpp"
 
 namespace nereid {

@@ -2,7 +2,7 @@
 #include <array>
 #include <cmath>
 
-#include "operations/merge/operation.hpp"
+#include "operations/built_in.hpp"
 #include "operations/trials/trial_parts.hpp"
 
 namespace nereid {

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "operations/paged/operation.hpp"
-#include "operations/trials/both_balances.hpp"
 #include "operations/trials/trial_parts.hpp"
 
 namespace nereid {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "operations/built_in.hpp"
 #include "operations/rope/call.hpp"
-#include "operations/rope/operation.hpp"
 #include "operations/trials/trial_parts.hpp"
 
 namespace nereid {

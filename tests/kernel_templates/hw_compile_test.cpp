@@ -1,6 +1,6 @@
 // Without a GPU the probes run only against the host twin, so this holds them against hw/ itself.
 #include "jit/nvrtc.hpp"
-#include "operations/rope/operation.hpp"
+#include "operations/built_in.hpp"
 #include "tests/kernel_templates/probe.hpp"
 
 namespace nereid::test {
@@ -31,7 +31,7 @@ TEST_CASE("maxnreg limits a kernel's registers, and never lets a block outgrow a
           doctest::test_suite("host")) {
   const Chip chip = Chip::named("sm_90a");
   const autotune::Operation& operation = rope_kernel().operation();
-  const Key key = reachable_keys({Dtype::f32, 512, 512, 256}, {}).front();
+  const Key key = reachable_keys(RopeShape{Dtype::f32, 512, 512, 256}, {}).front();
   const auto registers = [&](int num_warps, int maxnreg) {
     const Config changes{{{"BLOCK_HEIGHT", 1024}, {"BLOCK_WIDTH", 128}}, num_warps, 0, 0, maxnreg};
     const jit::KernelSpec spec =

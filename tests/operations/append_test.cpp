@@ -6,7 +6,7 @@
 
 #include "autotune/runtime_state.hpp"
 #include "jit/nvrtc.hpp"
-#include "operations/append/operation.hpp"
+#include "operations/built_in.hpp"
 #include "operations/trials/reference.hpp"
 #include "tests/harness/pretend_gpu.hpp"
 #include "tests/harness/sandbox.hpp"

@@ -6,7 +6,6 @@
 #include "autotune/runtime_state.hpp"
 #include "operations/attention/cost_model.hpp"
 #include "operations/flash/cost_model.hpp"
-#include "operations/trials/both_balances.hpp"
 #include "operations/trials/catalog.hpp"
 #include "tests/harness/support.hpp"
 #include "tools/nereid/workload_figures.hpp"

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include "operations/flash/operation.hpp"
+#include "operations/built_in.hpp"
 #include "operations/trials/reference.hpp"
 #include "tests/operations/flash_support.hpp"
 

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "autotune/operation.hpp"
-#include "operations/flash/operation.hpp"
+#include "operations/built_in.hpp"
 #include "operations/trials/reference.hpp"
 #include "tests/operations/flash_support.hpp"
 

@@ -2,7 +2,7 @@
 #include <numbers>
 #include <vector>
 
-#include "operations/rope/operation.hpp"
+#include "operations/built_in.hpp"
 #include "operations/trials/reference.hpp"
 #include "tests/harness/support.hpp"
 

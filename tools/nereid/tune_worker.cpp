@@ -5,7 +5,6 @@
 
 #include "autotune/runtime_state.hpp"
 #include "nereid/error.hpp"
-#include "operations/trials/both_balances.hpp"
 #include "operations/trials/catalog.hpp"
 #include "support/parallel.hpp"
 

@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <clocale>
+#include <cstdlib>
 #include <memory>
+#include <tuple>
 #include <utility>
 
 #include "jit/driver.hpp"
@@ -70,12 +73,25 @@ std::vector<std::string> search_list(int driver_version) {
   return paths;
 }
 
+/// Set once the process is exiting, and so NVRTC's statics may have been destroyed.
+std::atomic<bool> is_exiting = false;
+
+/// A static's destructor may still need a kernel, so it gets a fresh copy in a namespace of its
+/// own.
+void* load(const std::string& path) {
+  if (!is_exiting) return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  static std::atomic<Lmid_t> kept = LM_ID_NEWLM;
+  Lmid_t space = kept;
+  void* handle = dlmopen(space, path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle != nullptr && dlinfo(handle, RTLD_DI_LMID, &space) == 0) kept = space;
+  return handle;
+}
+
 /// NVRTC opens its builtins by bare name, and CUDA 13's has no run path that leads to them. Once
 /// they are loaded, the loader knows that name. If they are not there, NVRTC reports it.
 void load_builtins_beside(const std::string& path, const Library& library) {
   const std::string folder = path.substr(0, path.rfind('/') + 1);
-  dlopen(fmt::format("{}libnvrtc-builtins.so.{}.{}", folder, library.major, library.minor).c_str(),
-         RTLD_NOW | RTLD_LOCAL);
+  load(fmt::format("{}libnvrtc-builtins.so.{}.{}", folder, library.major, library.minor));
 }
 
 // The library stays loaded for good, and the loader makes opening it again cheap.
@@ -83,7 +99,7 @@ Library open_library(const std::string& chosen, const Chip& chip, int driver_ver
   std::string reasons;
   for (const std::string& path :
        chosen.empty() ? search_list(driver_version) : std::vector{chosen}) {
-    void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    void* handle = load(path);
     Library library;
 #define NEREID_FIND(name) &&find_symbol(handle, #name, library.name)
     if (handle != nullptr NEREID_NVRTC_FUNCTIONS(NEREID_FIND)) {
@@ -155,6 +171,8 @@ Build Nvrtc::build(const Recipe& recipe) const {
   const nvrtcResult result =
       nvrtc.nvrtcCompileProgram(program, static_cast<int>(flags.size()), flags.data());
   uselocale(callers_locale);
+  // It runs before the destructors of all statics that NVRTC has made so far.
+  std::ignore = std::atexit([] { is_exiting = true; });
 
   const auto bytes = [&](auto get_size, auto get) {
     std::size_t size = 0;

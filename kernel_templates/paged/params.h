@@ -128,8 +128,8 @@ constexpr int decode_height(int group, bool ragged) {
   return ragged ? 16 : ceil_div(group, ceil_div(group, 16));
 }
 
-/// The rows of a query tile are dealt to a power of two of a cluster's blocks, and each of those
-/// takes a part from every block.
+/// The rows of a query tile are shared among a power of two of a cluster's blocks, and each of
+/// those takes a part from every block.
 constexpr int cluster_inbox_rows(int rows) { return 2 * rows + most_cluster_blocks; }
 
 /// How many query tiles one query has for each KV head.

@@ -4,7 +4,7 @@ namespace nereid {
 
 float prefill_step(const Key& key, const Config& config, int height, int width) {
   const Dtype dtype = key.dtype("DTYPE");
-  float elements =
+  auto elements =
       static_cast<float>(width * (key.constant("HEAD_DIM") + key.constant("VALUE_DIM")));
   if (dtype == Dtype::f32) elements *= costs.f32_products;
   if (dtype == Dtype::e4m3) elements *= costs.e4m3_products;

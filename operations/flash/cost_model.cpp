@@ -69,6 +69,21 @@ Config config_of(int use_wgmma, int height, int width, int warps, int stages) {
           stages};
 }
 
+/// Offers `add` the tiles of the mma.sync loop from the largest, until it takes one.
+void add_mma_sync(const Key& key, const auto& add) {
+  // With a bias or a mask, a warp has registers for 16 rows only.
+  const bool is_masked = key.number("MASK") != 0 || key.at("BIAS") != Constant{0};
+  for (const auto [warps, rows_each] : {std::array{4, 32}, {8, 16}, {4, 16}, {2, 16}, {1, 16}}) {
+    const int height = warps * rows_each;
+    for (const int width : {64, 32, 16}) {
+      if ((height < 128 || width == 64) && (rows_each == 16 || !is_masked) &&
+          has_spare_registers(key, {0, height, width, warps, 2}) &&
+          add(config_of(0, height, width, warps, 2)))
+        return;
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<Estimate> flash_estimates(const Key& key, const Chip& chip,
@@ -103,18 +118,8 @@ std::vector<Estimate> flash_estimates(const Key& key, const Chip& chip,
   add_hopper(128, 128, true);
   add_hopper(192, 128, true);
 
-  // With a bias or a mask, a warp has registers for 16 rows only.
   const bool has_wgmma = !estimates.empty();
-  const bool is_masked = key.number("MASK") != 0 || key.at("BIAS") != Constant{0};
-  for (const auto [warps, rows_each] : {std::array{4, 32}, {8, 16}, {4, 16}, {2, 16}, {1, 16}}) {
-    const auto add_mma = [&](int width) {
-      const Config config = config_of(0, warps * rows_each, width, warps, 2);
-      return (warps * rows_each < 128 || width == 64) && (rows_each == 16 || !is_masked) &&
-             has_spare_registers(key, {0, warps * rows_each, width, warps, 2}) &&
-             add(config, !has_wgmma);
-    };
-    if (add_mma(64) || add_mma(32) || add_mma(16)) break;
-  }
+  add_mma_sync(key, [&](const Config& config) { return add(config, !has_wgmma); });
   if (has_wgmma) add(config_of(0, 16, 16, 1, 2));  // For the shortest sequences.
   return estimates;
 }

@@ -70,6 +70,12 @@ bool suits_tma(const Key& key, const Chip& chip) {
   return key.number("PAGE_SIZE") >= 8 && row_bytes % 64 != 32 && row_bytes < 512;
 }
 
+/// A warp's tile should have about 8 KiB.
+int widest_key_tile(const kernel::TileShape& shape, bool mixed) {
+  const bool is_small = shape.key_bytes(32) + shape.value_bytes(32) <= 8 << 10;
+  return is_small && (!mixed || shape.element_bytes == 1) ? 32 : 16;
+}
+
 /// Adds the widest prefill tile that fits beside this decode tile.
 bool fit_prefill(Config& config, const Key& key, const Occupancy& occupancy, int use_wgmma) {
   const kernel::TileShape shape = tile_shape_of(key);
@@ -99,13 +105,8 @@ bool fit_prefill(Config& config, const Key& key, const Occupancy& occupancy, int
 
 std::vector<Estimate> paged_estimates(const Key& key, const Chip& chip,
                                       const Occupancy& occupancy) {
-  const kernel::TileShape shape = tile_shape_of(key);
   const bool mixed = key.number("MIXED") != 0;
-  // A warp's tile should have about 8 KiB.
-  const int widest =
-      shape.key_bytes(32) + shape.value_bytes(32) <= 8 << 10 && (!mixed || shape.element_bytes == 1)
-          ? 32
-          : 16;
+  const int widest = widest_key_tile(tile_shape_of(key), mixed);
   std::vector<Estimate> estimates;
   const auto add = [&](int clustered, int width, int warps, int use_wgmma) {
     for (const int stages : {2, 1}) {

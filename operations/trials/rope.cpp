@@ -51,9 +51,9 @@ class RopeTrial final : public CallTrial<RopeArgs> {
   Accuracy check(const Config* config) override {
     workspace_.copy(qkv_, original_);
     if (out_) workspace_.poison(out_.select(0, 0));
-    if (!reference_) reference_.emplace(workspace_, args(config));
+    const auto& reference = reference_ ? *reference_ : reference_.emplace(workspace_, args(config));
     launch(config, 0, workspace_.stream());
-    return reference_->compare(workspace_, args(config));
+    return reference.compare(workspace_, args(config));
   }
 
  private:

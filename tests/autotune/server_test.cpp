@@ -61,6 +61,7 @@ TEST_CASE_FIXTURE(Server, "server: one forked later works in the interpreter, or
 TEST_CASE_FIXTURE(Server, "server: a static's destructor may call, and a module may be unloaded") {
   check_clean(on_device("call-at-exit"));
   check_clean(on_fake_gpu("call-at-exit"));
+  check_clean(on_device("compile-at-exit"));
   // The interpreter's stacks keep a module loaded until their thread ends.
   check_clean(on_gpu() ? on_device("unload") : on_fake_gpu("unload"));
 }

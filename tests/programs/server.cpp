@@ -12,6 +12,7 @@
 
 #include "jit/driver.hpp"
 #include "jit/gpu.hpp"
+#include "jit/nvrtc.hpp"
 #include "support/shared_library.hpp"
 #include "tests/harness/gate.hpp"
 #include "tests/programs/worker.hpp"
@@ -140,6 +141,20 @@ void call_at_exit() {
   engine.load_untuned_kernels();
 }
 
+/// NVRTC's own statics are made after this one, and so go before it.
+void compile_at_exit() {
+  static const struct Late {
+    static void compile(int value) {
+      const jit::Nvrtc nvrtc(Chip::named("sm_90a"), "", 0);
+      const std::string source = fmt::format("__global__ void k(int* x) {{ *x = {}; }}", value);
+      require(!nvrtc.build({"sm_90a", {"--gpu-architecture=sm_90a"}, source}).binary.empty(),
+              "nothing was compiled");
+    }
+    ~Late() { compile(2); }  // NOLINT(bugprone-exception-escape)
+  } late;
+  Late::compile(1);
+}
+
 /// The fake driver sets every bit of a map. This prints those that are clear in each.
 void tensor_maps() {
   const auto device = jit::open_gpu(nullptr, {});
@@ -189,6 +204,7 @@ int main(int count, char** words) {
                                                               {"fork-before-use", fork_before_use},
                                                               {"fork-after-use", fork_after_use},
                                                               {"call-at-exit", call_at_exit},
+                                                              {"compile-at-exit", compile_at_exit},
                                                               {"tensor-maps", tensor_maps},
                                                               {"unload", unload}};
     alarm(600);  // A hang must fail its test.

@@ -19,7 +19,8 @@ concept Scheduling = requires(const Job job, QueryTile tile, u32 rank, int index
   job.complete(tile, rank);                     // Finds the keys of a tile that has its rows.
   job.restore_constants(tile);                  // In a copy that came through shared memory.
   { job.key_tiles(tile).next().first_key() } -> Is<int>;  // As `KeyTiles`, for a whole warp.
-  { job.first_rank() } -> Is<u32>;                        // One thread asks for the block's ranks.
+  job.key_tiles(tile).next(index).exists() || job.key_tiles(tile).is_last();
+  { job.first_rank() } -> Is<u32>;  // One thread asks for the block's ranks.
   { job.rank_after(rank) } -> Is<u32>;
   job.finish(rank, rank);  // With the first rank past the end, and the count of tiles.
 };

@@ -39,7 +39,7 @@ NEREID_DEVICE void prefetch_first_keys(const PagedParams& params, int warp) {
   const auto [sequence, table_start, capacity] = read_sequence(
       params.batch, static_cast<int>(heads_done - pieces_done * params.batch.sequences));
   const int key = static_cast<int>(pieces_done) * piece;
-  // It does not wait for the length, and TMA passes over a wild page.
+  // It does not wait for the length, and TMA passes over a page out of range.
   const int at[4] = {key < capacity ? page_of(params.batch, table_start, key) : -1, key % PAGE_SIZE,
                      static_cast<int>(index - heads_done * params.kv_heads), 0};
   if (key < sequence.keys && hw::elect_one()) {

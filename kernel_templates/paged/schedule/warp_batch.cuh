@@ -103,9 +103,9 @@ struct WarpBatch {
               0};
     }
     constexpr int heads = gqa_packing(GROUP);
-    const auto tiles =
-        static_cast<float>(ceil_div<u32>(sequence.queries, hw::max(16 * NUM_WARPS / heads, 1)) *
-                           (GROUP / heads * slices));
+    constexpr u32 per_token = GROUP / heads * slices;
+    constexpr u32 tokens = hw::max(16 * NUM_WARPS / heads, 1);
+    const auto tiles = static_cast<float>(ceil_div<u32>(sequence.queries, tokens) * per_token);
     const KeyRange middle = visible_keys(params.score, sequence, sequence.queries / 2);
     const auto keys = static_cast<float>(hw::max(middle.end - middle.begin, 1));
     return {0, 0, 0, 0, tiles, tiles * (keys + prefill_overhead_keys)};

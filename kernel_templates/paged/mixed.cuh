@@ -131,7 +131,6 @@ NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
         Loop::consume(job, control, shared.prefill, warp);
       },
       [&] {
-        if constexpr (!PREFIXES) prefetch_first_keys(params, warp);
         const WarpBatch batch = {params};
         const DecodeScheduler scheduler(batch, batch.work(), [&](u32 decode_blocks) {
           return number_block(params, shared.control, decode_blocks);

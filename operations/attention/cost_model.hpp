@@ -37,7 +37,7 @@ struct ChipCosts {
 
   float memory_bytes = 4.6e6F;        // Per microsecond,
   float block_bytes = 1.14e5F;        // and what one multiprocessor can take of that.
-  float mixed_block_bytes = 7.5e4F;   // Likewise, beside prefill.
+  float mixed_block_bytes = 8.2e4F;   // Likewise, beside prefill.
   Step decode = {0.26F, 6.7e-5F, 0};  // One key tile on one warp.
   float decode_block = 1.94F;         // To start and end one,
   float decode_warp = 0.077F;         // and to merge each of its warps.

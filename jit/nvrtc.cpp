@@ -1,12 +1,15 @@
 #include "jit/nvrtc.hpp"
 
+#include <link.h>
 #include <nvrtc.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <clocale>
 #include <cstdlib>
+#include <fstream>
 #include <memory>
 #include <tuple>
 #include <utility>
@@ -73,25 +76,32 @@ std::vector<std::string> search_list(int driver_version) {
   return paths;
 }
 
-/// Set once the process is exiting, and so NVRTC's statics may have been destroyed.
-std::atomic<bool> is_exiting = false;
+/// Set as the process exits, just before NVRTC's statics are destroyed.
+std::atomic<bool> is_destroyed = false;
 
-/// A static's destructor may still need a kernel, so it gets a fresh copy in a namespace of its
-/// own.
-void* load(const std::string& path) {
-  if (!is_exiting) return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  static std::atomic<Lmid_t> kept = LM_ID_NEWLM;
-  Lmid_t space = kept;
-  void* handle = dlmopen(space, path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle != nullptr && dlinfo(handle, RTLD_DI_LMID, &space) == 0) kept = space;
-  return handle;
+/// A static's destructor may still need a kernel. It gets a copy of the library, with new statics.
+void* usable(void* handle) {
+  static std::atomic<void*> copy = nullptr;
+  const link_map* map = nullptr;
+  if (handle == nullptr) return nullptr;
+  if (is_destroyed.exchange(false) &&
+      dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0) {
+    // It stays open, since the loader would take the next copy for this one if they had one name.
+    const std::string path = fmt::format("/proc/self/fd/{}", memfd_create("nvrtc", MFD_CLOEXEC));
+    std::ofstream(path, std::ios::binary) << std::ifstream(map->l_name, std::ios::binary).rdbuf();
+    copy = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (copy == nullptr)
+      fail(ErrorCode::no_compiler, "NVRTC cannot run at exit: {}", loader_error());
+  }
+  return copy != nullptr ? copy.load() : handle;
 }
 
 /// NVRTC opens its builtins by bare name, and CUDA 13's has no run path that leads to them. Once
 /// they are loaded, the loader knows that name. If they are not there, NVRTC reports it.
 void load_builtins_beside(const std::string& path, const Library& library) {
   const std::string folder = path.substr(0, path.rfind('/') + 1);
-  load(fmt::format("{}libnvrtc-builtins.so.{}.{}", folder, library.major, library.minor));
+  dlopen(fmt::format("{}libnvrtc-builtins.so.{}.{}", folder, library.major, library.minor).c_str(),
+         RTLD_NOW | RTLD_LOCAL);
 }
 
 // The library stays loaded for good, and the loader makes opening it again cheap.
@@ -99,7 +109,7 @@ Library open_library(const std::string& chosen, const Chip& chip, int driver_ver
   std::string reasons;
   for (const std::string& path :
        chosen.empty() ? search_list(driver_version) : std::vector{chosen}) {
-    void* handle = load(path);
+    void* handle = usable(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL));
     Library library;
 #define NEREID_FIND(name) &&find_symbol(handle, #name, library.name)
     if (handle != nullptr NEREID_NVRTC_FUNCTIONS(NEREID_FIND)) {
@@ -172,7 +182,7 @@ Build Nvrtc::build(const Recipe& recipe) const {
       nvrtc.nvrtcCompileProgram(program, static_cast<int>(flags.size()), flags.data());
   uselocale(callers_locale);
   // It runs before the destructors of all statics that NVRTC has made so far.
-  std::ignore = std::atexit([] { is_exiting = true; });
+  std::ignore = std::atexit([] { is_destroyed = true; });
 
   const auto bytes = [&](auto get_size, auto get) {
     std::size_t size = 0;

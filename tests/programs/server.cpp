@@ -141,7 +141,7 @@ void call_at_exit() {
   engine.load_untuned_kernels();
 }
 
-/// NVRTC's own statics are made after this one, and so go before it.
+/// NVRTC's own statics are made after these, and so go before them.
 void compile_at_exit() {
   static const struct Late {
     static void compile(int value) {
@@ -151,7 +151,7 @@ void compile_at_exit() {
               "nothing was compiled");
     }
     ~Late() { compile(2); }  // NOLINT(bugprone-exception-escape)
-  } late;
+  } late[2];
   Late::compile(1);
 }
 

@@ -107,13 +107,13 @@ void specialise_mma(Specialisation& spec, const Meta& meta, const MainloopConfig
 
 bool has_spare_registers(const Key& key, const MainloopConfig& config) {
   const Registers registers(key, config);
-  const bool is_masked = key.number("MASK") != 0 || key.at("BIAS") != Constant{0};
+  const int for_mask = key.number("MASK") != 0 ? 12 : 0;
   const bool is_f32 = key.dtype("DTYPE") == Dtype::f32;
   // A warp on mma.sync also holds its queries, but takes two blocks of rows in halves.
   const int operands =
       config.height == 16 * config.num_warps ? key.constant("HEAD_DIM") / (is_f32 ? 2 : 8) : 0;
   if (config.use_wgmma == 0) return config.width == 16 || registers.for_tiles + operands <= 192;
-  return registers.for_tiles + (is_masked ? 12 : 0) +
+  return registers.for_tiles + (key.at("BIAS") != Constant{0} ? config.width / 2 : for_mask) +
              (key.number("CAUSAL") != 0 && !is_f32 ? 4 : 0) <=
          registers.available - registers.available / 5;
 }

@@ -70,13 +70,14 @@ Config config_of(int use_wgmma, int height, int width, int warps, int stages) {
 }
 
 /// Offers `add` the tiles of the mma.sync loop from the largest, until it takes one.
-void add_mma_sync(const Key& key, const auto& add) {
-  // With a bias or a mask, a warp has registers for 16 rows only.
-  const bool is_masked = key.number("MASK") != 0 || key.at("BIAS") != Constant{0};
+void add_mma_sync(const Key& key, const Chip& chip, const auto& add) {
+  // These leave a warp registers for 16 rows only.
+  const bool is_tight = key.number("MASK") != 0 || key.at("BIAS") != Constant{0} ||
+                        (key.number("PACKED") != 0 && chip.capability / 10 == 10);
   for (const auto [warps, rows_each] : {std::array{4, 32}, {8, 16}, {4, 16}, {2, 16}, {1, 16}}) {
     const int height = warps * rows_each;
     for (const int width : {64, 32, 16}) {
-      if ((height < 128 || width == 64) && (rows_each == 16 || !is_masked) &&
+      if ((height < 128 || width == 64) && (rows_each == 16 || !is_tight) &&
           has_spare_registers(key, {0, height, width, warps, 2}) &&
           add(config_of(0, height, width, warps, 2)))
         return;
@@ -119,7 +120,7 @@ std::vector<Estimate> flash_estimates(const Key& key, const Chip& chip,
   add_hopper(192, 128, true);
 
   const bool has_wgmma = !estimates.empty();
-  add_mma_sync(key, [&](const Config& config) { return add(config, !has_wgmma); });
+  add_mma_sync(key, chip, [&](const Config& config) { return add(config, !has_wgmma); });
   if (has_wgmma) add(config_of(0, 16, 16, 1, 2));  // For the shortest sequences.
   return estimates;
 }

@@ -5,6 +5,8 @@
 
 #include <fmt/format.h>
 
+#include "autotune/operation.hpp"
+#include "operations/trials/catalog.hpp"
 #include "tools/nereid/model_config.hpp"
 #include "tools/nereid/workload_figures.hpp"
 
@@ -19,18 +21,35 @@ class Calls {
 
   void add_decode(Workload shape, std::string_view kind) {
     shape.op = "paged";
-    using Batch = std::pair<int, std::int64_t>;
-    const auto with_heads = [&](int heads) { return std::max(heads / shape.kv_heads, 1); };
-    for (const auto& [batch, keys] : {Batch{1, 1024},
-                                      {with_heads(64), 1024},
-                                      {with_heads(256), 512},
-                                      {1, 8192},
-                                      {with_heads(16), 4096},
-                                      {with_heads(64), 2048},
-                                      {1, 32768},
-                                      {with_heads(256), 2048},
-                                      {with_heads(512), 4096}}) {
+    const CatalogEntry& paged = catalog_entry("paged");
+    const Chip hopper = Chip::named("sm_90a");  // No other chip has more candidates.
+    shape.sequences = {{1, 1}};
+    Key key = paged.keys(shape, {1, 1}).front();
+    std::vector<Key> covered;
+    const auto add_batch = [&](int heads, std::int64_t keys, bool only_if_new) {
+      const int batch = std::max(heads / shape.kv_heads, 1);
+      key.set_size(0, std::int64_t{batch} * shape.kv_heads);
+      key.set_size(1, capped(keys));
+      const auto serves = [&](const Key& other) {
+        return paged.operation->treats_alike(key, other, hopper);
+      };
+      if (only_if_new && std::ranges::any_of(covered, serves)) return;
+      covered.push_back(key);
       add(shape, kind, fmt::format("{}x1:{}", batch, capped(keys)));
+    };
+    for (const auto [heads, keys] : {std::array{1, 1024},
+                                     {64, 1024},
+                                     {256, 512},
+                                     {1, 8192},
+                                     {16, 4096},
+                                     {64, 2048},
+                                     {1, 32768},
+                                     {256, 2048},
+                                     {512, 4096}})
+      add_batch(heads, keys, false);
+    for (int keys = 32768; keys >= 16; keys /= 2) {
+      for (int heads = 1; heads <= std::min((1 << 21) / keys, 4096); heads *= 2)
+        add_batch(heads, keys, true);
     }
   }
 

@@ -39,7 +39,8 @@ std::vector<Workload> other_narrow_heads() {
 std::vector<Workload> masked_kinds() {
   return {{.features = {.window = 100, .sinks = true, .packed = true}},
           {.features = {.mask = true}},
-          {.dtype = Dtype::f16, .features = {.bias = Dtype::f16}}};
+          {.dtype = Dtype::f16, .features = {.bias = Dtype::f16}},
+          {.head_dim = 64, .causal = false, .features = {.bias = Dtype::f32}}};
 }
 
 /// Paged attention has other code for each of these. As it is slow to compile, only the kernel for

@@ -113,7 +113,7 @@ bool has_spare_registers(const Key& key, const MainloopConfig& config) {
   const int operands =
       config.height == 16 * config.num_warps ? key.constant("HEAD_DIM") / (is_f32 ? 2 : 8) : 0;
   if (config.use_wgmma == 0) return config.width == 16 || registers.for_tiles + operands <= 192;
-  return registers.for_tiles + (key.at("BIAS") != Constant{0} ? config.width + 4 : for_mask) +
+  return registers.for_tiles + (key.at("BIAS") != Constant{0} ? config.width + 6 : for_mask) +
              (key.number("CAUSAL") != 0 && !is_f32 ? 4 : 0) <=
          registers.available - registers.available / 5;
 }

@@ -125,8 +125,8 @@ std::vector<Estimate> paged_estimates(const Key& key, const Chip& chip,
     }
     return false;
   };
-  for (const int use_wgmma : {1, 0}) {
-    for (int warps = 8; warps >= 1 && (mixed || use_wgmma == 1); warps /= 2) {
+  for (int use_wgmma = 1; use_wgmma >= flag(!mixed); --use_wgmma) {
+    for (const int warps : {8, 4, 2, 1}) {
       if (add(0, widest, warps, use_wgmma) || add(0, 16, warps, use_wgmma)) break;
     }
   }

@@ -24,7 +24,9 @@ class Calls {
     const CatalogEntry& paged = catalog_entry("paged");
     const Chip hopper = Chip::named("sm_90a");  // No other chip has more candidates.
     shape.sequences = {{1, 1}};
-    Key key = paged.keys(shape, {1, 1}).front();
+    Key key({}, {});
+    if (!autotune::succeeds([&] { return key = paged.keys(shape, {1, 1}).front(); }))
+      return add(shape, kind, "1x1:1");  // Whoever runs it says why no kernel serves it.
     std::vector<Key> covered;
     const auto add_batch = [&](int heads, std::int64_t keys, bool only_if_new) {
       const int batch = std::max(heads / shape.kv_heads, 1);

@@ -35,7 +35,7 @@ struct Scale {
   [[nodiscard]] int pairs() const { return static_cast<int>(radians.size()); }
 
   /// A share of 0 keeps the frequency, and one of 1 divides it by `factor`.
-  void stretch(int pair, double factor, long double share) const {
+  void interpolate(int pair, double factor, long double share) const {
     share = std::clamp(share, 0.0L, 1.0L);
     radians[pair] *= 1 - share + share / factor;
   }
@@ -76,7 +76,7 @@ struct Scale {
     const long double first = std::max(yarn.truncate ? std::floor(fast) : fast, 0.0L);
     const long double last = std::min(yarn.truncate ? std::ceil(slow) : slow, 2.0L * pairs() - 1);
     for (int pair = 0; pair < pairs(); ++pair) {
-      stretch(pair, yarn.factor, (pair - first) / (last == first ? 1e-3L : last - first));
+      interpolate(pair, yarn.factor, (pair - first) / (last == first ? 1e-3L : last - first));
     }
     const auto growth = [&](double weight) { return 1 + weight * std::log(yarn.factor) / 10; };
     return yarn.magnitude.value_or(growth(yarn.mscale) / growth(yarn.mscale_all_dim));
@@ -105,7 +105,7 @@ struct Scale {
     require_positive("high_freq_factor - low_freq_factor", band);
     for (int pair = 0; pair < pairs(); ++pair) {
       const long double times = radians[pair] * llama.original_length / full_turn;
-      stretch(pair, llama.factor, (llama.high_freq_factor - times) / band);
+      interpolate(pair, llama.factor, (llama.high_freq_factor - times) / band);
     }
     return 1;
   }

@@ -13,5 +13,6 @@
 #include "nereid/rope.hpp"
 #include "nereid/runtime.hpp"
 #include "nereid/scoring.hpp"
+#include "nereid/step.hpp"
 #include "nereid/tensor.hpp"
 #include "nereid/triton_kernel.hpp"

@@ -22,6 +22,12 @@ struct PlainPiece {
   Elements<DTYPE, VECTOR> part[1];
 };
 
+/// What is done to values on their way. Queries and keys have a treatment with a `rotate` too.
+struct Untreated {
+  template <class Part>
+  static NEREID_DEVICE void normalise(Part& /*part*/, u32 /*head*/, u32 /*column*/) {}
+};
+
 /// Takes elements `Begin` to `End` - 1 of each head to the dtype `Target`, in `passes` passes.
 template <class Target, u32 Heads, u32 Begin, u32 End, bool Rotates>
 class HeadMover {
@@ -37,7 +43,7 @@ class HeadMover {
   static constexpr u32 passes = ceil_div(pieces, per_pass);
 
   /// Loads this thread's pieces of a pass.
-  NEREID_DEVICE HeadMover(u32 pass, const Rows& from, const PerHead& scales, u32 batch, u32 token)
+  NEREID_DEVICE HeadMover(u32 pass, const Rows& from, u32 batch, u32 token)
       : first_(pass * per_pass + threadIdx.x % threads) {
     NEREID_UNROLL
     for (u32 step = 0; step < in_flight; ++step) {
@@ -46,21 +52,28 @@ class HeadMover {
       for (u32 i = 0; i < Piece::parts; ++i) {
         held_[step].part[i] = part<DTYPE>(from, batch, token, step, i);
       }
-      if constexpr (quantises) {
-        scales_[step] = scales.data == nullptr ? 1 : scales.at(batch, head(step));
-      }
+    }
+  }
+
+  NEREID_DEVICE void load_scales(const PerHead& scales, u32 row) {
+    NEREID_UNROLL
+    for (u32 step = 0; step < in_flight; ++step) {
+      if (quantises && exists(step))
+        scales_[step] = scales.data == nullptr ? 1 : scales.at(row, head(step));
     }
   }
 
   /// `outer` and `inner` are a batch and a token, or a page and a place in it.
-  /// `rotate(piece, index)` applies rotary to a head's piece.
-  template <class Rotate>
-  NEREID_DEVICE void store(const Rows& to, i64 outer, i64 inner, Rotate rotate) const {
+  template <class Treatment>
+  NEREID_DEVICE void store(const Rows& to, i64 outer, i64 inner) const {
     NEREID_UNROLL
     for (u32 step = 0; step < in_flight; ++step) {
       if (!exists(step)) continue;
       Piece piece = held_[step];
-      if constexpr (Rotates) rotate(piece, column(step));
+      NEREID_UNROLL
+      for (u32 i = 0; i < Piece::parts; ++i)
+        Treatment::normalise(piece.part[i], head(step), first_element(step, i));
+      if constexpr (Rotates) Treatment::rotate(piece, column(step));
       NEREID_UNROLL
       for (u32 i = 0; i < Piece::parts; ++i) {
         if constexpr (quantises) {
@@ -77,15 +90,18 @@ class HeadMover {
   [[nodiscard]] NEREID_DEVICE bool exists(u32 step) const { return i64{index(step)} < pieces; }
   [[nodiscard]] NEREID_DEVICE u32 head(u32 step) const { return index(step) / pieces_across; }
   [[nodiscard]] NEREID_DEVICE u32 column(u32 step) const { return index(step) % pieces_across; }
+  [[nodiscard]] NEREID_DEVICE u32 first_element(u32 step, u32 which) const {
+    const u32 start = Rotates ? column(step) * RotatedPiece::pairs * RotatedPiece::pair_stride
+                              : Begin + column(step) * VECTOR;
+    return start + which * Piece::gap;
+  }
 
   /// Only the kernel that moves single elements allows them a stride.
   template <class T>
   [[nodiscard]] NEREID_DEVICE Elements<T, VECTOR>& part(const Rows& rows, i64 outer, i64 inner,
                                                         u32 step, u32 which) const {
-    const u32 start = Rotates ? column(step) * RotatedPiece::pairs * RotatedPiece::pair_stride
-                              : Begin + column(step) * VECTOR;
     auto* row = reinterpret_cast<Elements<T, VECTOR>*>(rows.row<T>(outer, inner, head(step)));
-    return row[(start + which * Piece::gap) / VECTOR * (VECTOR == 1 ? rows.element_stride : 1)];
+    return row[first_element(step, which) / VECTOR * (VECTOR == 1 ? rows.element_stride : 1)];
   }
 
   u32 first_;
@@ -102,22 +118,17 @@ class QueryMover {
   static constexpr u32 passes = hw::max(Rotated::passes, Plain::passes);
 
   NEREID_DEVICE QueryMover(u32 pass, const Rows& q, u32 batch, u32 token)
-      : rotated_(pass, q, {}, batch, token), plain_(pass, q, {}, batch, token) {}
+      : rotated_(pass, q, batch, token), plain_(pass, q, batch, token) {}
 
-  template <class Rotate>
-  NEREID_DEVICE void store(const Rows& to, u32 batch, u32 token, Rotate rotate) const {
-    rotated_.store(to, batch, token, rotate);
-    plain_.store(to, batch, token, rotate);
+  template <class Treatment>
+  NEREID_DEVICE void store(const Rows& to, u32 batch, u32 token) const {
+    rotated_.store<Treatment>(to, batch, token);
+    plain_.store<Treatment>(to, batch, token);
   }
 
  private:
   Rotated rotated_;
   Plain plain_;
-};
-
-struct ScaledRows {
-  const Rows& rows;
-  PerHead scales;
 };
 
 class KeyValueMover {
@@ -129,16 +140,22 @@ class KeyValueMover {
   static constexpr u32 passes =
       hw::max(hw::max(RotatedKeys::passes, PlainKeys::passes), Values::passes);
 
-  NEREID_DEVICE KeyValueMover(u32 pass, ScaledRows k, ScaledRows v, u32 batch, u32 token)
-      : rotated_keys_(pass, k.rows, k.scales, batch, token),
-        plain_keys_(pass, k.rows, k.scales, batch, token),
-        values_(pass, v.rows, v.scales, batch, token) {}
+  NEREID_DEVICE KeyValueMover(u32 pass, const Rows& k, const Rows& v, u32 batch, u32 token)
+      : rotated_keys_(pass, k, batch, token),
+        plain_keys_(pass, k, batch, token),
+        values_(pass, v, batch, token) {}
 
-  template <class Rotate>
-  NEREID_DEVICE void store(const Pool& pool, i64 page, i64 place, Rotate rotate) const {
-    rotated_keys_.store(pool.k, page, place, rotate);
-    plain_keys_.store(pool.k, page, place, rotate);
-    values_.store(pool.v, page, place, rotate);
+  NEREID_DEVICE void load_scales(const PerHead& k_scales, const PerHead& v_scales, u32 row) {
+    rotated_keys_.load_scales(k_scales, row);
+    plain_keys_.load_scales(k_scales, row);
+    values_.load_scales(v_scales, row);
+  }
+
+  template <class KeyTreatment>
+  NEREID_DEVICE void store(const Pool& pool, i64 page, i64 place) const {
+    rotated_keys_.store<KeyTreatment>(pool.k, page, place);
+    plain_keys_.store<KeyTreatment>(pool.k, page, place);
+    values_.store<Untreated>(pool.v, page, place);
   }
 
  private:

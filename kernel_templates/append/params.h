@@ -1,24 +1,49 @@
 #pragma once
 
-#include "kernel_templates/attention/core/params.h"
-#include "kernel_templates/paged/pool.h"
+#include "kernel_templates/paged/params.h"
 #include "kernel_templates/rope/params.h"
 
 namespace nereid::kernel {
 
+/// [HEAD_DIM], in DTYPE or f32.
+struct NormWeights {
+  const void* data;
+  i64 stride;
+  bool is_f32;
+};
+
+/// The tokens that a call puts into the cache, and what happens to them on the way. A packed batch
+/// is one row of tokens. It ends with the angles, so a kernel's parameters must end with it.
 template <int Pairs>
-struct AppendParams {
+struct NewTokens {
   Rows k;  // [batch, tokens, K_HEADS, HEAD_DIM]
   Rows v;
-  Pool pool;
-  Indices slots;  // [batch, tokens]
-  u32 tokens;
-  PagedFaults* faults;
-  PerHead k_scales;
+  Indices slots;     // [batch, tokens], or null if the block table places them.
+  PerHead k_scales;  // A row for each sequence, or else for each of `batch`.
   PerHead v_scales;
-  Rows q;  // [batch, tokens, Q_HEADS, HEAD_DIM]. From here on, all is for rotary.
-  Rows q_out;
+  NormWeights q_norm;
+  NormWeights k_norm;
+  float norm_eps;
+  bool implies_positions;  // They follow from the lengths.
+  int query_step;          // Over a `CacheBatch`, from one query's position to the next's: 0 or 1.
+  const u64* tree;         // [tokens], or null.
   AngleParams<Pairs> angles;
 };
+
+template <int Pairs>
+struct AppendParams {
+  Pool pool;
+  PagedFaults* faults;
+  u32 blocks_each;  // For each of `batch`.
+  Rows q;           // [batch, tokens, Q_HEADS, HEAD_DIM]
+  Rows q_out;
+  PagedBatch batch;  // If READS_BATCH.
+  NewTokens<Pairs> tokens;
+};
+
+/// Each weight of the two norms, and a factor for each head, after the angles.
+constexpr int norm_shared_bytes(int head_dim, int heads) {
+  return 4 * (2 * hw::round_up(head_dim, 8) + hw::round_up(heads, 8)) + 32;
+}
 
 }  // namespace nereid::kernel

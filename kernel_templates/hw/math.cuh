@@ -96,6 +96,7 @@ NEREID_DEVICE float rough_tanh(float value) {
 NEREID_APPROXIMATE(exp2, "ex2")
 NEREID_APPROXIMATE(log2, "lg2")
 NEREID_APPROXIMATE(reciprocal, "rcp")
+NEREID_APPROXIMATE(rsqrt, "rsqrt")
 NEREID_APPROXIMATE(sin, "sin")  // From -pi to pi.
 NEREID_APPROXIMATE(cos, "cos")
 #undef NEREID_APPROXIMATE

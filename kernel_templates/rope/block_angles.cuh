@@ -1,6 +1,6 @@
 // The angles of one token, which a block works out once and shares among all its heads.
 //
-// Constants: POSITION_AXES, TABLES, TABLE_DTYPE.
+// Constants: those of angle.cuh.
 #pragma once
 
 #include "kernel_templates/rope/angle.cuh"
@@ -29,14 +29,11 @@ class BlockAngles {
   /// differ, so the frequencies go to shared memory now, while the grid before may still be
   /// running.
   NEREID_DEVICE void locate(const Params& params, u32 batch, u32 token, u32 first_pair) {
-    const Positions& positions = params.positions;
     column_ = First + threadIdx.x % Threads;
     pair_ = first_pair + column_;
     exists_ =
         (First + Threads <= Width || column_ < Width) && (Pairs % Width == 0 || pair_ < Pairs);
-    address_ = positions.words + batch * positions.batch_stride + token * positions.token_stride;
-    if constexpr (POSITION_AXES > 1)
-      address_ += axis_of<POSITION_AXES>(positions, pair_) * positions.axis_stride;
+    address_ = position_address(params.positions, batch, token, pair_);
     if (!TABLES && exists_)
       hw::shared_memory<Shared>().turns_per_position[column_] = params.turns_per_position[pair_];
     if constexpr (has_rest) rest_.locate(params, batch, token, first_pair);
@@ -53,23 +50,24 @@ class BlockAngles {
     if constexpr (has_rest) rest_.load_positions(params);
   }
 
-  /// Fills `Shared`, and waits for the block.
-  NEREID_DEVICE void share(const Params& params, u32 batch, u32 token) const {
+  /// In place of `load_positions`, for all axes.
+  NEREID_DEVICE void set_position(int position) {
+    wide_ = 0;
+    narrow_ = position;
+    if constexpr (has_rest) rest_.set_position(position);
+  }
+
+  /// Fills `Shared`, and waits for the block. Tables without positions are read at `row`.
+  NEREID_DEVICE void share(const Params& params, u32 batch, u32 row) const {
     auto& shared = hw::shared_memory<Shared>();
     if (exists_) {
-      Rotation rotation;
-      if constexpr (TABLES) {
-        const u64 row = params.positions.words == nullptr ? token : wide_ + narrow_;
-        rotation = rotation_from_tables<TABLE_DTYPE>(params.tables, batch, row, pair_);
-      } else {
-        rotation = rotation_by_frequency(wide_ + narrow_, shared.turns_per_position[column_]);
-      }
-      shared.cos[column_ / Piece::pairs].at[column_ % Piece::pairs] =
-          rotation.cos * params.cos_scale;
-      shared.sin[column_ / Piece::pairs].at[column_ % Piece::pairs] =
-          rotation.sin * params.sin_scale;
+      const u64 position = TABLES && params.positions.words == nullptr ? row : wide_ + narrow_;
+      const Rotation rotation =
+          rotation_at(params, batch, position, pair_, shared.turns_per_position[column_]);
+      shared.cos[column_ / Piece::pairs].at[column_ % Piece::pairs] = rotation.cos;
+      shared.sin[column_ / Piece::pairs].at[column_ % Piece::pairs] = rotation.sin;
     }
-    if constexpr (has_rest) rest_.share(params, batch, token);
+    if constexpr (has_rest) rest_.share(params, batch, row);
     if constexpr (First == 0) hw::sync_block();
   }
 

@@ -1,13 +1,17 @@
 #include "operations/append/call.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "operations/arguments.hpp"
 #include "operations/paged/plan.hpp"
 
 namespace nereid {
 namespace {
+
+bool takes_tokens(const PagedShape& shape, Dtype dtype) {
+  return dtype == shape.kv_dtype || dtype == shape.dtype ||
+         (shape.dtype == Dtype::e4m3 && (dtype == Dtype::f16 || dtype == Dtype::bf16));
+}
 
 void check_tokens(const PagedShape& shape, Dtype dtype) {
   require(takes_tokens(shape, dtype),
@@ -42,14 +46,12 @@ RopeCall checked_rotary(const PagedShape& shape, const RopeArgs& given, const Ap
 
 }  // namespace
 
-bool takes_tokens(const PagedShape& shape, Dtype dtype) {
-  return dtype == shape.kv_dtype || dtype == shape.dtype ||
-         (shape.dtype == Dtype::e4m3 && (dtype == Dtype::f16 || dtype == Dtype::bf16));
-}
-
-int widest_vector(const PagedShape& shape, const RopeShape& tokens) {
-  return std::min(widest_vector(tokens),
-                  vector_width(tokens.dtype, std::gcd(shape.head_dim, value_dim_of(shape)), {}));
+std::vector<Dtype> token_dtypes(const PagedShape& shape) {
+  std::vector dtypes = {shape.kv_dtype};
+  for (const Dtype wide : {Dtype::f16, Dtype::bf16}) {
+    if (wide != shape.kv_dtype && takes_tokens(shape, wide)) dtypes.push_back(wide);
+  }
+  return dtypes;
 }
 
 void check_new_tokens(const PagedShape& shape, const Tensor& k, const Tensor& v,
@@ -67,6 +69,22 @@ void check_new_tokens(const PagedShape& shape, const Tensor& k, const Tensor& v,
   // DeepSeek's values are the first columns of its keys, so both writes put the same bytes there.
   if (!are_treated_alike || !lies_in(cache.v, cache.k) || !lies_in(v, k))
     values.is_apart_from("cache.k", cache.k);
+}
+
+Tensor checked_slots(const Tensor& slots, const Tensor& k) {
+  const Tensor matrix = batched(slots, 2);
+  Argument("slots", matrix)
+      .has_shape("[batch, tokens]", {k.size(0), k.size(1)})
+      .has_dtype({Dtype::i32, Dtype::i64});
+  require_supported(matrix.elements() <= max_count, "{} tokens are too many; split the call",
+                    matrix.elements());
+  return matrix;
+}
+
+void check_quantisation(const PagedShape& shape, Dtype tokens, const Scales& scales) {
+  require(
+      shape.kv_dtype != Dtype::i8 || tokens == Dtype::i8 || (scales.k && scales.v),
+      "an i8 cache needs scales.k and scales.v, or the tokens would be rounded to whole numbers");
 }
 
 RopeShape checked(const RotaryAppendShape& shape) {
@@ -88,24 +106,15 @@ RopeArgs query_rotation(RopeArgs rotary, const Tensor& k) {
 }
 
 AppendCall::AppendCall(const PagedShape& shape, const AppendArgs& args)
-    : k(batched(args.k, 4)),
-      v(batched(args.v, 4)),
-      slots(batched(args.slots, 2)),
-      cache(args.cache) {
+    : k(batched(args.k, 4)), v(batched(args.v, 4)), cache(args.cache) {
   check_new_tokens(shape, k, v, cache,
                    !args.rotary && args.scales.v.data() == args.scales.k.data());
-  Argument("slots", slots)
-      .has_shape("[batch, tokens]", {k.size(0), k.size(1)})
-      .has_dtype({Dtype::i32, Dtype::i64});
-  require_supported(slots.elements() <= max_count, "{} tokens are too many; split the call",
-                    slots.elements());
+  slots = checked_slots(args.slots, k);
   require(!args.scales.q, "append does not quantise q, so scales.q must be left out");
   require((!args.scales.k && !args.scales.v) || k.dtype() != shape.kv_dtype,
           "scales are for tokens that are quantised, but k and v already have the cache's dtype {}",
           shape.kv_dtype);
-  require(
-      shape.kv_dtype != Dtype::i8 || k.dtype() == Dtype::i8 || (args.scales.k && args.scales.v),
-      "an i8 cache needs scales.k and scales.v, or the tokens would be rounded to whole numbers");
+  check_quantisation(shape, k.dtype(), args.scales);
   if (args.rotary) rotary = checked_rotary(shape, *args.rotary, *this);
 }
 

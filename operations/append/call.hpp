@@ -1,22 +1,25 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "nereid/append.hpp"
 #include "operations/rope/call.hpp"
 
 namespace nereid {
 
-/// Whether a plan's appends take k and v in this dtype.
-[[nodiscard]] bool takes_tokens(const PagedShape& shape, Dtype dtype);
-
-/// The elements per access, for rows that allow 16 bytes.
-[[nodiscard]] int widest_vector(const PagedShape& shape, const RopeShape& tokens);
+/// Those in which a plan's appends take k and v.
+[[nodiscard]] std::vector<Dtype> token_dtypes(const PagedShape& shape);
 
 /// Checks k and v, which have four axes, and that the cache can be written. `are_treated_alike` if
 /// neither is rotated, and both have the same scales.
 void check_new_tokens(const PagedShape& shape, const Tensor& k, const Tensor& v,
                       const PagedCache& cache, bool are_treated_alike);
+
+/// Gives the slots as a matrix. k has four axes.
+[[nodiscard]] Tensor checked_slots(const Tensor& slots, const Tensor& k);
+
+void check_quantisation(const PagedShape& shape, Dtype tokens, const Scales& scales);
 
 /// Gives the rotary part with `rotary_dim` filled in. Throws unless the two parts agree.
 [[nodiscard]] RopeShape checked(const RotaryAppendShape& shape);

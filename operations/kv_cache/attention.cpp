@@ -4,52 +4,27 @@
 #include <array>
 
 #include "autotune/runtime_state.hpp"
-#include "kernel_templates/kv_cache/params.h"
 #include "nereid/flash.hpp"
-#include "operations/append/call.hpp"
 #include "operations/paged/operation.hpp"
 #include "operations/paged/plan.hpp"
+#include "operations/step/call.hpp"
 
 namespace nereid {
 namespace {
 
-void add_cache_constants(Specialisation& spec, const Key& key) {
-  spec.constants.insert({{"CACHE_BATCH", 1}, {"OUT_OF_PLACE", 1}});
-  if (key.number("WHOLE_ROWS") != 0) spec.constants["PAGE_SIZE"] = kernel::whole_row;
-}
-
-/// Paged attention over a `CacheBatch`, which may write the new tokens first. Its key is that of
-/// paged attention, with the tokens' constants and WHOLE_ROWS (there is no block table).
+/// Paged attention over a `CacheBatch`. Its key is that of paged attention, with WHOLE_ROWS (there
+/// is no block table).
 KernelDefinition cache_step() {
   KernelDefinition step = paged_kernel().operation().definition();
-  step.parameters = {{"params", struct_type<kernel::CacheStepParams>()}};
   step.heuristics = [paged = step.heuristics](Specialisation& spec, const Meta& meta) {
-    add_cache_constants(spec, meta.key);
+    spec.constants["CACHE_BATCH"] = 1;
+    if (meta.key.number("WHOLE_ROWS") != 0) spec.constants["PAGE_SIZE"] = kernel::whole_row;
     paged(spec, meta);
-    if (meta.key.number("MIXED") == 0)
-      spec.preludes.emplace_back("kernel_templates/kv_cache/prologue.cuh");
   };
   step.record_name = "cache_step";
   // It takes the config that tuning has found for paged attention.
   step.trial = [](Runtime&, const Key&, Stream) { return nullptr; };
   return step;
-}
-
-/// Writes the new tokens alone.
-const JitKernel& cache_append_kernel() {
-  static const auto& made = lasting<JitKernel>(KernelDefinition{
-      .name = "nereid_cache_append",
-      .parameters = {{"params", struct_type<kernel::CacheAppendParams>()}},
-      .heuristics =
-          [](Specialisation& spec, const Meta& meta) {
-            spec.path = "kernel_templates/kv_cache/append.cuh";
-            spec.constants["RAGGED"] = 0;
-            add_cache_constants(spec, meta.key);
-          },
-      .launch_pdl = true,
-      .configs = {{.num_warps = 8}},
-  });
-  return made;
 }
 
 template <Dtype Index>
@@ -138,7 +113,7 @@ kernel::CacheBatch checked_cache(const KvCacheArgs& args, std::int64_t sequences
           "the cache has room for {} tokens of a sequence, not for {} and {} new ones", room,
           cached, new_tokens);
   require_supported(std::max(room, args.k_cache.size(1)) < kernel::whole_row &&
-                        sequences * std::max(queries, new_tokens) <= max_count,
+                        sequences * (queries + new_tokens) <= max_count,
                     "the batch or its cache has too many tokens; split the call");
   return {.cached = as_indices(args.key_offsets ? args.key_offsets : args.cached),
           .rows = as_indices(args.rows),
@@ -182,12 +157,10 @@ PagedShape paged_shape(const KvCacheArgs& args) {
           .value_dim = static_cast<int>(args.v_cache.size(3))};
 }
 
-/// Rotated queries are a dense copy, which gets its address once the call has passed its checks.
+/// Queries that are rotated are copied, so their sequences need not follow one another.
 PagedArgs as_paged(const KvCacheArgs& args) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): no real tensor can overlap one that lies there.
-  const auto* nowhere = reinterpret_cast<const void*>(std::uintptr_t{1} << 62);
-  const Tensor q = args.cos ? Tensor(nowhere, args.q.dtype(), args.q.shape()) : args.q;
-  PagedArgs paged = {.q = packed("q", q, args),
+  const Tensor& q = args.q;
+  PagedArgs paged = {.q = args.cos || args.sin ? q : packed("q", q, args),
                      .cache = {args.k_cache.transpose(1, 2), args.v_cache.transpose(1, 2)},
                      .block_table = args.block_table,
                      .out = packed("out", args.out, args),
@@ -208,103 +181,24 @@ PagedArgs as_paged(const KvCacheArgs& args) {
   return paged;
 }
 
-/// The launch's counters, which have one more for each block.
-struct Counters {
-  kernel::PagedCounters paged;
-  kernel::AppendCounters jobs;
-};
-static_assert(sizeof(Counters) <= jit::LaunchMemory::spare_counters * sizeof(hw::u32));
+StepArgs as_step(const KvCacheArgs& args) {
+  StepArgs step = {.attention = as_paged(args), .k = args.k, .v = args.v};
+  if (args.cos || args.sin)
+    step.rotary = {.cos = args.cos, .sin = args.sin, .pairing = args.pairing};
+  return step;
+}
+
+static_assert(sizeof(kernel::PagedCounters) <= jit::LaunchMemory::spare_counters * sizeof(hw::u32));
 
 /// The scratch memory starts as a plan's does. Nobody reads the faults.
-void lend(kernel::CacheStepParams& params, const jit::LaunchMemory::Lease& memory,
+void lend(kernel::PagedParams& params, const jit::LaunchMemory::Lease& memory,
           const PagedWorkspace& layout) {
-  auto* counters = reinterpret_cast<Counters*>(memory.counters);
-  params.counters = &counters->paged;
-  params.jobs = &counters->jobs;
+  params.counters = reinterpret_cast<kernel::PagedCounters*>(memory.counters);
   params.arrivals = memory.counters + jit::LaunchMemory::spare_counters;
   params.faults = reinterpret_cast<kernel::PagedFaults*>(memory.scratch);
   params.partials = memory.scratch + layout.partials;
   params.prefixes = nullptr;
   params.prefix_rows = nullptr;
-}
-
-/// How many jobs each sequence has.
-std::int64_t jobs_each(const KvCacheArgs& args) {
-  return std::max(args.k ? args.k.size(1) : 0, args.cos ? args.q.size(1) : 0);
-}
-
-/// What the code of new_tokens.cuh is specialised on, besides the cache's shape.
-void add_token_constants(Key& key, const PagedShape& shape, const RopeShape& rotary, int vector) {
-  key.add_constants(Key::List{{"K_HEADS", shape.kv_heads},
-                              {"Q_HEADS", rotary.q_heads},
-                              {"ROTARY_DIM", rotary.rotary_dim},
-                              {"INTERLEAVED", flag(rotary.pairing == Pairing::interleaved)},
-                              {"TABLE_DTYPE", rotary.table_dtype.value_or(Dtype::f32)},
-                              {"VECTOR", vector}});
-}
-
-RopeShape checked_rotary(const PagedShape& shape, const KvCacheArgs& args) {
-  constexpr std::string_view axes = "[positions, rotary_dim/2]";
-  const Tensor& cos = args.cos;
-  Argument("cos", cos).has_shape(axes, {any_size, any_size});
-  Argument("sin", args.sin).has_shape(axes, {cos.size(0), cos.size(1)}).has_dtype({cos.dtype()});
-  require(cos.size(1) > 0 && cos.size(1) <= kernel::max_rope_pairs,
-          "cos and sin must have 1 to {} columns, but have {}", kernel::max_rope_pairs,
-          cos.size(1));
-  Argument("k, as it is rotated with q,", args.k).has_dtype({shape.dtype});
-  return checked(RopeShape{.dtype = shape.dtype,
-                           .q_heads = shape.q_heads,
-                           .k_heads = shape.kv_heads,
-                           .head_dim = shape.head_dim,
-                           .rotary_dim = 2 * static_cast<int>(cos.size(1)),
-                           .pairing = args.pairing,
-                           .table_dtype = cos.dtype(),
-                           .out_of_place = true});
-}
-
-kernel::Rows table_rows(const Tensor& table) {
-  return {table.data(), 0, table.stride(0), 0, table.stride(1)};
-}
-
-/// For a step that has k and v, whose constants it adds to `key`. With rotary tables, `rotated_q`
-/// is a dense tensor like q.
-kernel::NewTokens checked_tokens(Key& key, const PagedShape& shape, const KvCacheArgs& args,
-                                 const PagedCache& pool, const Tensor& rotated_q) {
-  const bool has_rotary = args.cos || args.sin;
-  check_new_tokens(shape, args.k, args.v, pool, !has_rotary);
-  const RopeShape rotary =
-      has_rotary ? checked_rotary(shape, args) : RopeShape{.dtype = args.k.dtype()};
-  const int widest = widest_vector(shape, rotary);
-  const bool aligned = allow_vectors(widest, {&args.k, &args.v, &pool.k, &pool.v}) &&
-                       (!has_rotary || allow_vectors(widest, {&args.q}));
-  add_token_constants(key, shape, rotary, aligned ? widest : 1);
-  // With no mask to order them, FlashAttention gives all queries the first new position.
-  const auto [left, right] = args.scoring.window;
-  return {.k = rows_of(args.k),
-          .v = rows_of(args.v),
-          .q = rows_of(args.q),
-          .rotated_q = rows_of(rotated_q),
-          .tables = {table_rows(args.cos), table_rows(args.sin),
-                     static_cast<hw::u32>(args.cos.size(0))},
-          .query_step = flag(args.causal || left >= 0 || right >= 0),
-          .jobs_each = static_cast<hw::u32>(jobs_each(args))};
-}
-
-void append_alone(Runtime& runtime, const PagedShape& shape, const KvCacheArgs& args,
-                  const PagedCache& pool, const kernel::PagedParams& paged, const Tensor& rotated_q,
-                  Stream stream) {
-  Key key({{"DTYPE", args.k.dtype()},
-           {"KV_DTYPE", shape.kv_dtype},
-           {"HEAD_DIM", shape.head_dim},
-           {"VALUE_DIM", shape.value_dim},
-           {"PAGE_SIZE", args.block_table ? shape.page_size : 0},
-           {"WHOLE_ROWS", flag(!args.block_table)}},
-          {});
-  const kernel::CacheAppendParams params = {paged.pool, paged.batch,
-                                            checked_tokens(key, shape, args, pool, rotated_q)};
-  cache_append_kernel()
-      .select(runtime, key, nullptr, stream)
-      .launch({paged.batch.sequences * jobs_each(args)}, {by_value(params)}, stream);
 }
 
 }  // namespace
@@ -319,45 +213,28 @@ void kv_cache_attention(Runtime& runtime, const KvCacheArgs& args,
   std::ignore = class_of(shape);
 
   autotune::Dispatcher& dispatcher = runtime.state().dispatcher(stream);
-  const int blocks = dispatcher.multiprocessors();
-  const PagedArgs paged = as_paged(args);
-  kernel::CacheStepParams params;
+  const StepArgs step = as_step(args);
+  std::optional<StepCall> call;
+  if (args.k) {
+    // With no mask to order them, FlashAttention gives all queries the first new position.
+    const auto [left, right] = args.scoring.window;
+    call.emplace(shape, step,
+                 CacheStep{.query_step = flag(args.causal || left >= 0 || right >= 0)});
+  }
+  const PagedArgs& paged = call ? call->attention() : step.attention;
+  kernel::PagedParams params;
   Key key = describe_paged(params, shape, paged, cache, sequences, dispatcher);
   const Config* config = dispatcher.recorded_config(paged_kernel().operation(), key, stream);
+  const PagedWorkspace layout(shape, dispatcher.multiprocessors());
+  lend(params, dispatcher.memory().for_launch(layout.end, allocate, stream), layout);
 
-  // More jobs than blocks are quicker in a launch of their own, and the kernel with the prefill
-  // main loop has no registers to spare for a prologue.
-  const bool fused = args.k && args.k.dtype() == shape.dtype && cache.queries_each != 0 &&
-                     sequences * jobs_each(args) <= blocks && key.number("MIXED") == 0;
-  const PagedWorkspace layout(shape, blocks);
-  const std::size_t query_bytes =
-      args.cos ? std::int64_t{shape.q_heads} * shape.head_dim * size_of(shape.dtype) : 0;
-  const auto memory = dispatcher.memory().for_launch(
-      layout.end + (fused ? blocks * query_bytes : 0), allocate, stream);
-  lend(params, memory, layout);
-  Tensor rotated_q;
-  if (args.cos) {
-    // Another thread may use the stream's scratch memory between two launches.
-    params.q.data =
-        fused ? memory.scratch + layout.end : allocate(params.batch.queries * query_bytes);
-    rotated_q = {params.q.data, shape.dtype, args.q.shape()};
-  }
-
-  if (fused) {
-    params.tokens = checked_tokens(key, shape, args, paged.cache, rotated_q);
-  } else {
-    // It writes nothing, but takes the constants of the usual launch that does, to share a kernel.
-    const RopeShape no_rotary = {.dtype = shape.dtype};
-    add_token_constants(key, shape, no_rotary, widest_vector(shape, no_rotary));
-    params.tokens = {};
-  }
   key.add_constants(std::array{KernelConstant("WHOLE_ROWS", flag(!args.block_table))});
   static const auto& step_kernel = lasting<JitKernel>(cache_step());
-  // These may refuse, so they come before the cache is written.
   const Selection& selection = step_kernel.select(runtime, key, config, stream);
-  const auto [grid, cluster] = fit_to_kernel(params, selection, shape, paged);
-  if (args.k && !fused) append_alone(runtime, shape, args, paged.cache, params, rotated_q, stream);
+  // Another thread may use the stream's scratch memory between two launches, so queries cannot.
+  if (call) return call->write_and_attend(runtime, selection, params, allocate, stream);
   if (params.batch.queries == 0) return;
+  const auto [grid, cluster] = fit_to_kernel(params, selection, shape, paged);
   selection.launch(grid, {by_value(params)}, stream, cluster);
 }
 

@@ -115,8 +115,6 @@ class Call {
        std::int64_t sequences)
       : shape_(shape), args_(args), batch_(checked_batch(shape, args, sequences, &cache)) {}
 
-  [[nodiscard]] bool is_empty() const { return batch_.queries == 0; }
-
   /// Only the kernel for any length can keep to a part of the GPU.
   [[nodiscard]] Key key(const autotune::Dispatcher& dispatcher) const {
     const auto varies_by_sequence = [](const Tensor& scales) {
@@ -307,11 +305,9 @@ PagedGrid fit_to_kernel(kernel::PagedParams& params, const Selection& selection,
   return {{1, tiles, sequences}, std::min(splits, selection.largest_cluster())};
 }
 
-void paged_attention(PagedPlan& plan, const PagedArgs& args, Stream stream) {
+Key describe_paged(kernel::PagedParams& params, const PagedPlan& plan, const PagedArgs& args) {
   const PagedPlan::State& state = plan.state();
-  const PagedShape& shape = state.shape;
-  const Call call(shape, args);
-  kernel::PagedParams params;
+  const Call call(state.shape, args);
   call.write_params(params, state.dispatcher.multiprocessors());
   params.partials = state.at<void>(state.layout.partials);
   params.arrivals = state.at<hw::u32>(state.layout.arrivals);
@@ -321,10 +317,15 @@ void paged_attention(PagedPlan& plan, const PagedArgs& args, Stream stream) {
   params.prefix_rows = state.at<void>(state.layout.prefix_rows);
   require(!args.shared_prefixes || state.has_searched,
           "shared_prefixes needs a call of find_shared_prefixes first");
-  if (call.is_empty()) return;
-  const Selection& selection =
-      state.select(paged_kernel(), call.key(state.dispatcher), args.config, stream);
-  const auto [grid, blocks] = fit_to_kernel(params, selection, shape, args);
+  return call.key(state.dispatcher);
+}
+
+void paged_attention(PagedPlan& plan, const PagedArgs& args, Stream stream) {
+  kernel::PagedParams params;
+  const Key key = describe_paged(params, plan, args);
+  if (params.batch.queries == 0) return;
+  const Selection& selection = plan.state().select(paged_kernel(), key, args.config, stream);
+  const auto [grid, blocks] = fit_to_kernel(params, selection, plan.state().shape, args);
   selection.launch(grid, {by_value(params)}, stream, blocks);
 }
 

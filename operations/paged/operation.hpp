@@ -14,6 +14,10 @@ namespace nereid {
                                  const PagedArgs& args, const kernel::CacheBatch& cache,
                                  std::int64_t sequences, const autotune::Dispatcher& dispatcher);
 
+/// Checks a call of `paged_attention`, and sets all of `params` but the tensor maps.
+[[nodiscard]] Key describe_paged(kernel::PagedParams& params, const PagedPlan& plan,
+                                 const PagedArgs& args);
+
 struct PagedGrid {
   Grid grid;
   int cluster_blocks;

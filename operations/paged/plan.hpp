@@ -2,6 +2,7 @@
 #pragma once
 
 #include "autotune/dispatcher.hpp"
+#include "jit/growing_memory.hpp"
 #include "kernel_templates/paged/params.h"
 #include "nereid/paged.hpp"
 #include "operations/attention/shape_class.hpp"
@@ -28,6 +29,7 @@ struct PagedPlan::State {
   PagedWorkspace layout;
   std::shared_ptr<kernel::PagedFaults> faults;
   bool has_searched = false;
+  jit::GrowingMemory queries{};  ///< A step's, after norm and rotary, where `out` cannot hold them.
 
   template <class T>
   [[nodiscard]] T* at(std::size_t offset) const {

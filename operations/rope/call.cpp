@@ -74,10 +74,10 @@ Tensor checked_positions(const Tensor& given, int axes, const Tensor& q) {
 
 /// Gives it as [batch or 1, rows, pairs].
 Tensor checked_table(std::string_view name, const Tensor& given, const RopeArgs& args,
-                     const Tensor& q) {
+                     const Tensor& q, bool by_position) {
   const std::int64_t pairs = args.cos ? args.cos.shape().back() : any_size;
   const Tensor table = batched(given, 3);
-  if (args.positions) {
+  if (by_position) {
     Argument(name, given)
         .has_shape("[positions, rotary_dim/2]", {args.cos ? args.cos.size(0) : any_size, pairs});
   } else {
@@ -178,7 +178,7 @@ bool allow_vectors(int width, std::initializer_list<const Tensor*> tensors) {
   });
 }
 
-RopeCall::RopeCall(const RopeArgs& args)
+RopeCall::RopeCall(const RopeArgs& args, bool implies_positions)
     : q(batched(args.q, 4)),
       k(batched(args.k, 4)),
       q_out(args.q_out ? batched(args.q_out, 4) : q),
@@ -193,8 +193,9 @@ RopeCall::RopeCall(const RopeArgs& args)
                          true) <= 1,
       "give only one of base, frequencies, and cos with sin");
   if (has_tables) {
-    cos = checked_table("cos", args.cos, args, q);
-    sin = checked_table("sin", args.sin, args, q);
+    const bool by_position = args.positions || implies_positions;
+    cos = checked_table("cos", args.cos, args, q, by_position);
+    sin = checked_table("sin", args.sin, args, q, by_position);
     shape.table_dtype = cos.dtype();
   }
   shape.dtype = q.dtype();
@@ -205,7 +206,7 @@ RopeCall::RopeCall(const RopeArgs& args)
   shape = checked(shape);
 
   shape.position_axes = check_sections(args.sections, shape.rotary_dim / 2);
-  if (args.positions || !has_tables || shape.position_axes > 1) {
+  if (!implies_positions && (args.positions || !has_tables || shape.position_axes > 1)) {
     positions = checked_positions(args.positions, shape.position_axes, q);
   }
   frequencies = has_tables || args.frequencies != nullptr

@@ -17,7 +17,9 @@ constexpr double default_rope_base = 10000;
 
 /// A call whose arguments have passed their checks, with the axes that were left out put in.
 struct RopeCall {
-  explicit RopeCall(const RopeArgs& args);
+  /// `implies_positions` if there are none because the kernel works them out. Tables then have a
+  /// row for each position.
+  explicit RopeCall(const RopeArgs& args, bool implies_positions = false);
 
   Tensor q;  ///< [batch, tokens, heads, head_dim], as are the next three.
   Tensor k;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "operations/append/operation.hpp"
 #include "operations/built_in.hpp"
 #include "operations/trials/trial_parts.hpp"
 
@@ -88,6 +89,7 @@ class AppendTrial final : public CallTrial<AppendArgs> {
 }  // namespace
 
 std::unique_ptr<Trial> append_trial(Runtime& runtime, const Key& key, Stream stream) {
+  if (!is_plain_append(key)) return nullptr;
   constexpr std::int64_t tokens_that_fill_any_gpu = 1 << 14;
   const std::int64_t tokens = std::min(key.number("tokens"), tokens_that_fill_any_gpu);
   const RopeShape given = rope_shape_of(key);

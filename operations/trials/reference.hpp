@@ -7,6 +7,7 @@
 #include "nereid/append.hpp"
 #include "nereid/flash.hpp"
 #include "nereid/merge.hpp"
+#include "nereid/step.hpp"
 #include "nereid/trial.hpp"
 #include "operations/arguments.hpp"
 #include "operations/trials/workspace.hpp"
@@ -114,5 +115,15 @@ class RopeReference {
 /// element has the room that `RopeReference` gives it, before it is quantised; the others have
 /// none. q is `RopeReference`'s to check.
 [[nodiscard]] Accuracy compare(const Workspace& workspace, const AppendArgs& args);
+
+/// The call to `append` that writes a step's tokens, but for the norm. Each token is a row of its
+/// batch, with the slot, the position and the scales that the step's batch gives it.
+[[nodiscard]] AppendArgs append_of(Workspace& workspace, const StepArgs& args);
+/// As for that call. A norm's result may round either way only within 2e-6 of a tie.
+[[nodiscard]] Accuracy compare_cache(Workspace& workspace, const StepArgs& args);
+/// The step's q after its norm and rotary in float64, each rounded to the dtype.
+[[nodiscard]] Tensor treated_queries(Workspace& workspace, const StepArgs& args);
+/// Holds the cache and the outputs against float64, after the step.
+[[nodiscard]] Accuracy compare(Workspace& workspace, const StepArgs& args);
 
 }  // namespace nereid

@@ -1,8 +1,9 @@
-// The references of rope and append.
+// The references of rope, append, and a step's new tokens.
 #include <algorithm>
 #include <cmath>
 #include <complex>
 #include <numbers>
+#include <numeric>
 
 #include "operations/append/call.hpp"
 #include "operations/trials/reference.hpp"
@@ -17,6 +18,31 @@ using Rotation = std::complex<double>;
 struct ExactElement {
   double value = 0;
   double limit = 0;  ///< How far a kernel's result may be from it.
+};
+
+using ExactHead = std::vector<ExactElement>;
+
+/// An RMS norm, or none if it has no weights.
+struct ExactNorm {
+  std::vector<double> weights{};
+  double eps = 0;
+  Dtype dtype{};
+
+  /// Only an element that is near a tie may round either way.
+  [[nodiscard]] ExactHead apply(std::span<const double> head) const {
+    const double squares = std::inner_product(head.begin(), head.end(), head.begin(), 0.0);
+    const double inverse = 1 / std::sqrt(squares / static_cast<double>(head.size()) + eps);
+    ExactHead normed(head.size());
+    for (std::size_t i = 0; i < head.size(); ++i) {
+      normed[i] = {head[i]};
+      if (weights.empty()) continue;
+      const auto rounded = [&](double error) {
+        return round_to(dtype, head[i] * inverse * weights[i] * (1 + error));
+      };
+      normed[i] = {rounded(0), std::abs(rounded(2e-6) - rounded(-2e-6))};
+    }
+    return normed;
+  }
 };
 
 /// The position axis that each pair follows.
@@ -36,20 +62,20 @@ struct ExactRotary {
   std::vector<Rotation> of_pair{};
   RopeShape shape{};
 
-  [[nodiscard]] std::vector<ExactElement> apply(std::span<const double> head) const {
-    std::vector<ExactElement> rotated(head.size());
+  [[nodiscard]] ExactHead apply(ExactHead head) const {
     const bool interleaved = shape.pairing == Pairing::interleaved;
     for (std::size_t pair = 0; pair < of_pair.size(); ++pair) {
       const std::size_t first = interleaved ? 2 * pair : pair;
       const std::size_t second = first + (interleaved ? 1 : of_pair.size());
-      const Rotation exact = Rotation(head[first], head[second]) * of_pair[pair];
-      const double slack = 2e-6 * std::sqrt(std::norm(exact));
+      const Rotation exact = Rotation(head[first].value, head[second].value) * of_pair[pair];
+      const double slack =
+          2e-6 * std::sqrt(std::norm(exact)) +
+          (head[first].limit + head[second].limit) * std::sqrt(std::norm(of_pair[pair]));
       for (const auto& [at, value] : {std::pair(first, exact.real()), {second, exact.imag()}}) {
-        rotated[at] = {value, unit_in_last_place(shape.dtype, value) / 2 + slack};
+        head[at] = {value, unit_in_last_place(shape.dtype, value) / 2 + slack};
       }
     }
-    for (std::size_t i = 2 * of_pair.size(); i < head.size(); ++i) rotated[i] = {head[i], 0};
-    return rotated;
+    return head;
   }
 };
 
@@ -137,6 +163,7 @@ struct Appended {
   HostTensor tokens;
   HostTensor pool;
   HostTensor scales;
+  ExactNorm norm{};
 
   [[nodiscard]] std::size_t faults(std::int64_t batch, std::int64_t token, std::int64_t slot,
                                    const ExactRotary& rotary) const {
@@ -147,7 +174,7 @@ struct Appended {
     for (std::int64_t head = 0; head < tokens.size(2); ++head) {
       tokens.read_row({batch, token, head}, given);
       pool.read_row({slot / pool.size(2), head, slot % pool.size(2)}, got);
-      const std::vector<ExactElement> exact = rotary.apply(given);
+      const ExactHead exact = rotary.apply(norm.apply(given));
       const double scale = scales.view() ? scales.at({batch, head}) : 1;
       const auto stored = [&](double value) {
         return dtype == tokens.view().dtype() ? value : quantised(dtype, value, scale);
@@ -163,6 +190,36 @@ struct Appended {
     return faults;
   }
 };
+
+std::optional<ExactAngles> angles_of(const Workspace& workspace, const AppendArgs& args) {
+  if (!args.rotary) return {};
+  return ExactAngles(workspace, query_rotation(*args.rotary, args.k));
+}
+
+ExactNorm norm_of(const Workspace& workspace, const Tensor& weights, const StepArgs& args) {
+  return {workspace.download(weights).values(), args.norm_eps, args.attention.q.dtype()};
+}
+
+Accuracy compare_appended(const Workspace& workspace, const AppendArgs& args,
+                          const ExactNorm& k_norm) {
+  const HostTensor slots = workspace.download(batched(args.slots, 2));
+  const Appended keys{workspace.download(batched(args.k, 4)), workspace.download(args.cache.k),
+                      workspace.download(batched(args.scales.k, 2)), k_norm};
+  const Appended values{workspace.download(batched(args.v, 4)), workspace.download(args.cache.v),
+                        workspace.download(batched(args.scales.v, 2))};
+  const std::optional<ExactAngles> angles = angles_of(workspace, args);
+  Accuracy accuracy;
+  for (std::int64_t batch = 0; batch < slots.size(0); ++batch) {
+    for (std::int64_t token = 0; token < slots.size(1); ++token) {
+      const auto slot = static_cast<std::int64_t>(slots.at({batch, token}));
+      if (slot < 0 || slot >= args.cache.k.size(0) * args.cache.k.size(2)) continue;
+      accuracy.faults +=
+          keys.faults(batch, token, slot, angles ? angles->of_token(batch, token) : ExactRotary{});
+      accuracy.faults += values.faults(batch, token, slot, {});
+    }
+  }
+  return accuracy;
+}
 
 }  // namespace
 
@@ -185,7 +242,7 @@ Accuracy RopeReference::compare(const Workspace& workspace, const RopeArgs& args
       for (std::int64_t head = 0; head < before->size(2); ++head) {
         before->read_row({batch, token, head}, in);
         after->read_row({batch, token, head}, out);
-        keep_worse(tokens[flat], compare_head(rotary.apply(in), out));
+        keep_worse(tokens[flat], compare_head(rotary.apply(ExactNorm().apply(in)), out));
       }
     }
   });
@@ -195,24 +252,27 @@ Accuracy RopeReference::compare(const Workspace& workspace, const RopeArgs& args
 }
 
 Accuracy compare(const Workspace& workspace, const AppendArgs& args) {
-  const HostTensor slots = workspace.download(batched(args.slots, 2));
-  const Appended keys{workspace.download(batched(args.k, 4)), workspace.download(args.cache.k),
-                      workspace.download(batched(args.scales.k, 2))};
-  const Appended values{workspace.download(batched(args.v, 4)), workspace.download(args.cache.v),
-                        workspace.download(batched(args.scales.v, 2))};
-  std::optional<ExactAngles> angles;
-  if (args.rotary) angles.emplace(workspace, query_rotation(*args.rotary, args.k));
-  Accuracy accuracy;
-  for (std::int64_t batch = 0; batch < slots.size(0); ++batch) {
-    for (std::int64_t token = 0; token < slots.size(1); ++token) {
-      const auto slot = static_cast<std::int64_t>(slots.at({batch, token}));
-      if (slot < 0 || slot >= args.cache.k.size(0) * args.cache.k.size(2)) continue;
-      accuracy.faults +=
-          keys.faults(batch, token, slot, angles ? angles->of_token(batch, token) : ExactRotary{});
-      accuracy.faults += values.faults(batch, token, slot, {});
+  return compare_appended(workspace, args, {});
+}
+
+Accuracy compare_cache(Workspace& workspace, const StepArgs& args) {
+  return compare_appended(workspace, append_of(workspace, args),
+                          norm_of(workspace, args.k_norm, args));
+}
+
+Tensor treated_queries(Workspace& workspace, const StepArgs& args) {
+  const HostTensor q = workspace.download(args.attention.q);
+  const ExactNorm norm = norm_of(workspace, args.q_norm, args);
+  const std::optional<ExactAngles> angles = angles_of(workspace, append_of(workspace, args));
+  std::vector<double> values = q.values();
+  parallel_for(q.size(0), [&](std::int64_t token) {
+    const ExactRotary rotary = angles ? angles->of_token(token, 0) : ExactRotary{};
+    for (std::int64_t head = 0; head < q.size(1); ++head) {
+      const auto row = std::span(values).subspan((token * q.size(1) + head) * q.size(2), q.size(2));
+      std::ranges::transform(rotary.apply(norm.apply(row)), row.begin(), &ExactElement::value);
     }
-  }
-  return accuracy;
+  });
+  return workspace.filled(q.view().dtype(), {q.size(0), q.size(1), q.size(2)}, values);
 }
 
 }  // namespace nereid

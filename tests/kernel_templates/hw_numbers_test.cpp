@@ -203,6 +203,7 @@ TEST_CASE("hw: special functions keep to their error bounds") {
     CAPTURE(x);
     CHECK(std::abs(at.exp2 / std::exp2(x) - 1) <= bound);
     CHECK(std::abs(at.reciprocal * x - 1) <= bound);
+    CHECK(std::abs(at.rsqrt * std::sqrt(std::abs(x)) - 1) <= bound);
     if (x > 0) {
       CHECK(std::abs(at.log2 - std::log2(x)) <= bound * std::max(1.0, std::abs(std::log2(x))));
     }

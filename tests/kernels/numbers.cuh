@@ -58,6 +58,7 @@ NEREID_KERNEL(functions, 32, 1, Probe<FunctionData>) {
   at.exp2 = hw::exp2(at.x);
   at.log2 = hw::log2(at.x);
   at.reciprocal = hw::reciprocal(at.x);
+  at.rsqrt = hw::rsqrt(hw::fabs(at.x));
   at.sin = hw::sin(at.x);
   at.cos = hw::cos(at.x);
   at.tanh = hw::rough_tanh(at.x);

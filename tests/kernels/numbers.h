@@ -36,7 +36,7 @@ struct FunctionData {
   static constexpr int count = 1024;
   struct Point {
     float x, y, z;
-    float exp2, log2, reciprocal, sin, cos, tanh, fma, fmax, fabs, floor, next_pattern;
+    float exp2, log2, reciprocal, rsqrt, sin, cos, tanh, fma, fmax, fabs, floor, next_pattern;
     float rotated[2];  ///< (x, z), with y for the cosine and 0.3 for the sine.
     hw::u32 finite_pair;
   } at[count];

@@ -220,19 +220,6 @@ class RandomCalls {
   Tensor around_output_;
 };
 
-/// A kernel takes far longer to compile than to check, so it gets several calls.
-void for_each_call(const std::function<void(Runtime&)>& check) {
-  const char* wanted = std::getenv("CALLS_PER_KERNEL");
-  const int calls = wanted != nullptr ? std::stoi(wanted) : 3;
-  for (int call = 1; call <= calls; ++call) check(call % 3 == 0 ? runtime() : narrow_runtime());
-}
-
-void for_each_class(int first, int end, const std::function<void(int)>& check) {
-  for (int number = first; number < end; ++number) {
-    SUBCASE(std::to_string(number).c_str()) { check(number); }
-  }
-}
-
 void check_flash_classes(int first, int end) {
   for_each_class(first, end, [](int number) {
     RandomCalls calls(number, false);

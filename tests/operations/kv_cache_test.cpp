@@ -68,7 +68,7 @@ TEST_CASE(
   check_error(ErrorCode::invalid_argument, {"room for 48"}, [&] { means(workspace, args); });
 }
 
-TEST_CASE("a step over a cache is one launch, unless it has many new tokens" *
+TEST_CASE("a step over a cache is a launch for its new tokens, and one for attention" *
           doctest::test_suite("host")) {
   Runtime counted(interpreter().options());
   int launches = 0;
@@ -79,12 +79,12 @@ TEST_CASE("a step over a cache is one launch, unless it has many new tokens" *
   args.cos = args.sin = workspace.normal(Dtype::f32, {48, dim / 2});
   for (Tensor* tensor : {&args.q, &args.out, &args.k, &args.v}) *tensor = tensor->slice(0, 0, 1);
   CHECK(means(workspace, args, counted)[0] == doctest::Approx(500));
-  CHECK(launches == 1);
+  CHECK(launches == 2);
 
   args.k = workspace.normal(Dtype::f32, {1, 9, 1, dim});
   args.v = workspace.filled(Dtype::f32, {1, 9, 1, dim}, std::array{1000.0});
   CHECK(means(workspace, args, counted)[0] == doctest::Approx(900));
-  CHECK(launches == 3);
+  CHECK(launches == 4);
 }
 
 TEST_CASE("a step over a cache takes paged attention's tuned config, but not its kernel" *

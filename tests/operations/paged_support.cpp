@@ -1,6 +1,7 @@
 #include "tests/operations/paged_support.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "operations/trials/reference.hpp"
 
@@ -76,6 +77,18 @@ Runtime& narrow_runtime() {
     return few;
   }());
   return narrow;
+}
+
+void for_each_call(const std::function<void(Runtime&)>& check) {
+  const char* wanted = std::getenv("CALLS_PER_KERNEL");
+  const int calls = wanted != nullptr ? std::stoi(wanted) : 3;
+  for (int call = 1; call <= calls; ++call) check(call % 3 == 0 ? runtime() : narrow_runtime());
+}
+
+void for_each_class(int first, int end, const std::function<void(int)>& check) {
+  for (int number = first; number < end; ++number) {
+    SUBCASE(std::to_string(number).c_str()) { check(number); }
+  }
 }
 
 }  // namespace nereid::test

@@ -37,4 +37,9 @@ class PagedCall {
 /// With few multiprocessors, small inputs already give each block several ranges and tiles.
 [[nodiscard]] Runtime& narrow_runtime();
 
+/// A kernel takes far longer to compile than to check, so it gets several calls: CALLS_PER_KERNEL.
+void for_each_call(const std::function<void(Runtime&)>& check);
+/// Each is a subcase, named by its number.
+void for_each_class(int first, int end, const std::function<void(int)>& check);
+
 }  // namespace nereid::test

@@ -65,6 +65,7 @@ inline float flushed(float value) { return fabs(value) < 0x1p-126F ? value * 0 :
 inline float exp2(float value) { return host::flushed(__builtin_exp2f(value)); }
 inline float log2(float value) { return __builtin_log2f(host::flushed(value)); }
 inline float reciprocal(float value) { return host::flushed(1 / host::flushed(value)); }
+inline float rsqrt(float value) { return 1 / __builtin_sqrtf(host::flushed(value)); }
 inline float sin(float value) { return __builtin_sinf(value); }
 inline float cos(float value) { return __builtin_cosf(value); }
 

@@ -6,10 +6,9 @@
 namespace nereid::kernel {
 
 /// Work that a decode kernel does before it reads any query or key. A block starts it once the
-/// prior grid has ended, and finishes it after scheduling. kv_cache/prologue.cuh specialises it.
+/// prior grid has ended, and finishes it after scheduling.
 template <bool WritesTokens>
 struct Prologue {
-  static_assert(!WritesTokens);
   using Params = PagedParams;
 
   NEREID_DEVICE explicit Prologue(const Params& /*params*/) {}

@@ -19,6 +19,10 @@ struct Untuned {
 
 /// Each block copies one page of one layer.
 [[nodiscard]] Untuned page_copy(const PagedShape& shape);
+/// Each block moves one branch's accepted drafts in one layer.
+[[nodiscard]] Untuned token_move(const PagedShape& shape);
+/// Writes the tensors of a page pool's step.
+[[nodiscard]] Untuned step_writer(const PagedShape& shape);
 [[nodiscard]] Untuned prefix_search(const PagedShape& shape);
 
 }  // namespace nereid

@@ -13,6 +13,8 @@ endif()
 if(NEREID_BUILD_EXAMPLES)
   add_executable(nereid_call_cost bench/call_cost.cpp)
   target_link_libraries(nereid_call_cost PRIVATE nereid_internals)
+  add_executable(nereid_pool_cost bench/pool_cost.cpp)
+  target_link_libraries(nereid_pool_cost PRIVATE nereid_internals)
   add_executable(nereid_features bench/features/main.cpp bench/features/features.cpp)
   target_link_libraries(nereid_features PRIVATE nereid_internals)
   # C's structs have no default initialisers, and 0 is how they leave a field out.

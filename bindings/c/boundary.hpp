@@ -55,6 +55,9 @@ inline constexpr std::size_t first_size<nereid_flash_shape> =
 template <>
 inline constexpr std::size_t first_size<nereid_runtime_options> =
     offsetof(nereid_runtime_options, interpret_chip);
+template <>
+inline constexpr std::size_t first_size<nereid_page_pool_options> =
+    offsetof(nereid_page_pool_options, sliding_window);
 
 /// For a struct that starts with its size. The fields that an earlier header lacks are left out.
 template <class T>

@@ -38,5 +38,6 @@ struct nereid_page_pool {
   std::shared_ptr<nereid::Runtime> runtime;
   nereid::PagePool value;
   mutable std::vector<nereid::Extension> extensions{};  // Kept, so that a step allocates nothing.
+  std::vector<nereid::Branch> branches{};
 };
 // NOLINTEND(readability-identifier-naming)

@@ -15,7 +15,8 @@ PagePoolSize size_of(const nereid_page_pool_options& in) {
           .pages = in.pages,
           .max_length = in.max_length,
           .max_batch = in.max_batch,
-          .max_tokens = in.max_tokens};
+          .max_tokens = in.max_tokens,
+          .sliding_window = in.sliding_window};
 }
 
 std::span<const Extension> extensions_of(const nereid_page_pool* pool,
@@ -24,6 +25,17 @@ std::span<const Extension> extensions_of(const nereid_page_pool* pool,
   converted.clear();
   for (const auto& [sequence, tokens] : array("extensions", extensions, count))
     converted.push_back({SequenceId{sequence}, tokens});
+  return converted;
+}
+
+std::span<const Branch> branches_of(nereid_page_pool* pool, const nereid_branch* branches,
+                                    int count) {
+  std::vector<Branch>& converted = given("pool", pool).branches;
+  converted.clear();
+  for (const nereid_branch& in : array("branches", branches, count)) {
+    converted.push_back(
+        {SequenceId{in.sequence}, in.drafts, array("accepted", in.accepted, in.accepted_count)});
+  }
   return converted;
 }
 
@@ -78,6 +90,11 @@ nereid_status nereid_page_pool_fork(nereid_page_pool* pool, nereid_sequence pare
 nereid_status nereid_page_pool_truncate(nereid_page_pool* pool, nereid_sequence sequence,
                                         int32_t length) {
   return guard([&] { pool_of(pool).truncate(SequenceId{sequence}, length); });
+}
+
+nereid_status nereid_page_pool_keep_branches(nereid_page_pool* pool, const nereid_branch* branches,
+                                             int32_t count) {
+  return guard([&] { pool_of(pool).keep_branches(branches_of(pool, branches, count)); });
 }
 
 nereid_status nereid_page_pool_free(nereid_page_pool* pool, nereid_sequence sequence) {

@@ -455,12 +455,21 @@ typedef struct nereid_page_pool_options {
   int32_t max_length;  ///< Of one sequence.
   int32_t max_batch;   ///< Sequences in one step.
   int32_t max_tokens;  ///< New tokens in one step.
+  /// The most keys that a query sees, its own included. Pages before them are freed.
+  int64_t sliding_window;
 } nereid_page_pool_options;
 
 typedef struct nereid_extension {
   nereid_sequence sequence;
   int32_t tokens;  ///< It has no default.
 } nereid_extension;
+
+typedef struct nereid_branch {
+  nereid_sequence sequence;
+  int32_t drafts;  ///< How many of its newest tokens are the tree.
+  int32_t accepted_count;
+  const int32_t* accepted;  ///< Indices among the drafts, rising.
+} nereid_branch;
 
 /// What append and paged attention take for one step. These are views of the pool's memory.
 typedef struct nereid_paged_batch {
@@ -487,6 +496,10 @@ NEREID_API nereid_status nereid_page_pool_fork(nereid_page_pool* pool, nereid_se
                                                nereid_sequence* sequence);
 NEREID_API nereid_status nereid_page_pool_truncate(nereid_page_pool* pool, nereid_sequence sequence,
                                                    int32_t length);
+/// Moves each branch's accepted drafts to the front of its tree, and drops the other drafts.
+NEREID_API nereid_status nereid_page_pool_keep_branches(nereid_page_pool* pool,
+                                                        const nereid_branch* branches,
+                                                        int32_t count);
 NEREID_API nereid_status nereid_page_pool_free(nereid_page_pool* pool, nereid_sequence sequence);
 
 /// Begins a step, by making room for each sequence's new tokens.

@@ -15,6 +15,9 @@ struct PagePoolSize {
   int max_length = 0;  ///< Of one sequence.
   int max_batch = 0;   ///< Sequences in one step. The pool itself holds any number.
   int max_tokens = 0;  ///< New tokens in one step.
+  /// The most keys that a query of any layer sees, its own included: `Window::left + 1`. Pages
+  /// before them are freed. 0 keeps all.
+  std::int64_t sliding_window = 0;
 };
 
 /// A pool never gives out the same one twice, nor 0.
@@ -25,6 +28,13 @@ struct Extension {
   int tokens = 1;
 };
 
+/// The path through a tree of drafts that a sequence keeps.
+struct Branch {
+  SequenceId sequence{};
+  int drafts = 0;                   ///< How many of its newest tokens are the tree.
+  std::span<const int> accepted{};  ///< Indices among those, rising.
+};
+
 /// What `append` and `paged_attention` take for one step, all i32. These are views of the pool's
 /// memory, which start at the same addresses in every step.
 struct PagedBatch {
@@ -33,7 +43,7 @@ struct PagedBatch {
   Tensor lengths;        ///< [sequences], with the new tokens.
   Tensor query_offsets;  ///< [sequences + 1]
   Tensor page_offsets;   ///< [sequences + 1]
-  Tensor block_table;    ///< [pages], in CSR form.
+  Tensor block_table;    ///< [pages], in CSR form. A page that has left the window is -1.
 };
 
 /// Owns the keys and values of every layer, and hands out their pages. A call that throws for its
@@ -54,12 +64,18 @@ class NEREID_API PagePool {
   [[nodiscard]] SequenceId allocate();
   /// A sequence with the same tokens, in the same pages. Neither sees what the other adds later.
   [[nodiscard]] SequenceId fork(SequenceId parent);
+  /// Throws if the next token would then see a page that the window has freed.
   void truncate(SequenceId sequence, int length);
+  /// Queues the move of each branch's accepted drafts to the front of its tree, in all layers, and
+  /// drops the other drafts. Queue their appends first. Throws `ErrorCode::pool_full` if pages are
+  /// lacking for the copies of those that forks share.
+  void keep_branches(std::span<const Branch> branches);
   void free(SequenceId sequence);
 
-  /// Begins a step: makes room for each sequence's new tokens, and queues the copies of shared
-  /// pages that are about to be written, and the update of the batch's tensors. Queue the step's
-  /// appends before the next `extend`. Throws `ErrorCode::pool_full` if pages are lacking.
+  /// Begins a step: frees the pages that have left each sequence's window, makes room for its new
+  /// tokens, and queues the copies of shared pages that are about to be written, and the update of
+  /// the batch's tensors. Queue the step's appends before the next `extend`. Throws
+  /// `ErrorCode::pool_full` if pages are lacking.
   PagedBatch extend(std::span<const Extension> batch);
 
   /// The batch's tensors at a fixed size, for a graph that serves every step up to that size. Past
@@ -68,7 +84,7 @@ class NEREID_API PagePool {
 
   [[nodiscard]] int length(SequenceId sequence) const;
   [[nodiscard]] int free_pages() const;
-  /// How many free pages `extend` would take.
+  /// How many free pages `extend` would take, beyond those that it frees.
   [[nodiscard]] std::int64_t pages_needed(std::span<const Extension> batch) const;
 
  private:

@@ -1,24 +1,22 @@
 // Copies pages in all layers at once. A block takes one page of one layer.
 //
 // Constants: WORD_BYTES (bytes per access), KEY_WORDS and VALUE_WORDS (accesses per page).
-#include "kernel_templates/hw/thread.cuh"
-#include "kernel_templates/page_pool/params.h"
+#include "kernel_templates/page_pool/word.cuh"
 
 namespace nereid::kernel {
-
-using Word = hw::Vector<u32, ceil_div(WORD_BYTES, 4)>;
 
 NEREID_DEVICE void copy_page(void* pool, i64 words, i64 from, i64 to) {
   const Word* __restrict__ source = static_cast<Word*>(pool) + from * words;
   Word* __restrict__ target = static_cast<Word*>(pool) + to * words;
-  for (i64 at = threadIdx.x; at < words; at += page_copy_threads) target[at] = source[at];
+  for (i64 at = threadIdx.x; at < words; at += page_pool_threads) target[at] = source[at];
 }
 
-NEREID_KERNEL(nereid_copy_pages, page_copy_threads, 1, CopyPagesParams) {
-  const PageCopy copy = params.copies[blockIdx.x / params.layers];
-  const i64 first = i64{blockIdx.x % params.layers} * params.pages;
-  copy_page(params.k, KEY_WORDS, first + copy.from, first + copy.to);
-  copy_page(params.v, VALUE_WORDS, first + copy.from, first + copy.to);
+NEREID_KERNEL(nereid_copy_pages, page_pool_threads, 1, CopyPagesParams) {
+  const PoolLayers& pool = params.pool;
+  const Copy copy = params.copies[blockIdx.x / pool.layers];
+  const i64 first = i64{blockIdx.x % pool.layers} * pool.pages;
+  copy_page(pool.k, KEY_WORDS, first + copy.from, first + copy.to);
+  copy_page(pool.v, VALUE_WORDS, first + copy.from, first + copy.to);
 }
 
 }  // namespace nereid::kernel

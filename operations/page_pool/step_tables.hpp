@@ -2,46 +2,43 @@
 
 #include <memory>
 #include <span>
+#include <vector>
 
-#include "jit/device.hpp"
-#include "operations/page_pool/ledger.hpp"
+#include "nereid/selection.hpp"
+#include "operations/page_pool/page_lists.hpp"
+#include "operations/page_pool/uploads.hpp"
 
 namespace nereid {
 
-/// A step's tensors, in one block of device memory that a single copy updates.
+/// A step's tensors. In a CSR table, one new page shifts all the rows after it. So the device keeps
+/// each sequence's page ids and writes the tensors itself, and the host sends only what is new.
 class StepTables {
  public:
-  StepTables(jit::Device& device, const PageLedger& ledger, Stream stream);
+  StepTables(jit::Device& device, const Selection& writer, const PageLedger& ledger, Stream stream);
 
-  /// Describes a batch that the ledger has just extended. It waits for the stream only if that is
-  /// `stages` steps behind.
-  PagedBatch upload(std::span<const Extension> batch, std::span<const kernel::PageCopy> copies);
+  /// The most that `write` adds to an upload.
+  [[nodiscard]] static std::size_t most_upload_bytes(const PageLedger& ledger);
+
+  /// Describes a batch that the ledger has just extended. It completes and sends the upload.
+  PagedBatch write(std::span<const Extension> batch, std::span<PageLedger::Entry* const> entries,
+                   Uploads& upload);
+  /// For an entry that is about to be removed.
+  void forget(const PageLedger::Entry& entry) { lists_.release(entry); }
 
   [[nodiscard]] PagedBatch views(std::int64_t sequences, std::int64_t tokens,
                                  std::int64_t pages) const;
-  /// On the device.
-  [[nodiscard]] const kernel::PageCopy* copies() const;
 
  private:
-  static constexpr int stages = 4;
+  /// Where the block table starts to differ from what this row of the last step left in it.
+  [[nodiscard]] int first_stale(std::size_t row, const kernel::StepSequence& now) const;
 
-  /// Where each part starts, in words. Word 0 is the step's number. The block table is last, so
-  /// that only the part in use is copied.
-  struct Layout {
-    std::int64_t copies, positions, slots, lengths, query_offsets, page_offsets, block_table, end;
-  };
-
-  [[nodiscard]] static Layout layout_for(const PageLedger& ledger);
-  [[nodiscard]] int* next_stage();
-
-  jit::Device& device_;
-  const PageLedger& ledger_;
+  const Selection& writer_;
   Stream stream_;
-  Layout layout_;
-  std::shared_ptr<int> words_;
-  std::shared_ptr<int> staged_;       // Pinned, so that a copy from it does not hold the host up.
-  std::shared_ptr<hw::u32> arrived_;  // The number of the last step that has left its stage.
-  hw::u32 step_ = 0;
+  std::shared_ptr<void> memory_;
+  kernel::WriteStepParams params_{};  // Of the last step.
+  PageLists lists_;
+  std::vector<kernel::StepSequence> sequences_;
+  std::vector<kernel::StepSequence> last_sequences_;
 };
 
 }  // namespace nereid

@@ -32,6 +32,8 @@ std::vector<jit::KernelSpec> untuned_specs(const Workload& workload, const Chip&
   };
   const PagedShape shape = paged_shape_of(workload);
   add(page_copy(shape));
+  add(token_move(shape));
+  add(step_writer(shape));
   if (shape.shared_prefixes) add(prefix_search(shape));
   return specs;
 }

@@ -114,6 +114,8 @@ TEST_CASE_FIXTURE(Handles, "C: NULL is refused for each pointer that a function 
   check_nulls(nereid_page_pool_allocate, pool.get(), &other);
   check_nulls(nereid_page_pool_fork, pool.get(), extension.sequence, &other);
   check_nulls(nereid_page_pool_truncate, pool.get(), extension.sequence, 0);
+  const nereid_branch branch = {extension.sequence, 0, 0, nullptr};
+  check_nulls(nereid_page_pool_keep_branches, pool.get(), &branch, 1);
   check_nulls(nereid_page_pool_free, pool.get(), extension.sequence);
   check_nulls(nereid_page_pool_extend, pool.get(), &extension, 1, &batch);
   check_nulls(nereid_page_pool_padded_batch, pool.get(), 1, 1, &batch);

@@ -80,7 +80,7 @@ TEST_CASE("C: a runtime takes its options, and logs to a callback") {
   CHECK(options.max_multiprocessors == 3);
 
   std::ignore = c_pool(made.get());
-  REQUIRE(kernels.size() == 1);
+  REQUIRE(kernels.size() == 3);
   check_words(kernels[0], {"compiled", "copy_pages"});
 
   nereid_device_info info{};
@@ -513,6 +513,40 @@ TEST_CASE_FIXTURE(Pair, "C: the page pool") {
   CHECK(length == 18);
   for (const nereid_extension& each : step) ok(nereid_page_pool_free(pool.get(), each.sequence));
   CHECK(free_pages() == 4);
+}
+
+TEST_CASE("C: a pool keeps a branch, and has a window unless its options are of 0.1.0") {
+  const auto owner = c_runtime();
+  const nereid_paged_shape shape = c_paged_shape();
+  for (const bool has_window : {true, false}) {
+    const nereid_page_pool_options room{
+        .size = has_window ? sizeof(room) : offsetof(nereid_page_pool_options, sliding_window),
+        .layers = 1,
+        .pages = 4,
+        .max_length = 100,
+        .max_batch = 1,
+        .max_tokens = 80,
+        .sliding_window = 3};
+    const auto pool = owned(nereid_page_pool_create, nereid_page_pool_destroy, owner.get(), &shape,
+                            &room, nullptr);
+    nereid_extension step = {0, 20};
+    nereid_paged_batch batch{};
+    ok(nereid_page_pool_allocate(pool.get(), &step.sequence));
+    ok(nereid_page_pool_extend(pool.get(), &step, 1, &batch));
+    const std::array accepted = {0, 3};
+    nereid_branch branch = {step.sequence, 4, 2, nullptr};
+    check_status(nereid_page_pool_keep_branches(pool.get(), &branch, 1), NEREID_INVALID_ARGUMENT,
+                 "accepted is NULL");
+    branch.accepted = accepted.data();
+    ok(nereid_page_pool_keep_branches(pool.get(), &branch, 1));
+    step.tokens = 1;
+    ok(nereid_page_pool_extend(pool.get(), &step, 1, &batch));
+    std::int32_t count = 0;
+    ok(nereid_page_pool_length(pool.get(), step.sequence, &count));
+    CHECK(count == 19);
+    ok(nereid_page_pool_free_pages(pool.get(), &count));
+    CHECK(count == (has_window ? 3 : 2));
+  }
 }
 
 }  // namespace

@@ -69,7 +69,8 @@ inline Owned<nereid_page_pool> c_pool(nereid_runtime* runtime) {
                                       .pages = 4,
                                       .max_length = 100,
                                       .max_batch = 3,
-                                      .max_tokens = 80};
+                                      .max_tokens = 80,
+                                      .sliding_window = 0};
   return owned(nereid_page_pool_create, nereid_page_pool_destroy, runtime, &shape, &room, nullptr);
 }
 

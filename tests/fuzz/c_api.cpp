@@ -257,7 +257,8 @@ class Call : Draws {
     options.pages = mostly<std::int16_t>(8);  // The host would really give each its entry.
     options.max_batch = mostly<std::int16_t>(2);
     options.max_length = mostly(100);
-    options.max_tokens = mostly(50);
+    options.max_tokens = mostly<std::int16_t>(50);
+    options.sliding_window = mostly(among({0, 1, 20}));
     const auto owner = make(nereid_page_pool_create, nereid_page_pool_destroy, runtime_, &shape,
                             or_null(&options), nullptr);
     std::array<nereid_extension, 2> steps{};
@@ -271,6 +272,10 @@ class Call : Draws {
       check(nereid_page_pool_pages_needed(owner.get(), steps.data(), 2, or_null(&pages)));
       check(nereid_page_pool_extend(owner.get(), or_null(steps.data()), among({2, 1, 0, -1}),
                                     or_null(&batch)));
+      const std::array accepted = {mostly(0), mostly(2)};
+      const nereid_branch branch = {steps[flag() ? 1 : 0].sequence, mostly(3), among({2, 1, 0, -1}),
+                                    or_null(accepted.data())};
+      check(nereid_page_pool_keep_branches(owner.get(), or_null(&branch), among({1, 0, -1})));
       check(nereid_page_pool_truncate(owner.get(), steps[flag() ? 1 : 0].sequence, mostly(1)));
       check(nereid_page_pool_free(owner.get(), steps[rarely() ? 0 : 1].sequence));
     } while (flag());

@@ -36,6 +36,8 @@ TEST_CASE_FIXTURE(Compiling, "compile: a model gets every kernel that an engine 
   CHECK(has("append", "PAGE_SIZE=32,Q_HEADS=16"));
   CHECK(has("prefixes", "GROUP=4,PAGE_SIZE=32"));
   CHECK(has("copy_pages", "KEY_WORDS=2048"));
+  CHECK(has("move_tokens", "KV_HEADS=4,PAGE_SIZE=32"));
+  CHECK(has("write_step", "PAGE_SIZE=32"));
 
   variables.emplace_back("NEREID_NVRTC=no-libnvrtc.so");
   for (const char* operation : {"paged", "append"}) {

@@ -220,6 +220,7 @@ PagePoolSize pool_size(nb::handle size) {
   PagePoolSize s;
   read("layers", s.layers)("pages", s.pages)("max_length", s.max_length);
   read("max_batch", s.max_batch)("max_tokens", s.max_tokens);
+  read("sliding_window", s.sliding_window);
   return s;
 }
 
@@ -245,6 +246,15 @@ std::vector<Extension> extensions_of(const std::vector<std::pair<std::uint64_t, 
   extensions.reserve(batch.size());
   for (const auto& [sequence, tokens] : batch) extensions.push_back({SequenceId{sequence}, tokens});
   return extensions;
+}
+
+void keep_branches(PlacedPool& self,
+                   const std::vector<std::tuple<std::uint64_t, int, std::vector<int>>>& given) {
+  std::vector<Branch> branches;
+  branches.reserve(given.size());
+  for (const auto& [sequence, drafts, accepted] : given)
+    branches.push_back({SequenceId{sequence}, drafts, accepted});
+  self.pool.keep_branches(branches);
 }
 
 void define_plan_and_pool(nb::module_& module) {
@@ -287,6 +297,7 @@ void define_plan_and_pool(nb::module_& module) {
            [](PlacedPool& self, Id id) { return static_cast<Id>(self.pool.fork(SequenceId{id})); })
       .def("truncate",
            [](PlacedPool& self, Id id, int length) { self.pool.truncate(SequenceId{id}, length); })
+      .def("keep_branches", keep_branches)
       .def("free", [](PlacedPool& self, Id id) { self.pool.free(SequenceId{id}); })
       .def("length", [](PlacedPool& self, Id id) { return self.pool.length(SequenceId{id}); })
       .def("free_pages", [](PlacedPool& self) { return self.pool.free_pages(); })

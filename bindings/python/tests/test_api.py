@@ -108,6 +108,33 @@ def test_an_engines_steps_through_the_page_pool():
     assert (pool.length(child), pool.free_pages()) == (16, 3)
 
 
+def test_a_pool_keeps_branches_and_frees_what_has_left_its_window():
+    shape = nereid.PagedShape(**SIZES)
+    plan = nereid.PagedPlan(shape)
+    size = {"pages": 2, "max_length": 100, "max_batch": 1, "max_tokens": 8}
+    pool = nereid.PagePool(shape, torch.from_dlpack, **size, sliding_window=9)
+    q, k, v = (each[0] for each in heads(1, 8, 8))
+    sequence, accepted = pool.allocate(), [0, 2, 3, 7]
+    for _ in range(20):
+        nereid.append(plan, k, v, pool.cache(0), pool.extend({sequence: 8}).slots)
+        pool.keep_branches({sequence: (8, accepted)})
+    assert pool.length(sequence) == 80
+
+    step = pool.extend({sequence: 1})
+    nereid.append(plan, k[:1], v[:1], pool.cache(0), step.slots)
+    out = nereid.paged_attention(
+        plan, q[:1], pool.cache(0), step.block_table, step.lengths,
+        page_offsets=step.page_offsets, scoring=nereid.Scoring(window=(8, -1)),
+    )  # fmt: skip
+    seen = [*accepted, *accepted, 0]
+    assert_near(out, attention(q[:1], k[seen], v[seen], causal=True)[0])
+    assert step.block_table.tolist()[:4] == [-1] * 4
+    with pytest.raises(nereid.InvalidArgument, match="must keep at least 72"):
+        pool.truncate(sequence, 71)
+    with pytest.raises(nereid.InvalidArgument, match="must rise"):
+        pool.keep_branches({sequence: (2, [1, 0])})
+
+
 def test_a_pools_tensors_keep_its_memory():
     size = {"pages": 1024, "max_length": 1, "max_batch": 1, "max_tokens": 1}
     k, _ = nereid.PagePool(nereid.PagedShape(**SIZES), torch.from_dlpack, **size).cache(0)

@@ -116,12 +116,23 @@ def test_a_pools_step_moves_the_versions_of_what_it_overwrites():
     assert all(each._version > old for each, old in zip(views, before, strict=True))
 
 
+def test_keeping_a_branch_moves_the_versions_of_the_cache():
+    pool = small_pool()
+    sequence = pool.allocate()
+    pool.extend({sequence: 3})
+    before = [each._version for each in pool.cache(0)]
+    pool.keep_branches({sequence: (3, [0, 2])})
+    assert all(each._version > old for each, old in zip(pool.cache(0), before, strict=True))
+
+
 @pytest.mark.parametrize("pre_dispatch", [False, True])
 def test_a_pools_step_is_not_traced(pre_dispatch):
     pool = small_pool()
     sequence = pool.allocate()
     with pytest.raises(nereid.Unsupported, match="page pool's step"):
         make_fx(lambda: pool.extend({sequence: 1}).slots + 1, pre_dispatch=pre_dispatch)()
+    with pytest.raises(nereid.Unsupported, match="page pool's step"):
+        make_fx(lambda: pool.keep_branches({sequence: (0, [])}), pre_dispatch=pre_dispatch)()
     with FlopCounterMode(display=False):
         assert pool.extend({sequence: 2}).positions.tolist() == [0, 1]
 

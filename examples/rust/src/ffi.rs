@@ -138,6 +138,7 @@ c_struct!(sized PagePoolOptions {
     max_length: i32,
     max_batch: i32,
     max_tokens: i32,
+    sliding_window: i64,
 });
 
 c_struct!(Extension { sequence: Sequence, tokens: i32 });

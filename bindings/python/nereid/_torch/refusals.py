@@ -100,4 +100,4 @@ def refuse_pool_in_trace() -> None:
         or torch._ops._len_torch_dispatch_stack_pre_dispatch()
         or any(torch._C._get_dispatch_mode(key) is not None for key in (keys.PROXY, keys.FAKE))
     ):
-        raise Unsupported("a graph cannot record a page pool's step; extend it outside the trace")
+        raise Unsupported("a graph cannot record a page pool's step; take it outside the trace")

@@ -152,25 +152,32 @@ Key StepCall::append_key() const {
                             k_.size(0) * blocks_each());
 }
 
+void StepCall::place_queries(kernel::PagedParams& params,
+                             const jit::LaunchMemory::Allocate& allocate) {
+  if (!treats_queries()) return;
+  const std::size_t bytes = q_.elements() * size_of(shape_.dtype);
+  params.q = rows_of(treated_queries(out_holds_queries() ? nullptr : allocate(bytes)));
+}
+
+void StepCall::write(const Selection& append, const kernel::PagedParams& params, Stream stream) {
+  std::ignore = new_tokens(params);
+  append_.pool = params.pool;
+  append_.faults = params.faults;
+  append_.blocks_each = blocks_each();
+  append_.q = rows_of(q_);
+  append_.q_out = params.q;
+  append_.batch = params.batch;
+  append.launch({k_.size(0) * blocks_each()}, {by_value(append_)}, stream);
+}
+
 void StepCall::write_and_attend(Runtime& runtime, const Selection& attention,
                                 kernel::PagedParams& params,
                                 const jit::LaunchMemory::Allocate& allocate, Stream stream) {
   // All that may refuse comes before the first launch.
-  std::ignore = new_tokens(params);
   const Selection& append = append_kernel().select(runtime, append_key(), nullptr, stream);
-  if (treats_queries()) {
-    const std::size_t bytes = q_.elements() * size_of(shape_.dtype);
-    append_.q = rows_of(q_);
-    append_.q_out = rows_of(treated_queries(out_holds_queries() ? nullptr : allocate(bytes)));
-    params.q = append_.q_out;
-  }
+  place_queries(params, allocate);
   const auto [grid, cluster] = fit_to_kernel(params, attention, shape_, attention_);
-
-  append_.pool = params.pool;
-  append_.faults = params.faults;
-  append_.blocks_each = blocks_each();
-  append_.batch = params.batch;
-  append.launch({k_.size(0) * blocks_each()}, {by_value(append_)}, stream);
+  write(append, params, stream);
   if (params.batch.queries != 0) attention.launch(grid, {by_value(params)}, stream, cluster);
 }
 

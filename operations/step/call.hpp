@@ -19,6 +19,8 @@ struct CacheStep {
 [[nodiscard]] TokenClass token_class_of(const StepShape& shape, Dtype tokens);
 
 [[nodiscard]] std::vector<Key> append_keys(const StepShape& shape, const Limits& limits);
+/// Of the kernel that attends.
+[[nodiscard]] Key key_of(const PagedPlan& plan, const StepArgs& args);
 
 /// A step whose new tokens have passed their checks. `describe_paged` on `attention()` makes the
 /// other checks, and gives the `PagedParams` that the methods take. It refers to its arguments.
@@ -37,19 +39,22 @@ class StepCall {
   /// It makes the last check: that the outputs are apart from q, k and v.
   [[nodiscard]] const NewTokens& new_tokens(const kernel::PagedParams& params);
 
-  /// Of the launch that writes the new tokens.
-  [[nodiscard]] Key append_key() const;
+  [[nodiscard]] bool treats_queries() const { return class_.rotary.q_heads != 0; }
 
   /// The step as two launches. `allocate` gives memory for the queries, if `out` cannot hold them.
   void write_and_attend(Runtime& runtime, const Selection& attention, kernel::PagedParams& params,
                         const jit::LaunchMemory::Allocate& allocate, Stream stream);
 
+  // The parts of the first launch.
+  [[nodiscard]] Key append_key() const;
+  /// Like `q()`, after norm and rotary: in `out`, or else dense at `memory`.
+  [[nodiscard]] Tensor treated_queries(const void* memory) const;
+  void place_queries(kernel::PagedParams& params, const jit::LaunchMemory::Allocate& allocate);
+  void write(const Selection& append, const kernel::PagedParams& params, Stream stream);
+
  private:
-  [[nodiscard]] bool treats_queries() const { return class_.rotary.q_heads != 0; }
   [[nodiscard]] bool out_holds_queries() const;
   [[nodiscard]] std::int64_t blocks_each() const;
-  /// Like `q()`: the treated queries, in `out` or else dense at `memory`.
-  [[nodiscard]] Tensor treated_queries(const void* memory) const;
   [[nodiscard]] std::optional<RopeShape> describe_rotary(const RopeArgs& given);
 
   const PagedShape& shape_;

@@ -19,6 +19,10 @@ std::vector<Key> append_keys(const StepShape& shape, const Limits& limits) {
   return keys;
 }
 
+Key key_of(const PagedPlan& plan, const StepArgs& args) {
+  return key_of(plan, StepCall(plan.state().shape, args).attention());
+}
+
 void attention_step(PagedPlan& plan, const StepArgs& args, Stream stream) {
   PagedPlan::State& state = plan.state();
   StepCall call(state.shape, args);

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "operations/append/operation.hpp"
 #include "operations/built_in.hpp"
 #include "operations/trials/trial_parts.hpp"
 
@@ -89,10 +88,11 @@ class AppendTrial final : public CallTrial<AppendArgs> {
 }  // namespace
 
 std::unique_ptr<Trial> append_trial(Runtime& runtime, const Key& key, Stream stream) {
-  if (!is_plain_append(key)) return nullptr;
+  const TokenClass treatment = token_class_of(key);
+  if (treatment.placing >= Placing::cache) return nullptr;  // It keeps the default.
   constexpr std::int64_t tokens_that_fill_any_gpu = 1 << 14;
   const std::int64_t tokens = std::min(key.number("tokens"), tokens_that_fill_any_gpu);
-  const RopeShape given = rope_shape_of(key);
+  const RopeShape& given = treatment.rotary;
   const Workload workload{.op = "append",
                           .dtype = given.dtype == Dtype::i8 ? Dtype::bf16 : given.dtype,
                           .kv_dtype = key.dtype("KV_DTYPE"),
@@ -103,6 +103,7 @@ std::unique_ptr<Trial> append_trial(Runtime& runtime, const Key& key, Stream str
                           .sequences = {{tokens, tokens}},
                           .value_dim = key.constant("VALUE_DIM"),
                           .features = {.strided = key.number("VECTOR") == 1}};
+  if (!is_plain_append(key)) return step_append_trial(runtime, workload, treatment, stream);
   return std::make_unique<AppendTrial>(runtime, workload, given, stream);
 }
 

@@ -28,9 +28,9 @@ Workload other_balance(Workload workload) {
   const bool is_even = 2 * std::ranges::min(all, {}, &Sequence::keys).keys > longest->keys;
   for (Sequence& each : all) {
     if (&each == &*longest) continue;
-    if (workload.op == "paged") {
+    if (workload.attends_over_pages()) {
       each.keys = std::max({is_even ? each.keys / 8 : longest->keys, each.queries,
-                            std::int64_t{workload.shared_prefix}});
+                            workload.shared_prefix + (workload.op == "step" ? each.queries : 0)});
     } else if (is_even) {
       *longest = {longest->queries + each.queries / 4, longest->keys + each.keys / 4};
       each = {each.queries - each.queries / 4, each.keys - each.keys / 4};
@@ -43,7 +43,8 @@ Workload other_balance(Workload workload) {
 
 std::unique_ptr<Trial> with_both_balances(
     const Workload& workload, const std::function<std::unique_ptr<Trial>(const Workload&)>& make) {
-  const bool has_lengths = workload.op == "paged" || workload.features.packed;
+  const bool has_lengths =
+      workload.attends_over_pages() || (workload.op == "flash" && workload.features.packed);
   const Workload other = has_lengths ? other_balance(workload) : workload;
   if (other.sequences == workload.sequences) return make(workload);
   auto pair = std::make_unique<Pair>();

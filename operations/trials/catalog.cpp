@@ -15,16 +15,31 @@ std::span<const CatalogEntry> catalog() {
 }
 
 const CatalogEntry& catalog_entry(std::string_view name) {
+  static const std::array steps = {step_entry(), step_append_entry()};
   std::vector<std::string_view> names;
-  for (const CatalogEntry& entry : catalog()) {
-    if (entry.operation->name() == name) return entry;
-    names.push_back(entry.operation->name());
+  for (const auto entries : {catalog(), std::span<const CatalogEntry>(steps)}) {
+    for (const CatalogEntry& entry : entries) {
+      if (entry.name == name) return entry;
+      names.push_back(entry.name);
+    }
   }
   fail(ErrorCode::invalid_argument, "operation '{}' is none of {}", name, fmt::join(names, ", "));
 }
 
+std::vector<Workload> by_kernel(const std::vector<Workload>& workloads) {
+  std::vector<Workload> all;
+  for (const Workload& workload : workloads) {
+    all.push_back(workload);
+    if (workload.op != "step") continue;
+    Workload& append = all.emplace_back(workload);
+    append.op = "step-append";
+    append.name += " (append)";
+  }
+  return all;
+}
+
 std::vector<jit::KernelSpec> untuned_specs(const Workload& workload, const Chip& chip) {
-  if (workload.op != "paged") return {};
+  if (!workload.attends_over_pages()) return {};
   std::vector<jit::KernelSpec> specs;
   const auto add = [&](const Untuned& each) {
     const autotune::Operation& operation = each.kernel.operation();

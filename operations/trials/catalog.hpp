@@ -16,6 +16,7 @@ struct CatalogEntry {
   /// The keys of all calls with the workload's shape class, whatever their lengths.
   std::vector<Key> (*keys)(const Workload&, const Limits&);
   std::unique_ptr<Trial> (*trial)(Runtime&, const Workload&, Stream);
+  std::string_view name = operation->name();  ///< A workload's `op`.
 };
 
 /// Some calls rest on work that is done once for all layers, and so is timed apart.
@@ -41,9 +42,16 @@ std::unique_ptr<Trial> make_trial(Runtime& runtime, const Workload& workload, St
 [[nodiscard]] CatalogEntry merge_entry();
 [[nodiscard]] CatalogEntry paged_entry();
 [[nodiscard]] CatalogEntry rope_entry();
+[[nodiscard]] CatalogEntry step_entry();
+[[nodiscard]] CatalogEntry step_append_entry();
 
+/// One entry for each kernel.
 [[nodiscard]] std::span<const CatalogEntry> catalog();
+/// Also those of a step, which runs other operations' kernels.
 [[nodiscard]] const CatalogEntry& catalog_entry(std::string_view name);
+
+/// A workload for each kernel that these run: a step is followed by its append.
+[[nodiscard]] std::vector<Workload> by_kernel(const std::vector<Workload>& workloads);
 
 /// The kernels with one config that calls of the workload's shape need.
 [[nodiscard]] std::vector<jit::KernelSpec> untuned_specs(const Workload& workload,

@@ -8,7 +8,6 @@ namespace {
 
 class PagedTrial final : public AttentionTrial<PagedArgs, PlannedTrial> {
  public:
-  /// The block table has room for `table_pages` in each sequence, or for all that one needs.
   /// Like an engine, it gives `max_queries`, unless it is made for a kernel with the prefill main
   /// loop.
   PagedTrial(Runtime& runtime, const Workload& workload, Stream stream,
@@ -16,63 +15,8 @@ class PagedTrial final : public AttentionTrial<PagedArgs, PlannedTrial> {
       : AttentionTrial(runtime, stream),
         shape_(paged_shape_of(workload)),
         plan_(runtime, shape_, stream) {
-    const auto pages_of = [&](std::int64_t keys) {
-      return hw::ceil_div<std::int64_t>(keys, shape_.page_size);
-    };
-    const std::int64_t shared = workload.shared_prefix / shape_.page_size;
-    std::int64_t pages = shared;
-    std::int64_t width = table_pages;
-    std::vector<double> lengths;
-    std::vector<double> query_offsets = {0};
-    for (const auto& [queries, keys] : workload.sequences) {
-      query_offsets.push_back(query_offsets.back() + static_cast<double>(queries));
-      require(keys >= workload.shared_prefix, "a sequence of {} keys cannot share {}", keys,
-              workload.shared_prefix);
-      pages += pages_of(keys) - shared;
-      width = std::max(width, pages_of(keys));
-      lengths.push_back(static_cast<double>(keys));
-    }
-    const std::int64_t copies = workload.copies();
-    const auto pool = [&](int dim) {
-      if (workload.features.token_major) {
-        return random_rows(workspace_, workload, shape_.kv_dtype,
-                           {copies, pages, shape_.page_size, shape_.kv_heads, dim})
-            .transpose(2, 3);
-      }
-      return random_rows(workspace_, workload, shape_.kv_dtype,
-                         {copies, pages, shape_.kv_heads, shape_.page_size, dim});
-    };
-    PagedArgs call;
-    call.cache = {pool(shape_.head_dim), pool(shape_.value_dim)};
-    call.q = random_rows(workspace_, workload, shape_.dtype,
-                         {copies, workload.query_tokens(), shape_.q_heads, shape_.head_dim});
-    call.out = workspace_.poisoned(out_dtype_of(workload), {copies, workload.query_tokens(),
-                                                            shape_.q_heads, shape_.value_dim});
-    call.scale = shape_.scale;
-    call.scoring = make_scoring(workspace_, workload);
-    call.scales = make_scales(workspace_, workload);
-    call.lse = workspace_.poisoned(Dtype::f32, {copies, workload.query_tokens(), shape_.q_heads});
-    call.lengths = workspace_.filled(Dtype::i32, {copies, workload.batch()}, lengths);
-
-    const std::vector<double> order = shuffled_pages(pages);
-    std::vector<double> table(workload.batch() * width, -1);
-    for (std::int64_t sequence = 0, next = shared; sequence < workload.batch(); ++sequence) {
-      for (std::int64_t page = 0; page < pages_of(workload.sequences[sequence].keys); ++page) {
-        table[sequence * width + page] = order[page < shared ? page : next++];
-      }
-    }
-    call.block_table = workspace_.filled(Dtype::i32, {copies, workload.batch(), width}, table);
-
-    if (shape_.ragged)
-      call.query_offsets = workspace_.filled(Dtype::i32, {workload.batch() + 1}, query_offsets);
-    for (const auto& sequence : workload.sequences)
-      call.max_queries = mixed ? 0 : std::max(call.max_queries, sequence.queries);
-    if (shape_.tree_mask)
-      call.tree_mask =
-          workspace_.filled(Dtype::i64, {workload.query_tokens()}, std::array{-1.0, -3.0, -7.0});
-    call.causal = shape_.causal;
-    call.batch_invariant = shape_.batch_invariant;
-    call.shared_prefixes = shape_.shared_prefixes;
+    PagedArgs call = make_paged_call(workspace_, workload, table_pages);
+    if (mixed) call.max_queries = 0;
     add_copies(call, {&call.q, &call.cache.k, &call.cache.v, &call.block_table, &call.lengths,
                       &call.out, &call.lse});
     if (shape_.shared_prefixes) plan(stream);
@@ -94,6 +38,74 @@ class PagedTrial final : public AttentionTrial<PagedArgs, PlannedTrial> {
 };
 
 }  // namespace
+
+PagedArgs make_paged_call(Workspace& workspace, const Workload& workload,
+                          std::int64_t table_pages) {
+  const PagedShape shape = paged_shape_of(workload);
+  const auto pages_of = [&](std::int64_t keys) {
+    return hw::ceil_div<std::int64_t>(keys, shape.page_size);
+  };
+  const std::int64_t shared = workload.shared_prefix / shape.page_size;
+  std::int64_t pages = shared;
+  std::int64_t width = table_pages;
+  std::vector<double> lengths;
+  std::vector<double> query_offsets = {0};
+  for (const auto& [queries, keys] : workload.sequences) {
+    query_offsets.push_back(query_offsets.back() + static_cast<double>(queries));
+    require(keys >= workload.shared_prefix, "a sequence of {} keys cannot share {}", keys,
+            workload.shared_prefix);
+    pages += pages_of(keys) - shared;
+    width = std::max(width, pages_of(keys));
+    lengths.push_back(static_cast<double>(keys));
+  }
+  const std::int64_t copies = workload.copies();
+  const auto pool = [&](int dim) {
+    if (workload.features.token_major) {
+      return random_rows(workspace, workload, shape.kv_dtype,
+                         {copies, pages, shape.page_size, shape.kv_heads, dim})
+          .transpose(2, 3);
+    }
+    return random_rows(workspace, workload, shape.kv_dtype,
+                       {copies, pages, shape.kv_heads, shape.page_size, dim});
+  };
+  PagedArgs call;
+  call.cache = {pool(shape.head_dim), pool(shape.value_dim)};
+  call.q = random_rows(workspace, workload, shape.dtype,
+                       {copies, workload.query_tokens(), shape.q_heads, shape.head_dim});
+  call.out = workspace.poisoned(out_dtype_of(workload),
+                                {copies, workload.query_tokens(), shape.q_heads, shape.value_dim});
+  call.scale = shape.scale;
+  call.scoring = make_scoring(workspace, workload);
+  call.scales = make_scales(workspace, workload);
+  call.lse = workspace.poisoned(Dtype::f32, {copies, workload.query_tokens(), shape.q_heads});
+  call.lengths = workspace.filled(Dtype::i32, {copies, workload.batch()}, lengths);
+
+  const std::vector<double> order = shuffled_pages(pages);
+  std::vector<double> table(workload.batch() * width, -1);
+  for (std::int64_t sequence = 0, next = shared; sequence < workload.batch(); ++sequence) {
+    for (std::int64_t page = 0; page < pages_of(workload.sequences[sequence].keys); ++page) {
+      table[sequence * width + page] = order[page < shared ? page : next++];
+    }
+  }
+  call.block_table = workspace.filled(Dtype::i32, {copies, workload.batch(), width}, table);
+
+  if (shape.ragged)
+    call.query_offsets = workspace.filled(Dtype::i32, {workload.batch() + 1}, query_offsets);
+  for (const auto& sequence : workload.sequences)
+    call.max_queries = std::max(call.max_queries, sequence.queries);
+  if (shape.tree_mask)
+    call.tree_mask =
+        workspace.filled(Dtype::i64, {workload.query_tokens()}, std::array{-1.0, -3.0, -7.0});
+  call.causal = shape.causal;
+  call.batch_invariant = shape.batch_invariant;
+  call.shared_prefixes = shape.shared_prefixes;
+  return call;
+}
+
+std::int64_t table_pages_for(const Workload& workload, std::int64_t keys) {
+  constexpr std::int64_t largest_table = 1 << 22;
+  return std::min(keys / workload.page_size, largest_table / workload.batch());
+}
 
 AttentionReference reference_for(const Workspace& workspace, const PagedArgs& args,
                                  const AttentionReference::HostFunction& function) {
@@ -152,9 +164,7 @@ std::unique_ptr<Trial> paged_trial(Runtime& runtime, const Key& key, Stream stre
     workload.sequences.front().queries = std::min<std::int64_t>(keys, mixed ? 256 : few);
   if (workload.features.find_prefixes) workload.shared_prefix = static_cast<int>(keys / 2);
   // The table keeps its room, which is part of the key.
-  constexpr std::int64_t largest_table = 1 << 22;
-  const std::int64_t table_pages =
-      std::min(key.number("keys") / workload.page_size, largest_table / workload.batch());
+  const std::int64_t table_pages = table_pages_for(workload, key.number("keys"));
   return with_both_balances(workload, [&](const Workload& each) {
     return std::make_unique<PagedTrial>(runtime, each, stream, table_pages, mixed);
   });

@@ -123,7 +123,11 @@ class RopeReference {
 [[nodiscard]] Accuracy compare_cache(Workspace& workspace, const StepArgs& args);
 /// The step's q after its norm and rotary in float64, each rounded to the dtype.
 [[nodiscard]] Tensor treated_queries(Workspace& workspace, const StepArgs& args);
-/// Holds the cache and the outputs against float64, after the step.
-[[nodiscard]] Accuracy compare(Workspace& workspace, const StepArgs& args);
+/// Holds those that a kernel made, [1, queries, q_heads, head_dim], to the same limits as keys.
+[[nodiscard]] Accuracy compare_queries(Workspace& workspace, const StepArgs& args,
+                                       const Tensor& treated);
+/// From the cache as it is after the step.
+[[nodiscard]] AttentionReference attention_reference_for(Workspace& workspace,
+                                                         const StepArgs& args);
 
 }  // namespace nereid

@@ -30,12 +30,12 @@ struct ExactNorm {
 
   /// Only an element that is near a tie may round either way.
   [[nodiscard]] ExactHead apply(std::span<const double> head) const {
+    ExactHead normed(head.size());
+    std::ranges::transform(head, normed.begin(), [](double value) { return ExactElement{value}; });
+    if (weights.empty()) return normed;
     const double squares = std::inner_product(head.begin(), head.end(), head.begin(), 0.0);
     const double inverse = 1 / std::sqrt(squares / static_cast<double>(head.size()) + eps);
-    ExactHead normed(head.size());
     for (std::size_t i = 0; i < head.size(); ++i) {
-      normed[i] = {head[i]};
-      if (weights.empty()) continue;
       const auto rounded = [&](double error) {
         return round_to(dtype, head[i] * inverse * weights[i] * (1 + error));
       };
@@ -200,6 +200,21 @@ ExactNorm norm_of(const Workspace& workspace, const Tensor& weights, const StepA
   return {workspace.download(weights).values(), args.norm_eps, args.attention.q.dtype()};
 }
 
+/// Calls `visit(token, head, exact)`, for several tokens at once.
+void for_each_query(Workspace& workspace, const StepArgs& args, const auto& visit) {
+  const HostTensor q = workspace.download(args.attention.q);
+  const ExactNorm norm = norm_of(workspace, args.q_norm, args);
+  const std::optional<ExactAngles> angles = angles_of(workspace, append_of(workspace, args));
+  parallel_for(q.size(0), [&](std::int64_t token) {
+    const ExactRotary rotary = angles ? angles->of_token(token, 0) : ExactRotary{};
+    std::vector<double> row(q.size(2));
+    for (std::int64_t head = 0; head < q.size(1); ++head) {
+      q.read_row({token, head}, row);
+      visit(token, head, rotary.apply(norm.apply(row)));
+    }
+  });
+}
+
 Accuracy compare_appended(const Workspace& workspace, const AppendArgs& args,
                           const ExactNorm& k_norm) {
   const HostTensor slots = workspace.download(batched(args.slots, 2));
@@ -261,18 +276,26 @@ Accuracy compare_cache(Workspace& workspace, const StepArgs& args) {
 }
 
 Tensor treated_queries(Workspace& workspace, const StepArgs& args) {
-  const HostTensor q = workspace.download(args.attention.q);
-  const ExactNorm norm = norm_of(workspace, args.q_norm, args);
-  const std::optional<ExactAngles> angles = angles_of(workspace, append_of(workspace, args));
-  std::vector<double> values = q.values();
-  parallel_for(q.size(0), [&](std::int64_t token) {
-    const ExactRotary rotary = angles ? angles->of_token(token, 0) : ExactRotary{};
-    for (std::int64_t head = 0; head < q.size(1); ++head) {
-      const auto row = std::span(values).subspan((token * q.size(1) + head) * q.size(2), q.size(2));
-      std::ranges::transform(rotary.apply(norm.apply(row)), row.begin(), &ExactElement::value);
-    }
+  const Tensor& q = args.attention.q;
+  std::vector<double> values(q.elements());
+  for_each_query(workspace, args, [&](std::int64_t token, std::int64_t head, const ExactHead& row) {
+    std::ranges::transform(row, &values[(token * q.size(1) + head) * q.size(2)],
+                           &ExactElement::value);
   });
-  return workspace.filled(q.view().dtype(), {q.size(0), q.size(1), q.size(2)}, values);
+  return workspace.filled(q.dtype(), {q.size(0), q.size(1), q.size(2)}, values);
+}
+
+Accuracy compare_queries(Workspace& workspace, const StepArgs& args, const Tensor& treated) {
+  const HostTensor got = workspace.download(treated);
+  std::vector<Accuracy> tokens(got.size(1));
+  for_each_query(workspace, args, [&](std::int64_t token, std::int64_t head, const ExactHead& row) {
+    std::vector<double> values(row.size());
+    got.read_row({0, token, head}, values);
+    keep_worse(tokens[token], compare_head(row, values));
+  });
+  Accuracy worst;
+  for (const Accuracy& token : tokens) keep_worse(worst, token);
+  return worst;
 }
 
 }  // namespace nereid

@@ -97,12 +97,10 @@ AppendArgs append_of(Workspace& workspace, const StepArgs& args) {
   return call;
 }
 
-Accuracy compare(Workspace& workspace, const StepArgs& args) {
+AttentionReference attention_reference_for(Workspace& workspace, const StepArgs& args) {
   PagedArgs attention = args.attention;
   attention.q = treated_queries(workspace, args);
-  Accuracy accuracy = compare(workspace, attention, reference_for(workspace, attention));
-  accuracy.faults += compare_cache(workspace, args).faults;
-  return accuracy;
+  return reference_for(workspace, attention);
 }
 
 }  // namespace nereid

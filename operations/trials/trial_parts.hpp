@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "operations/append/operation.hpp"
 #include "operations/attention/shape_class.hpp"
 #include "operations/trials/catalog.hpp"
 #include "operations/trials/reference.hpp"
@@ -20,11 +21,15 @@ class CallTrial : public Base {
  protected:
   /// `copied` are those tensors of `call` that have the copies as an extra first axis.
   void add_copies(Args& call, const std::vector<Tensor*>& copied) {
+    for (std::int64_t copy = 0; copy < copied[0]->size(0); ++copy)
+      calls_.push_back(copy_of(call, copied, copy));
+  }
+
+  [[nodiscard]] static Args copy_of(Args& call, const std::vector<Tensor*>& copied,
+                                    std::int64_t copy) {
     const Args whole = call;
-    for (std::int64_t copy = 0; copy < copied[0]->size(0); ++copy) {
-      for (Tensor* tensor : copied) *tensor = *tensor ? tensor->select(0, copy) : Tensor();
-      calls_.push_back(std::exchange(call, whole));
-    }
+    for (Tensor* tensor : copied) *tensor = *tensor ? tensor->select(0, copy) : Tensor();
+    return std::exchange(call, whole);
   }
 
   [[nodiscard]] Args args(const Config* config, std::size_t copy = 0) const {
@@ -61,6 +66,16 @@ class AttentionTrial : public CallTrial<Args, Base> {
 /// A workload with the key's shape class. Its operation and its sequences are still to be set.
 [[nodiscard]] Workload attention_workload(const Key& key, int kv_heads, std::int64_t keys);
 [[nodiscard]] PagedShape paged_shape_of(const Workload& workload);
+
+/// The block table has room for `table_pages` in each sequence, or for all that one needs. It, the
+/// lengths, q, the cache and the outputs have the workload's copies as an extra first axis.
+[[nodiscard]] PagedArgs make_paged_call(Workspace& workspace, const Workload& workload,
+                                        std::int64_t table_pages);
+/// For so many keys in each sequence, unless the table would be too large.
+[[nodiscard]] std::int64_t table_pages_for(const Workload& workload, std::int64_t keys);
+/// Of the launch that writes a step's tokens.
+[[nodiscard]] std::unique_ptr<Trial> step_append_trial(Runtime& runtime, const Workload& workload,
+                                                       const TokenClass& tokens, Stream stream);
 
 /// For `prepare`: the features are on, but their tensors are empty.
 [[nodiscard]] Scoring scoring_shape(const AttentionFeatures& features);

@@ -35,6 +35,13 @@ struct AttentionFeatures {
   bool token_major = false;  ///< Of a pool.
 };
 
+/// What a step does to its new tokens.
+struct StepFeatures {
+  bool rotary = true;
+  bool norms = false;
+  bool slots = true;  ///< And positions. Otherwise both follow from the batch.
+};
+
 /// A call to verify, tune or time.
 struct Workload {
   std::string name{};
@@ -52,9 +59,11 @@ struct Workload {
   AttentionFeatures features{};
   /// It will be timed, so its trial needs enough copies of the tensors to overflow L2.
   bool timed = true;
-  int rotary_dim = 0;  ///< If 0, rope rotates whole heads and append rotates nothing.
+  int rotary_dim = 0;  ///< If 0, rope and a step rotate whole heads, and append rotates nothing.
   Pairing pairing = Pairing::half_split;
+  StepFeatures step{};
 
+  [[nodiscard]] bool attends_over_pages() const { return op == "paged" || op == "step"; }
   [[nodiscard]] std::int64_t batch() const { return std::ssize(sequences); }
   [[nodiscard]] int value_width() const { return value_dim != 0 ? value_dim : head_dim; }
   [[nodiscard]] std::int64_t query_tokens() const;

@@ -66,7 +66,8 @@ class RandomSteps {
 
     if (has_[prefixes]) find_shared_prefixes(plan, args.attention);
     attention_step(plan, args);
-    check_accuracy(compare(workspace, args));
+    check_accuracy(compare_cache(workspace, args));
+    check_accuracy(compare(workspace, args.attention, attention_reference_for(workspace, args)));
     plan.check();
     CHECK(std::ranges::equal(workspace.download(fused_).values(), given));
     CHECK(differences(args.attention.cache.v, apart.cache.v) == 0);

@@ -34,13 +34,14 @@ TEST_CASE_FIXTURE(Compiling, "compile: a model gets every kernel that an engine 
   CHECK(has("paged", "PAGE_SIZE=32,RAGGED=1,PREFIXES=1"));
   CHECK(has("rope", "Q_HEADS=16,K_HEADS=4"));
   CHECK(has("append", "PAGE_SIZE=32,Q_HEADS=16"));
+  CHECK(has("append", "PAGE_SIZE=32,Q_HEADS=16,OUT_OF_PLACE=1,READS_BATCH=1"));
   CHECK(has("prefixes", "GROUP=4,PAGE_SIZE=32"));
   CHECK(has("copy_pages", "KEY_WORDS=2048"));
   CHECK(has("move_tokens", "KV_HEADS=4,PAGE_SIZE=32"));
   CHECK(has("write_step", "PAGE_SIZE=32"));
 
   variables.emplace_back("NEREID_NVRTC=no-libnvrtc.so");
-  for (const char* operation : {"paged", "append"}) {
+  for (const char* operation : {"paged", "append", "step"}) {
     CHECK(!json_of({"compile", operation, "--q-heads", "16", "--kv-heads", "4", "--page-size", "32",
                     "--arch", "sm_90a"})
                .empty());

@@ -34,6 +34,8 @@ std::string class_of(const Workload& call) {
   if (features.soft_cap != 0) text += fmt::format(" cap {}", features.soft_cap);
   if (features.sinks) text += " sinks";
   if (features.alibi) text += " alibi";
+  if (call.step.norms) text += " norms";
+  if (!call.step.rotary) text += " unrotated";
   return text;
 }
 
@@ -58,8 +60,9 @@ struct Model : Sandbox {
 TEST_SUITE_BEGIN("host");
 
 TEST_CASE_FIXTURE(Model, "model: a Llama needs every operation, however its file is saved") {
-  const Classes wanted = {"paged bf16 32/8 128", "flash bf16 32/8 128", "append bf16 32/8 128",
-                          "append bf16 32/8 128 rotary 128", "rope bf16 32/8 128 rotary 128"};
+  const Classes wanted = {"paged bf16 32/8 128",           "flash bf16 32/8 128",
+                          "append bf16 32/8 128",          "append bf16 32/8 128 rotary 128",
+                          "rope bf16 32/8 128 rotary 128", "step bf16 32/8 128 rotary 128"};
   CHECK(llama_with("") == wanted);
   CHECK(llama_with(R"("head_dim": null, "sliding_window": null, "text_config": null, "x": [1])") ==
         wanted);
@@ -142,6 +145,12 @@ TEST_CASE_FIXTURE(Model, "model: rotary may cover a part of a head, or be absent
           "", 8) == Classes{"flash bf16 16/16 192/128", "paged bf16 16/16 192/128",
                             "append bf16 16/16 192/128",
                             "rope bf16 16/1 64 rotary 64 interleaved"});
+}
+
+TEST_CASE_FIXTURE(Model, "model: a step has the model's norms and rotary") {
+  CHECK(llama_with(R"("model_type": "qwen3_moe")", "step") ==
+        Classes{"step bf16 32/8 128 rotary 128 norms"});
+  CHECK(llama_with(R"("alibi": true)", "step") == Classes{"step bf16 32/8 128 alibi unrotated"});
 }
 
 TEST_CASE_FIXTURE(Model, "model: DeepSeek also decodes over one compressed head") {

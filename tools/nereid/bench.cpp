@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "autotune/runtime_state.hpp"
+#include "operations/trials/between_kernels.hpp"
 #include "support/fail.hpp"
 #include "support/files.hpp"
 #include "tools/nereid/commands.hpp"
@@ -58,7 +59,8 @@ int bench(const Options& options) {
           return;
         }
         std::this_thread::sleep_for(150ms);  // The card recovers from its power limit.
-        const double us = autotune::time_trial(device, trial, config);
+        const double us = workload.op == "step" ? time_between_kernels(runtime, trial, config)
+                                                : autotune::time_trial(device, trial, config);
         // The table waits for the last workload, and a run that is cut short should leave its
         // times.
         fmt::print(stderr, "{}: {:.2f} us\n", workload.name, us);

@@ -119,9 +119,9 @@ int compile(const Options& options) {
   const Chip chip = target_chip(runtime, options.arch);
   NeededKernels needed(runtime.options(), chip, options.parsed_config());
   if (choice.model.empty()) {
-    needed.add(choice.from_flags());
+    for (const Workload& workload : by_kernel({choice.from_flags()})) needed.add(workload);
   } else {
-    needed.add_model(chosen_workloads(choice, ""));
+    needed.add_model(by_kernel(chosen_workloads(choice, "")));
   }
   const std::vector<jit::KernelSpec>& specs = needed.specs();
 

@@ -61,6 +61,19 @@ class Calls {
     add(shape, "speculative", fmt::format("32x{}:{}", capped(2), capped(2048)));
   }
 
+  void add_step(const LayerShape& layer) {
+    Workload shape = layer.attention;
+    // Such a model rotates a part of each head on its own.
+    if (layer.rotary && layer.rotary->head_dim != shape.head_dim) return;
+    shape.op = "step";
+    shape.step.rotary = layer.rotary.has_value();
+    shape.step.norms = layer.has_norms;
+    if (layer.rotary) shape.rotary_dim = layer.rotary->rotary_dim;
+    if (layer.rotary) shape.pairing = layer.rotary->pairing;
+    add(shape, "step", fmt::format("8x1:{}", capped(1024)));
+    add(shape, "step", fmt::format("1x{0}:{0}", capped(2048)));
+  }
+
   void add_flash(Workload shape, bool packed) {
     shape.op = "flash";
     shape.features.packed = packed;
@@ -134,6 +147,7 @@ std::vector<Workload> workloads_of_model(const std::string& path, int tensor_par
       if (layer.mla) calls.add_decode(*layer.mla, "decode-absorbed");
       calls.add_decode(layer.attention, "decode");
       calls.add_mixed(layer.attention);
+      calls.add_step(layer);
     }
     calls.add_flash(layer.attention, true);
     calls.add_flash(layer.attention, false);

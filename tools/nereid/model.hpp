@@ -8,8 +8,8 @@
 
 namespace nereid::cli {
 
-/// The attention, rotary and append calls of one of `tensor_parallel` GPUs, at a few lengths and
-/// batch sizes. Several workloads share each shape class.
+/// The attention, step, rotary and append calls of one of `tensor_parallel` GPUs, at a few lengths
+/// and batch sizes. Several workloads share each shape class.
 [[nodiscard]] std::vector<Workload> workloads_of_model(const std::string& path,
                                                        int tensor_parallel);
 

@@ -270,7 +270,10 @@ LayerShape layer_of(const Settings& settings, bool slides, int gpus) {
     attention.features.window = window_of(settings) - 1;
     attention.causal = true;  // An encoder's bound on the right runs the same kernel.
   }
-  return {attention, mla_of(settings, attention), rotary};
+  const std::string type = settings.text({"model_type"}).value_or("");
+  const bool has_norms = settings.flag({"use_qk_norm"})
+                             .value_or(type.starts_with("qwen3") || type.starts_with("gemma3"));
+  return {attention, mla_of(settings, attention), rotary, has_norms};
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ struct LayerShape {
   /// Of the same layer when it decodes over its compressed cache, as DeepSeek's do.
   std::optional<Workload> mla;
   std::optional<RopeShape> rotary;
+  bool has_norms;  ///< An RMS norm of each head of q and k.
 };
 
 /// One GPU's share of a model.

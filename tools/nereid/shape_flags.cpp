@@ -43,7 +43,8 @@ class Flags {
     option->group(fmt::format("For {}", fmt::join(takers_, ", ")));
     return option->each([option, operation = operation_, takers = takers_](const std::string&) {
       if (operation->empty()) return;  // `needs` reports that.
-      const std::string& name = catalog_entry(operation->as<std::string>()).operation->name();
+      std::string_view name = catalog_entry(operation->as<std::string>()).name;
+      if (name == "step-append") name = "step";
       require(std::ranges::count(takers, name) != 0, "{} does not apply to {}; it is for {}",
               option->get_name(), name, fmt::join(takers, ", "));
     });
@@ -62,27 +63,27 @@ CLI::Option* add_shape_flags(CLI::App& command, Workload& shape) {
   constexpr int longest = 1 << 30;
   AttentionFeatures& features = shape.features;
   CLI::Option* op =
-      command.add_option("operation", shape.op, "rope, flash, paged, append or merge");
+      command.add_option("operation", shape.op, "rope, flash, paged, step, append or merge");
 
   const Flags all(command, op);
   // Flags take effect in the order in which they are added, so --kv-dtype overrides this one.
   all.dtype("--dtype", "f16, bf16, f32 or e4m3 [bf16]", shape.dtype, shape.kv_dtype);
   all.number("--head-dim", shape.head_dim, widest);
   all.number("--q-heads", shape.q_heads, most);
-  Flags(command, op, {"rope", "flash", "paged", "append"})
+  Flags(command, op, {"rope", "flash", "paged", "step", "append"})
       .number("--kv-heads", shape.kv_heads, most);
-  Flags(command, op, {"flash", "paged", "append"})
+  Flags(command, op, {"flash", "paged", "step", "append"})
       .number("--value-dim", shape.value_dim, widest, "[the head dim]");
-  Flags(command, op, {"flash", "paged", "append", "merge"})
+  Flags(command, op, {"flash", "paged", "step", "append", "merge"})
       .flag("--strided", features.strided, "Rows that are not 16-byte aligned");
-  Flags(command, op, {"flash", "paged", "merge"})
+  Flags(command, op, {"flash", "paged", "step", "merge"})
       .dtype("--out-dtype", "Of the output", features.out_dtype);
 
-  const Flags cache(command, op, {"paged", "append"});
+  const Flags cache(command, op, {"paged", "step", "append"});
   cache.number("--page-size", shape.page_size, most);
   cache.dtype("--kv-dtype", "Of the cache, such as e4m3 or i8 [the dtype]", shape.kv_dtype);
 
-  const Flags attention(command, op, {"flash", "paged"});
+  const Flags attention(command, op, {"flash", "paged", "step"});
   attention.flag("--causal,!--no-causal", shape.causal, "Causal unless told otherwise");
   attention.value("--scale", features.scale, "Of the scores [1/sqrt(head dim)]");
   attention.value("--window", features.window, "The keys that a query sees before its own")
@@ -94,12 +95,18 @@ CLI::Option* add_shape_flags(CLI::App& command, Workload& shape) {
   attention.dtype("--bias", "A bias in f16, bf16 or f32", features.bias);
   attention.flag("--packed", features.packed, "Offsets, as a packed or ragged batch has");
 
-  const Flags paged(command, op, {"paged"});
+  const Flags paged(command, op, {"paged", "step"});
   paged.number("--shared-prefix", shape.shared_prefix, longest, "Tokens that all sequences share");
   paged.flag("--batch-invariant", features.batch_invariant, "The same bits in any batch")
       ->excludes("--shared-prefix");
   paged.flag("--tree", features.tree, "A tree mask");
   paged.flag("--token-major", features.token_major, "A pool of [pages, page_size, heads, dim]");
+
+  const Flags step(command, op, {"step"});
+  step.flag("--rotary,!--no-rotary", shape.step.rotary, "Rotary unless told otherwise");
+  step.flag("--qk-norm", shape.step.norms, "RMS norms of q and k");
+  step.flag("--slots,!--no-slots", shape.step.slots,
+            "Without, the batch gives slots and positions");
   return op;
 }
 

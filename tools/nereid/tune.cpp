@@ -91,7 +91,7 @@ int merge(const Options& options) {
 int tune(const Options& options) {
   if (!options.tuning.merge.empty()) return merge(options);
   const std::vector<Workload> all =
-      chosen_workloads(options.workloads, "tools/nereid/workloads.csv");
+      by_kernel(chosen_workloads(options.workloads, "tools/nereid/workloads.csv"));
   require(!all.empty(), "there is no workload to tune");
   TuningRun run{share_of(all, options.tuning.shard), options.tuning.retune};
   const TuningEnd end = supervise(run, options.tuning);

@@ -74,7 +74,7 @@ class Worker {
     // Only a real call is sure to give the key that an engine's call will have.
     const auto trial = entry.trial(runtime_, workload, nullptr);
     const Key key = trial->key();
-    job.key = fmt::format("{} {}", workload.op, to_string(key));
+    job.key = fmt::format("{} {}", operation.name(), to_string(key));
 
     const std::size_t first = std::ranges::find(run_.jobs, job.key, &Job::key) - run_.jobs.begin();
     if (first != index) {

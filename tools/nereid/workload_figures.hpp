@@ -37,7 +37,7 @@ namespace nereid {
 }
 
 [[nodiscard]] inline double flops_of(const Workload& workload) {
-  if (workload.op != "flash" && workload.op != "paged") return 0;
+  if (workload.op != "flash" && !workload.attends_over_pages()) return 0;
   const auto triangle = [](std::int64_t side) {
     return side > 0 ? static_cast<double>(side) * static_cast<double>(side + 1) / 2 : 0;
   };

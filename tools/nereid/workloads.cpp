@@ -40,7 +40,7 @@ Workload parse_row(std::array<std::string, 11> cells) {
   constexpr int most = 1 << 20;
   require(!name.empty(), "the name is empty");
   return {.name = name,
-          .op = catalog_entry(op).operation->name(),
+          .op = std::string(catalog_entry(op).name),
           .dtype = parse_dtype(dtype),
           .kv_dtype = parse_dtype(kv_dtype),
           .q_heads = whole_number("q_heads", q_heads, 1, most),
@@ -87,7 +87,7 @@ std::vector<Workload> read_rows(const std::string& name, std::string_view text) 
 std::vector<Workload> rows_of_model(const WorkloadChoice& choice) {
   std::vector<Workload> rows = workloads_of_model(choice.model, choice.tensor_parallel);
   for (Workload& row : rows) {
-    if (row.op != "paged" && row.op != "append") continue;
+    if (!row.attends_over_pages() && row.op != "append") continue;
     row.page_size = choice.shape.page_size;
     row.kv_dtype = choice.cache_dtype.value_or(row.dtype);
   }
@@ -123,7 +123,7 @@ std::vector<Workload> chosen_workloads(const WorkloadChoice& choice, std::string
 
 Workload WorkloadChoice::from_flags() const {
   Workload workload = shape;
-  const char* usual = shape.op == "paged" ? "4x1:1000" : "1x500:500";
+  const char* usual = shape.attends_over_pages() ? "4x1:1000" : "1x500:500";
   workload.sequences = parse_sequences(sequences.empty() ? usual : sequences);
   workload.name = fmt::format("{} {}", shape.op, sequences.empty() ? usual : sequences);
   return workload;

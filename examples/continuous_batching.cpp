@@ -66,13 +66,12 @@ class Engine {
     for (int layer = 0; layer < layers; ++layer) {
       project_batch(layer, batch, owners);
       attention.cache = pool_.cache(layer);
-      nereid::append(plan_,
-                     {.k = qkv.slice(1, model.q_heads, model.q_heads + model.kv_heads),
-                      .v = qkv.slice(1, model.q_heads + model.kv_heads, qkv_heads),
-                      .cache = attention.cache,
-                      .slots = step.slots,
-                      .rotary = nereid::RopeArgs{.q = attention.q, .positions = step.positions}});
-      nereid::paged_attention(plan_, attention);
+      nereid::attention_step(plan_,
+                             {.attention = attention,
+                              .k = qkv.slice(1, model.q_heads, model.q_heads + model.kv_heads),
+                              .v = qkv.slice(1, model.q_heads + model.kv_heads, qkv_heads),
+                              .slots = step.slots,
+                              .rotary = nereid::RopeArgs{.positions = step.positions}});
     }
   }
 

@@ -19,17 +19,12 @@ int main() try {
     // Random numbers stand in for the QKV projection.
     nereid::Buffer qkv(
         runtime, shape.dtype,
-        {limits.max_batch, tokens, shape.q_heads + 2 * shape.kv_heads, shape.head_dim});
+        {limits.max_batch * tokens, shape.q_heads + 2 * shape.kv_heads, shape.head_dim});
     std::vector<double> values(qkv.view().elements());
     std::ranges::generate(values, [&] { return std::normal_distribution()(random); });
     qkv.write(values);
 
-    const example::Step step = engine.schedule(qkv.view());
-    if (tokens > 1) {
-      layer.prefill(step);
-    } else {
-      layer.decode(step);
-    }
+    layer.forward(engine.schedule(qkv.view()));
     std::cout << tokens << " new tokens: the output ends in " << engine.output().back() << '\n';
   }
   layer.plan().check();

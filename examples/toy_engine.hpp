@@ -16,26 +16,22 @@ class ToyEngine {
     const std::int64_t pages = (limits.max_length + shape.page_size - 1) / shape.page_size;
     const Shape pool = {batch_ * pages, shape.kv_heads, shape.page_size, shape.head_dim};
     cache_ = {zeros(shape.dtype, pool), zeros(shape.dtype, pool)};
-    block_table_ = integers(pages, [&](auto sequence, auto page) { return id(sequence, page); });
+    block_table_ =
+        integers({batch_, pages}, [&](auto at) { return at % pages * batch_ + at / pages; });
   }
 
   [[nodiscard]] const nereid::PagedCache& cache() const { return cache_; }
 
-  /// Makes room for the tokens of `qkv`.
+  /// Each sequence has an equal share of the tokens of `qkv`.
   [[nodiscard]] Step schedule(const nereid::Tensor& qkv) {
-    const std::int64_t tokens = qkv.size(1);
-    const std::int64_t past = length_;
-    length_ += tokens;
-    const auto slot = [&](auto sequence, auto token) {
-      const std::int64_t size = shape_.page_size;
-      return id(sequence, (past + token) / size) * size + (past + token) % size;
-    };
+    const std::int64_t each = qkv.size(0) / batch_;
+    length_ += each;
     return {.qkv = qkv,
-            .positions = integers(tokens, [&](auto, auto token) { return past + token; }),
-            .slots = integers(tokens, slot),
+            .query_offsets = integers({batch_ + 1}, [&](auto sequence) { return sequence * each; }),
+            .max_queries = each,
             .block_table = block_table_,
-            .lengths = integers(1, [&](auto, auto) { return length_; }).select(1, 0),
-            .out = zeros(shape_.dtype, {batch_, tokens, shape_.q_heads, shape_.head_dim})};
+            .lengths = integers({batch_}, [&](auto) { return length_; }),
+            .out = zeros(shape_.dtype, {qkv.size(0), shape_.q_heads, shape_.head_dim})};
   }
 
   /// Waits for the newest step, and gives its output.
@@ -44,20 +40,16 @@ class ToyEngine {
  private:
   using Shape = std::vector<std::int64_t>;
 
-  [[nodiscard]] std::int64_t id(std::int64_t sequence, std::int64_t page) const {
-    return page * batch_ + sequence;
-  }
-
   nereid::Tensor zeros(nereid::Dtype dtype, const Shape& shape) {
     return buffers_.emplace_back(runtime_, dtype, shape).view();
   }
 
-  /// [batch, columns], from `value(sequence, column)`.
+  /// From `value(index)`, in row-major order.
   template <class Value>
-  nereid::Tensor integers(std::int64_t columns, const Value& value) {
-    std::vector<double> values(batch_ * columns);
-    for (std::int64_t i = 0; i < batch_ * columns; ++i) values[i] = value(i / columns, i % columns);
-    const nereid::Tensor tensor = zeros(nereid::Dtype::i32, {batch_, columns});
+  nereid::Tensor integers(const Shape& shape, const Value& value) {
+    const nereid::Tensor tensor = zeros(nereid::Dtype::i32, shape);
+    std::vector<double> values(tensor.elements());
+    for (std::int64_t index = 0; index < tensor.elements(); ++index) values[index] = value(index);
     buffers_.back().write(values);
     return tensor;
   }

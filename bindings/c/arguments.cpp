@@ -15,6 +15,10 @@ PagedCache cache_of(const nereid_paged_cache& in) {
   return {tensor_of("cache.k", in.k), tensor_of("cache.v", in.v)};
 }
 
+std::optional<RopeArgs> rotary_of(const nereid_rope_args* rotary) {
+  return rotary != nullptr ? std::optional(args_of(sized("rotary", rotary))) : std::nullopt;
+}
+
 AttentionResult result_of(const nereid_attention_result& in) {
   return {tensor_of("out", in.out), tensor_of("lse", in.lse)};
 }
@@ -80,9 +84,20 @@ AppendArgs args_of(const nereid_append_args& in) {
           .cache = cache_of(in.cache),
           .slots = tensor_of("slots", in.slots),
           .scales = scales_of(in.scales),
-          .rotary = in.rotary != nullptr ? std::optional(args_of(sized("rotary", in.rotary)))
-                                         : std::nullopt,
+          .rotary = rotary_of(in.rotary),
           .config = value_of(in.config)};
+}
+
+StepArgs args_of(const nereid_step_args& in, FunctionTensors& tensors) {
+  StepArgs args = {.attention = args_of(sized("attention", in.attention), tensors),
+                   .k = tensor_of("k", in.k),
+                   .v = tensor_of("v", in.v),
+                   .slots = tensor_of("slots", in.slots),
+                   .rotary = rotary_of(in.rotary),
+                   .q_norm = tensor_of("q_norm", in.q_norm),
+                   .k_norm = tensor_of("k_norm", in.k_norm)};
+  if (in.norm_eps != nullptr) args.norm_eps = *in.norm_eps;
+  return args;
 }
 
 MergeArgs args_of(const nereid_merge_args& in, MergeParts& parts) {

@@ -7,6 +7,7 @@
 #include "nereid/append.hpp"
 #include "nereid/flash.hpp"
 #include "nereid/merge.hpp"
+#include "nereid/step.hpp"
 
 namespace nereid::c {
 
@@ -16,6 +17,7 @@ using MergeParts = std::array<AttentionResult, kernel::max_merged_parts>;
 [[nodiscard]] FlashArgs args_of(const nereid_flash_args& in, FunctionTensors& tensors);
 [[nodiscard]] PagedArgs args_of(const nereid_paged_args& in, FunctionTensors& tensors);
 [[nodiscard]] AppendArgs args_of(const nereid_append_args& in);
+[[nodiscard]] StepArgs args_of(const nereid_step_args& in, FunctionTensors& tensors);
 [[nodiscard]] MergeArgs args_of(const nereid_merge_args& in, MergeParts& parts);
 
 }  // namespace nereid::c

@@ -1,4 +1,4 @@
-// Plans, paged attention and append.
+// Plans, paged attention, append and the step.
 #include "bindings/c/arguments.hpp"
 
 using namespace nereid;
@@ -40,6 +40,14 @@ nereid_status nereid_append(nereid_paged_plan* plan, const nereid_append_args* a
   return guard([&] { append(given("plan", plan).value, args_of(sized("args", args)), stream); });
 }
 
+nereid_status nereid_attention_step(nereid_paged_plan* plan, const nereid_step_args* args,
+                                    nereid_stream stream) {
+  return guard([&] {
+    FunctionTensors tensors;
+    attention_step(given("plan", plan).value, args_of(sized("args", args), tensors), stream);
+  });
+}
+
 nereid_status nereid_prepare_paged(nereid_runtime* runtime, const nereid_paged_shape* shape,
                                    const nereid_limits* limits, nereid_stream stream,
                                    size_t* workspace_bytes) {
@@ -47,6 +55,21 @@ nereid_status nereid_prepare_paged(nereid_runtime* runtime, const nereid_paged_s
     FunctionTensors tensors;
     const std::size_t bytes = prepare(runtime_of(runtime), shape_of(sized("shape", shape), tensors),
                                       limits_of(limits), stream);
+    if (workspace_bytes != nullptr) *workspace_bytes = bytes;
+  });
+}
+
+nereid_status nereid_prepare_step(nereid_runtime* runtime, const nereid_step_shape* shape,
+                                  const nereid_limits* limits, nereid_stream stream,
+                                  size_t* workspace_bytes) {
+  return guard([&] {
+    FunctionTensors tensors;
+    const nereid_step_shape& in = sized("shape", shape);
+    StepShape step = {.paged = shape_of(sized("paged", in.paged), tensors),
+                      .q_norm = in.q_norm,
+                      .k_norm = in.k_norm};
+    if (in.rotary != nullptr) step.rotary = shape_of(sized("rotary", in.rotary));
+    const std::size_t bytes = prepare(runtime_of(runtime), step, limits_of(limits), stream);
     if (workspace_bytes != nullptr) *workspace_bytes = bytes;
   });
 }

@@ -51,40 +51,24 @@ static void step(nereid_runtime* runtime, nereid_paged_plan* plan, nereid_page_p
   check(nereid_page_pool_cache(pool, 0, &cache));
   check(nereid_page_pool_extend(pool, &(nereid_extension){sequence, tokens}, 1, &batch));
 
-  const nereid_rope_args rope = {.size = sizeof rope,
-                                 .q = new_q.view,
-                                 .k = new_k.view,
-                                 .positions = batch.positions,
-                                 .base = base};
-  check(nereid_rope(runtime, &rope, NULL));
-
-  const nereid_append_args append = {.size = sizeof append,
-                                     .k = new_k.view,
-                                     .v = new_v.view,
-                                     .cache = cache,
-                                     .slots = batch.slots};
-  check(nereid_append(plan, &append, NULL));
-
-  if (first == 0) {
-    const nereid_flash_args prefill = {.size = sizeof prefill,
+  const nereid_rope_args rotary = {
+      .size = sizeof rotary, .positions = batch.positions, .base = base};
+  const nereid_paged_args attention = {.size = sizeof attention,
                                        .q = new_q.view,
-                                       .k = new_k.view,
-                                       .v = new_v.view,
+                                       .cache = cache,
+                                       .block_table = batch.block_table,
+                                       .lengths = batch.lengths,
                                        .out = result.view,
-                                       .causal = true,
                                        .query_offsets = batch.query_offsets,
-                                       .key_offsets = batch.query_offsets};
-    check(nereid_flash_attention(runtime, &prefill, NULL));
-  } else {
-    const nereid_paged_args decode = {.size = sizeof decode,
-                                      .q = new_q.view,
-                                      .cache = cache,
-                                      .block_table = batch.block_table,
-                                      .lengths = batch.lengths,
-                                      .out = result.view,
-                                      .page_offsets = batch.page_offsets};
-    check(nereid_paged_attention(plan, &decode, NULL));
-  }
+                                       .page_offsets = batch.page_offsets,
+                                       .max_queries = tokens};
+  const nereid_step_args args = {.size = sizeof args,
+                                 .attention = &attention,
+                                 .k = new_k.view,
+                                 .v = new_v.view,
+                                 .slots = batch.slots,
+                                 .rotary = &rotary};
+  check(nereid_attention_step(plan, &args, NULL));
 
   check(nereid_buffer_read(result.buffer, *out[first], tokens * Q_HEADS * HEAD_DIM));
   check(nereid_paged_plan_check(plan));

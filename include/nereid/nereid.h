@@ -347,7 +347,7 @@ NEREID_API nereid_status nereid_prepare_merge(nereid_runtime* runtime,
                                               const nereid_merge_shape* shape,
                                               const nereid_limits* limits, nereid_stream stream);
 
-// Paged attention and append: paged.hpp and append.hpp --------------------------------------------
+// Paged attention, append and the step: paged.hpp, append.hpp and step.hpp ------------------------
 
 /// The workspace and the error flags of paged calls. Calls that may overlap in time, as on two
 /// streams, each need their own.
@@ -411,6 +411,26 @@ typedef struct nereid_append_args {
   const nereid_config* config;
 } nereid_append_args;
 
+typedef struct nereid_step_args {
+  size_t size;
+  const nereid_paged_args* attention;
+  nereid_tensor k;                 ///< [queries, kv_heads, head_dim]
+  nereid_tensor v;                 ///< [queries, kv_heads, value_dim]
+  nereid_tensor slots;             ///< Without them, the table and the lengths place the tokens.
+  const nereid_rope_args* rotary;  ///< Only its angles.
+  nereid_tensor q_norm;            ///< [head_dim]. Each is optional.
+  nereid_tensor k_norm;
+  const double* norm_eps;  ///< 1e-6 by default.
+} nereid_step_args;
+
+typedef struct nereid_step_shape {
+  size_t size;
+  const nereid_paged_shape* paged;
+  const nereid_rope_shape* rotary;  ///< Optional.
+  bool q_norm;
+  bool k_norm;
+} nereid_step_shape;
+
 NEREID_API nereid_status nereid_paged_plan_create(nereid_runtime* runtime,
                                                   const nereid_paged_shape* shape,
                                                   nereid_stream stream, nereid_paged_plan** plan);
@@ -427,6 +447,8 @@ NEREID_API nereid_status nereid_find_shared_prefixes(nereid_paged_plan* plan,
                                                      nereid_stream stream);
 NEREID_API nereid_status nereid_append(nereid_paged_plan* plan, const nereid_append_args* args,
                                        nereid_stream stream);
+NEREID_API nereid_status nereid_attention_step(nereid_paged_plan* plan,
+                                               const nereid_step_args* args, nereid_stream stream);
 
 /// For attention, and for appends without rotary. `workspace_bytes`, which may be NULL, gets what
 /// each plan allocates.
@@ -434,6 +456,10 @@ NEREID_API nereid_status nereid_prepare_paged(nereid_runtime* runtime,
                                               const nereid_paged_shape* shape,
                                               const nereid_limits* limits, nereid_stream stream,
                                               size_t* workspace_bytes);
+NEREID_API nereid_status nereid_prepare_step(nereid_runtime* runtime,
+                                             const nereid_step_shape* shape,
+                                             const nereid_limits* limits, nereid_stream stream,
+                                             size_t* workspace_bytes);
 NEREID_API nereid_status nereid_prepare_rotary_append(nereid_runtime* runtime,
                                                       const nereid_paged_shape* paged,
                                                       const nereid_rope_shape* rotary,

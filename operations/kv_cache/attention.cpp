@@ -203,6 +203,11 @@ void lend(kernel::PagedParams& params, const jit::LaunchMemory::Lease& memory,
 
 }  // namespace
 
+bool needs_gathering(const Tensor& q) {
+  if (q.rank() != 4 || q.size(1) <= 1) return false;
+  return (q.size(0) > 1 && q.stride(0) != q.size(1) * q.stride(1)) || !has_plain_rows<4>(q);
+}
+
 void kv_cache_attention(Runtime& runtime, const KvCacheArgs& args,
                         const jit::LaunchMemory::Allocate& allocate, Stream stream) {
   const std::int64_t sequences = checked_sequences(args);

@@ -39,6 +39,10 @@ struct KvCacheArgs {
   bool batch_invariant = false;
 };
 
+/// Whether the caller should pass a dense copy of q. Several queries for each sequence must lie in
+/// one run, and are worth a copy if they are strided.
+[[nodiscard]] bool needs_gathering(const Tensor& q);
+
 /// It needs no plan, and any streams and graphs may overlap. `allocate` is called only for memory
 /// that the runtime does not keep, as in a capture.
 void kv_cache_attention(Runtime& runtime, const KvCacheArgs& args,

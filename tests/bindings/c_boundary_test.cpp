@@ -97,6 +97,15 @@ TEST_CASE_FIXTURE(Handles, "C: NULL is refused for each pointer that a function 
   check_nulls(nereid_paged_attention, plan.get(), &paged, nullptr);
   check_nulls(nereid_find_shared_prefixes, plan.get(), &paged, nullptr);
   check_nulls(nereid_append, plan.get(), &append, nullptr);
+  auto step = blank<nereid_step_args>();
+  auto step_shape = blank<nereid_step_shape>();
+  check_invalid(nereid_attention_step(plan.get(), &step, nullptr), "attention is NULL");
+  check_invalid(nereid_prepare_step(owner, &step_shape, nullptr, nullptr, nullptr),
+                "paged is NULL");
+  step.attention = &paged;
+  step_shape.paged = &shape;
+  check_nulls(nereid_attention_step, plan.get(), &step, nullptr);
+  check_nulls(nereid_prepare_step, owner, &step_shape, nullptr, nullptr, nullptr);
   check_nulls(nereid_prepare_paged, owner, &shape, nullptr, nullptr, nullptr);
   check_nulls(nereid_prepare_rotary_append, owner, &shape, &rope_shape, nullptr, nullptr);
 
@@ -164,6 +173,7 @@ TEST_CASE_FIXTURE(Handles, "C: every struct's size is checked") {
   check_call(nereid_paged_attention, plan.get());
   check_call(nereid_find_shared_prefixes, plan.get());
   check_call(nereid_append, plan.get());
+  check_call(nereid_attention_step, plan.get());
 
   check_size_is_read<nereid_rope_shape>(
       [&](auto* given) { return nereid_prepare_rope(owner, given, nullptr, nullptr); });
@@ -173,6 +183,8 @@ TEST_CASE_FIXTURE(Handles, "C: every struct's size is checked") {
       [&](auto* given) { return nereid_prepare_merge(owner, given, nullptr, nullptr); });
   check_size_is_read<nereid_paged_shape>(
       [&](auto* given) { return nereid_prepare_paged(owner, given, nullptr, nullptr, nullptr); });
+  check_size_is_read<nereid_step_shape>(
+      [&](auto* given) { return nereid_prepare_step(owner, given, nullptr, nullptr, nullptr); });
   check_size_is_read<nereid_limits>(
       [&](auto* given) { return nereid_prepare_paged(owner, &shape, given, nullptr, nullptr); });
   check_size_is_read<nereid_scoring>([&](auto* given) {

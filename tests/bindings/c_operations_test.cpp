@@ -460,6 +460,52 @@ TEST_CASE_FIXTURE(Pair, "C: append that rotates and quantises") {
       [&] { return nereid_append(planned.get(), &given, nullptr); });
 }
 
+TEST_CASE_FIXTURE(Pair, "C: a step with norms, rotary and slots") {
+  const PagedShape shape{
+      .dtype = Dtype::f16, .q_heads = 4, .kv_heads = 2, .head_dim = 64, .page_size = 2};
+  const RopeArgs rotary{.positions = filled(Dtype::i32, {2}, {3, 9}),
+                        .pairing = Pairing::interleaved};
+  const StepArgs args{.attention = {.q = halves({2, 4, 64}),
+                                    .cache = {halves({1, 2, 2, 64}), halves({1, 2, 2, 64})},
+                                    .block_table = filled(Dtype::i32, {2, 1}, {0}),
+                                    .lengths = filled(Dtype::i32, {2}, {1, 2}),
+                                    .out = halves({2, 4, 64})},
+                      .k = halves({2, 2, 64}),
+                      .v = halves({2, 2, 64}),
+                      .slots = filled(Dtype::i32, {2}, {1, 0}),
+                      .rotary = rotary,
+                      .q_norm = halves({64}),
+                      .k_norm = halves({64}),
+                      .norm_eps = 0.5};
+  const PagedArgs& paged = args.attention;
+  auto attention = blank<nereid_paged_args>();
+  attention.q = view(paged.q);
+  attention.cache = {view(paged.cache.k), view(paged.cache.v)};
+  attention.block_table = view(paged.block_table);
+  attention.lengths = view(paged.lengths);
+  attention.out = view(paged.out);
+  auto angles = blank<nereid_rope_args>();
+  angles.positions = view(rotary.positions);
+  angles.interleaved = true;
+  const nereid_step_args given{sizeof(given),     &attention,        view(args.k),
+                               view(args.v),      view(args.slots),  &angles,
+                               view(args.q_norm), view(args.k_norm), &args.norm_eps};
+  nereid_paged_shape c_shape = c_paged_shape();
+  c_shape.page_size = 2;
+  auto rotated = blank<nereid_rope_shape>();
+  rotated.dtype = NEREID_F16;
+  rotated.interleaved = true;
+  const nereid_step_shape step{sizeof(step), &c_shape, &rotated, true, true};
+  std::size_t bytes = 0;
+  ok(nereid_prepare_step(prepared.get(), &step, &small_limits, nullptr, &bytes));
+  CHECK(bytes > 0);
+  PagedPlan plan(runtime(), shape);
+  const auto planned = c_plan(prepared.get(), c_shape);
+  check_same(
+      {paged.cache.k, paged.cache.v, paged.out}, [&] { attention_step(plan, args); },
+      [&] { return nereid_attention_step(planned.get(), &given, nullptr); });
+}
+
 TEST_CASE_FIXTURE(Pair, "C: the page pool") {
   using Values = std::vector<double>;
   const auto pool = c_pool(prepared.get());

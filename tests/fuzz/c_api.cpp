@@ -219,7 +219,23 @@ class Call : Draws {
     const auto owner = plan();
     check(nereid_find_shared_prefixes(owner.get(), &args, nullptr));
     check(nereid_paged_attention(owner.get(), or_null(&args), nullptr));
+    if (flag()) step(owner.get(), args, queries);
     check(nereid_paged_plan_check(owner.get()));
+  }
+
+  void step(nereid_paged_plan* owner, const nereid_paged_args& attention, std::int64_t queries) {
+    auto args = blank<nereid_step_args>();
+    args.attention = or_null(&attention);
+    args.k = tensor(dtype_, {queries, kv_heads_, dim_});
+    args.v = tensor(dtype_, {queries, kv_heads_, value_dim_});
+    args.slots = optional(NEREID_I32, {queries});
+    nereid_rope_args rotary = rope_args();
+    rotary.q = rotary.q_out = {};
+    rotary.positions = optional(NEREID_I32, {queries});
+    args.rotary = flag() ? &rotary : nullptr;
+    args.q_norm = optional(dtype_, {dim_});
+    args.k_norm = optional(NEREID_F32, {dim_});
+    check(nereid_attention_step(owner, or_null(&args), nullptr));
   }
 
   void append() {
@@ -298,9 +314,11 @@ class Call : Draws {
     const nereid_merge_shape parts{sizeof parts, dtype_, mostly(0), dim_};
     const auto contiguous = attention_shape<nereid_flash_shape>();
     const nereid_paged_shape pages = paged_shape();
-    // These two go through hundreds of shapes, and take as long as so many other inputs.
+    const nereid_step_shape whole{sizeof whole, &pages, flag() ? &rotary : nullptr, flag(), flag()};
+    // These go through hundreds of shapes, and take as long as so many other inputs.
     if (rarely()) check(nereid_prepare_flash(runtime_, or_null(&contiguous), &limits, nullptr));
     if (rarely()) check(nereid_prepare_paged(runtime_, &pages, &limits, nullptr, nullptr));
+    if (rarely()) check(nereid_prepare_step(runtime_, &whole, &limits, nullptr, nullptr));
     if (flag()) check(nereid_prepare_rope(runtime_, or_null(&rotary), &limits, nullptr));
     if (flag()) check(nereid_prepare_merge(runtime_, or_null(&parts), &limits, nullptr));
     if (flag()) check(nereid_prepare_rotary_append(runtime_, &pages, &rotary, &limits, nullptr));

@@ -8,8 +8,7 @@ namespace {
 constexpr PagedShape llama{.dtype = Dtype::bf16, .q_heads = 8, .kv_heads = 2, .head_dim = 128};
 
 void check_step(const demo::CheckedStep& done) {
-  check_accuracy(done.rope);
-  check_accuracy(done.append);
+  check_accuracy(done.cache);
   check_accuracy(done.attention);
 }
 
@@ -18,8 +17,8 @@ TEST_CASE("layer: prefill and decode agree with float64, and need only the prepa
   strict.require_prepared = true;
   Runtime prepared(strict);
   demo::CheckedLayer layer(prepared, llama, {.max_batch = 2, .max_length = 146});
-  check_step(layer.prefill(142));
-  for (int step = 0; step < 4; ++step) check_step(layer.decode());  // The third opens a page.
+  check_step(layer.forward(142));
+  for (int step = 0; step < 4; ++step) check_step(layer.forward(1));  // The third opens a page.
   CHECK_NOTHROW(layer.layer().plan().check());
 }
 
@@ -29,28 +28,26 @@ TEST_CASE("layer: decoding a token gives what a prefill of the whole sequence gi
   constexpr int prompt = 31;
   const Limits limits{.max_batch = 2, .max_length = tokens};
   Workspace workspace(runtime());
-  const Workspace::Shape fused = {2, tokens, llama.q_heads + 2 * llama.kv_heads, llama.head_dim};
-  const Tensor whole = workspace.normal(llama.dtype, fused);
-  const Tensor pieces = workspace.poisoned(llama.dtype, fused);
-  workspace.copy(pieces, whole);
+  constexpr int heads = llama.q_heads + 2 * llama.kv_heads;
+  const Tensor whole = workspace.normal(llama.dtype, {2, tokens, heads, llama.head_dim});
+  const auto first_tokens = [&](int count) {
+    return workspace.filled(llama.dtype, {std::int64_t{2} * count, heads, llama.head_dim},
+                            workspace.download(whole.slice(1, 0, count)).values());
+  };
 
   example::ToyEngine at_once(runtime(), llama, limits);
   example::LlamaLayer first(runtime(), llama, at_once.cache(), limits);
-  const example::Step all = at_once.schedule(whole);
-  first.prefill(all);
+  first.forward(at_once.schedule(first_tokens(tokens)));
 
   example::ToyEngine stepwise(runtime(), llama, limits);
   example::LlamaLayer second(runtime(), llama, stepwise.cache(), limits);
-  second.prefill(stepwise.schedule(pieces.slice(1, 0, prompt)));
+  second.forward(stepwise.schedule(first_tokens(prompt)));
   for (int token = prompt; token < tokens; ++token) {
-    const example::Step step = stepwise.schedule(pieces.slice(1, token, token + 1));
-    second.decode(step);
-    FlashArgs wanted = first.flash_args(all);
-    wanted.q = wanted.q.slice(1, token, token + 1);
-    wanted.k = wanted.k.slice(1, 0, token + 1);
-    wanted.v = wanted.v.slice(1, 0, token + 1);
-    wanted.out = step.out;
-    check_accuracy(compare(workspace, wanted, reference_for(workspace, wanted)));
+    const example::Step step = stepwise.schedule(whole.select(1, token));
+    second.forward(step);
+    const StepArgs wanted = first.args(step);
+    check_accuracy(
+        compare(workspace, wanted.attention, attention_reference_for(workspace, wanted)));
   }
 }
 

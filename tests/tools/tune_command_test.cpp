@@ -85,6 +85,15 @@ TEST_CASE_FIXTURE(Tune, "tune: a model's record serves an engine's other lengths
   CHECK(to_string(choice.config) == column(tuned, "config").at(0));
 }
 
+TEST_CASE_FIXTURE(Tune, "tune: a step has a job for its attention, and one for its append" *
+                            doctest::test_suite("host")) {
+  const json tuned = tune({"step", "--q-heads", "2", "--kv-heads", "1", "--head-dim", "64",
+                           "--qk-norm", "--sequences", "2x1:40", "--shard", "2/2"});
+  CHECK(column(tuned, "workload") == Words{"step 2x1:40 (append)"});
+  CHECK(column(tuned, "status") == Words{"tuned"});
+  check_words(read_file(records()).value_or(""), {"operation: append", "Q_NORM: 1"});
+}
+
 TEST_CASE_FIXTURE(Tune, "tune: it outlives kernels that trap, spin and read out of bounds" *
                             needs_gpu()) {
   program = "nereid";

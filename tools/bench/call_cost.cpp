@@ -26,15 +26,16 @@ double microseconds_of(const auto& call) {
   return took.count() / calls_per_round;
 }
 
-/// Makes the call, but times its launch, again and again, where the library would hand it to the
-/// driver.
+/// Makes the call, but times its launches, again and again, where the library would hand them to
+/// the driver.
 double microseconds_of_launch(const auto& call) {
   auto& entry = const_cast<jit::Driver&>(jit::driver()).cuLaunchKernelEx;
   static const auto launch = entry;
   static double microseconds = 0;
+  microseconds = 0;
   entry = [](const CUlaunchConfig* config, CUfunction kernel, void** parameters, void** extra) {
     CUresult result = CUDA_SUCCESS;
-    microseconds = microseconds_of([&] { result = launch(config, kernel, parameters, extra); });
+    microseconds += microseconds_of([&] { result = launch(config, kernel, parameters, extra); });
     return result;
   };
   call();
@@ -103,6 +104,20 @@ class Bench {
     compare(
         "paged decode", [&] { paged_attention(plan_.value, args, stream_); },
         [&] { return nereid_paged_attention(&plan_, &c_args, stream_); });
+
+    const StepArgs step{.attention = args,
+                        .k = rows({batch, kv_heads}),
+                        .v = rows({batch, kv_heads}),
+                        .rotary = RopeArgs{}};
+    const auto c_rotary = blank<nereid_rope_args>();
+    auto c_step = blank<nereid_step_args>();
+    c_step.attention = &c_args;
+    c_step.k = view_of(step.k);
+    c_step.v = view_of(step.v);
+    c_step.rotary = &c_rotary;
+    compare(
+        "decode step", [&] { attention_step(plan_.value, step, stream_); },
+        [&] { return nereid_attention_step(&plan_, &c_step, stream_); });
   }
 
   void append() {

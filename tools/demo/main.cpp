@@ -22,14 +22,6 @@ struct Scenario {
 constexpr Scenario full_size{{.q_heads = 32, .kv_heads = 8, .head_dim = 128}, 16, 2048, 4};
 constexpr Scenario small_size{{.q_heads = 8, .kv_heads = 2, .head_dim = 128}, 2, 150, 4};
 
-/// One kernel launch of a step.
-struct Stage {
-  const char* op;
-  Choice choice;
-  Accuracy accuracy;
-  std::function<void(Stream)> launch;
-};
-
 const char* origin_of(const Choice& choice) {
   return choice.source == ConfigSource::tuning_record ? "tuned" : "shipped default";
 }
@@ -55,70 +47,48 @@ class Demo {
 
   /// Returns whether every result was right.
   bool run() {
-    const CheckedStep prefill = checked_.prefill(scenario_.prompt);
+    const CheckedStep prefill = checked_.forward(scenario_.prompt);
     bool passed = prefill.passed();
     CheckedStep decode;
     for (int i = 0; i < scenario_.decode_steps; ++i) {
-      decode = checked_.decode();
+      decode = checked_.forward(1);
       passed = passed && decode.passed();
     }
     checked_.layer().plan().check();
 
     fmt::print("\nPrefill of {} x {} tokens\n", scenario_.batch, scenario_.prompt);
-    for (const Stage& stage : {rotary(prefill), flash(prefill), appending(prefill)}) {
-      report(stage, {scenario_.prompt, scenario_.prompt});
-    }
+    report(prefill, {scenario_.prompt, scenario_.prompt});
     fmt::print("\nDecode step {0} of {0}\n", scenario_.decode_steps);
-    for (const Stage& stage : {rotary(decode), appending(decode), paged(decode)}) {
-      report(stage, {1, scenario_.prompt + scenario_.decode_steps});
-    }
+    report(decode, {1, scenario_.prompt + scenario_.decode_steps});
     return passed;
   }
 
  private:
-  Stage rotary(const CheckedStep& done) {
-    const RopeArgs args = checked_.layer().rope_args(done.step);
-    return {"rope", choice_for(runtime_, args), done.rope,
-            [this, args](Stream stream) { rope(runtime_, args, stream); }};
-  }
-  Stage flash(const CheckedStep& done) {
-    const FlashArgs args = checked_.layer().flash_args(done.step);
-    return {"flash", choice_for(runtime_, args), done.attention,
-            [this, args](Stream stream) { flash_attention(runtime_, args, stream); }};
-  }
-  Stage appending(const CheckedStep& done) {
-    const AppendArgs args = checked_.layer().append_args(done.step);
-    return {"append", choice_for(checked_.layer().plan(), args), done.append,
-            [this, args](Stream stream) { append(checked_.layer().plan(), args, stream); }};
-  }
-  Stage paged(const CheckedStep& done) {
-    const PagedArgs args = checked_.layer().paged_args(done.step);
-    return {
-        "paged", choice_for(checked_.layer().plan(), args), done.attention,
-        [this, args](Stream stream) { paged_attention(checked_.layer().plan(), args, stream); }};
-  }
-
-  void report(const Stage& stage, const Sequence& sequence) const {
-    const KernelInfo& kernel = stage.choice.kernel;
-    fmt::print("  {}\n", kernel.name);
-    fmt::print("    config   {} ({})\n", to_string(stage.choice.config), origin_of(stage.choice));
-    fmt::print("    kernel   {} in {:.1f} ms\n",
+  void report(const CheckedStep& done, const Sequence& sequence) {
+    example::LlamaLayer& layer = checked_.layer();
+    const Choice choice = choice_for(layer.plan(), layer.args(done.step));
+    const KernelInfo& kernel = choice.kernel;
+    fmt::print("  config     {} ({})\n", to_string(choice.config), origin_of(choice));
+    fmt::print("  kernel     {}, {} in {:.1f} ms\n", kernel.name,
                kernel.compiled ? "compiled" : "loaded from the disk cache", kernel.milliseconds);
-    fmt::print("    float64  {}: {}\n", stage.accuracy.passed() ? "ok" : "WRONG",
-               to_string(stage.accuracy));
+    fmt::print("  cache      {}: {} elements differ from float64\n",
+               done.cache.passed() ? "ok" : "WRONG", done.cache.faults);
+    fmt::print("  attention  {}: {}\n", done.attention.passed() ? "ok" : "WRONG",
+               to_string(done.attention));
     if (runtime_.device().interpreted) return;
 
     const PagedShape& shape = scenario_.shape;
-    const Workload work{.op = stage.op,
+    const Workload work{.op = "step",
                         .dtype = shape.dtype,
                         .q_heads = shape.q_heads,
                         .kv_heads = shape.kv_heads,
                         .head_dim = shape.head_dim,
                         .sequences = std::vector(scenario_.batch, sequence)};
-    const double time = microseconds(checked_.workspace().device(), stage.launch);
-    fmt::print("    speed    {:.1f} us, {}\n", time,
-               work.op == "flash" ? fmt::format("{:.0f} TFLOP/s", flops_of(work) / time / 1e6)
-                                  : fmt::format("{:.0f} GB/s", work.bytes() / time / 1e3));
+    const double time = microseconds(checked_.workspace().device(),
+                                     [&](Stream stream) { layer.forward(done.step, stream); });
+    fmt::print("  speed      {:.1f} us, {}\n", time,
+               sequence.queries > 1 ? fmt::format("{:.0f} TFLOP/s", flops_of(work) / time / 1e6)
+                                    : fmt::format("{:.0f} GB/s", work.bytes() / time / 1e3));
   }
 
   Runtime& runtime_;

@@ -85,6 +85,7 @@ def small_calls() -> dict[str, Call]:
     qk = normal(1, 16, 3, Q_HEADS, HEAD_DIM)[:, :, :2]
     packed_q, packed_k, packed_v = q[0], k[0], v[0]
     _, new_k, new_v = heads(1, 1, 1)
+    packed_new_k, packed_new_v, from_lengths = new_k[0], new_v[0], nereid.Rotary()
     angles = normal(16, HEAD_DIM // 2)
     sdpa = nereid.scaled_dot_product_attention
     return {
@@ -93,6 +94,9 @@ def small_calls() -> dict[str, Call]:
         "flash_attention, with out": lambda: nereid.flash_attention(q, k, v, out=out, causal=True),
         "flash_attention": lambda: nereid.flash_attention(q, k, v, causal=True),
         "paged_attention": lambda: nereid.paged_attention(plan, packed_one, pages, table, lengths),
+        "attention_step": lambda: nereid.attention_step(
+            plan, packed_one, packed_new_k, packed_new_v, pages, table, lengths, rotary=from_lengths
+        ),
         "flash_attn_func": lambda: flash_attn_func(q, k, v, causal=True),
         "flash_attn_varlen_func": lambda: flash_attn_varlen_func(
             packed_q, packed_k, packed_v, offsets, offsets, 16, 16, causal=True

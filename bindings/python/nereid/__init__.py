@@ -16,11 +16,18 @@ from nereid._frequencies import (
 )
 from nereid._interop import Tensor
 from nereid._page_pool import PagedBatch, PagePool
-from nereid._paged import PagedPlan, append, find_shared_prefixes, paged_attention
+from nereid._paged import PagedPlan, append, attention_step, find_shared_prefixes, paged_attention
 from nereid._rope import Rotary, rope, triton_rotate_half_
 from nereid._runtime import DeviceInfo, KernelInfo, Runtime, device, kernels, prepare
 from nereid._scoring import Scales, ScoreFunction, Scoring
-from nereid._shapes import FlashShape, MergeShape, PagedShape, RopeShape, RotaryAppendShape
+from nereid._shapes import (
+    FlashShape,
+    MergeShape,
+    PagedShape,
+    RopeShape,
+    RotaryAppendShape,
+    StepShape,
+)
 
 __all__ = [
     "DeviceInfo",
@@ -45,11 +52,13 @@ __all__ = [
     "Scales",
     "ScoreFunction",
     "Scoring",
+    "StepShape",
     "Tensor",
     "Unsupported",
     "YarnScaling",
     "__version__",
     "append",
+    "attention_step",
     "device",
     "find_shared_prefixes",
     "flash_attention",

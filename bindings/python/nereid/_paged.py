@@ -111,6 +111,74 @@ def paged_attention(
     return result
 
 
+def attention_step(
+    plan: PagedPlan,
+    q: AnyTensor,
+    k: Tensor,
+    v: Tensor,
+    cache: tuple[Tensor, Tensor],
+    block_table: Tensor,
+    lengths: Tensor,
+    *,
+    slots: Tensor | None = None,
+    rotary: Rotary | None = None,
+    q_norm: Tensor | None = None,
+    k_norm: Tensor | None = None,
+    norm_eps: float = 1e-6,
+    out: AnyTensor | None = None,
+    lse: Tensor | None = None,
+    scale: float | None = None,
+    scoring: Scoring | None = None,
+    scales: Scales | None = None,
+    query_offsets: Tensor | None = None,
+    page_offsets: Tensor | None = None,
+    causal: bool = True,
+    tree_mask: Tensor | None = None,
+    shared_prefixes: bool = False,
+    batch_invariant: bool = False,
+    max_queries: int = 0,
+    config: dict[str, int] | None = None,
+    stream: int | None = None,
+) -> AnyTensor:
+    """Applies the norms and rotary to new tokens, writes k and v to the cache, and attends.
+
+    q, k and v are [queries, heads, dim], and are only read. `lengths` includes them. Slots and
+    positions that are left out follow from the block table and the lengths.
+    """
+    k_cache, v_cache = cache
+    # In the order of schemas.py: the module finds a keyword more slowly.
+    result: AnyTensor = operations().attention_step(
+        q,
+        k_cache,
+        v_cache,
+        block_table,
+        lengths,
+        out,
+        lse,
+        scale,
+        scoring,
+        scales,
+        query_offsets,
+        page_offsets,
+        causal,
+        tree_mask,
+        shared_prefixes,
+        batch_invariant,
+        max_queries,
+        config,
+        k,
+        v,
+        slots,
+        q_norm,
+        k_norm,
+        norm_eps,
+        rotary,
+        plan=plan,
+        stream=stream,
+    )
+    return result
+
+
 def find_shared_prefixes(
     plan: PagedPlan,
     block_table: Tensor,

@@ -53,6 +53,14 @@ class RotaryAppendShape:
     rotary: RopeShape
 
 
+@dataclass(frozen=True)
+class StepShape:
+    paged: PagedShape
+    rotary: RopeShape | None = None
+    q_norm: bool = False
+    k_norm: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class MergeShape:
     dtype: object
@@ -60,4 +68,4 @@ class MergeShape:
     result_dtype: object = None
 
 
-Shape = RopeShape | FlashShape | PagedShape | RotaryAppendShape | MergeShape
+Shape = RopeShape | FlashShape | PagedShape | RotaryAppendShape | StepShape | MergeShape

@@ -151,19 +151,29 @@ std::size_t prepare_shape(nb::handle wrapper, nb::handle stream, nb::handle shap
       return prepare(runtime, converted, {max_batch, max_length}, chosen);
     });
   };
-  const auto load_attention = [&](auto converted) {
-    const nb::object given = read.at("scoring");
+  const auto load_attention = [&](nb::handle scored, Scoring& converted_scoring,
+                                  const auto& converted) {
+    const nb::object given = Fields(scored).at("scoring");
     const std::array arguments = {given.ptr()};
     // Only dtypes are read, which is nothing that torch need know of.
     Arguments scoring({.positional = arguments, .caller = Caller::dispatcher});
-    converted.scoring = scoring.scoring();
+    converted_scoring = scoring.scoring();
     return load(converted);
   };
-  if (read.is("PagedShape")) return load_attention(paged_shape(shape));
+  if (read.is("PagedShape")) {
+    PagedShape s = paged_shape(shape);
+    return load_attention(shape, s.scoring, s);
+  }
+  if (read.is("StepShape")) {
+    StepShape s = {paged_shape(read.at("paged"))};
+    if (!read.at("rotary").is_none()) s.rotary = rope_shape(read.at("rotary"));
+    read("q_norm", s.q_norm)("k_norm", s.k_norm);
+    return load_attention(read.at("paged"), s.paged.scoring, s);
+  }
   if (read.is("FlashShape")) {
     auto s = attention_shape<FlashShape>(read);
     read("packed", s.packed);
-    return load_attention(s);
+    return load_attention(shape, s.scoring, s);
   }
   if (read.is("MergeShape")) {
     MergeShape s;

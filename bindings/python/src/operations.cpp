@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "bindings/python/src/arguments.hpp"
+#include "operations/flash/drop_ins.hpp"
 #include "operations/kv_cache/attention.hpp"
 #include "operations/paged/plan.hpp"
 
@@ -145,33 +146,21 @@ nb::object call_flash_attention(const Given& given) {
   return finish_flash_attention(call, call.imported("q"));
 }
 
-/// It gives None if the head dim needs padding, which Python is slow to find out.
+/// It gives None if the head dim needs padding.
 nb::object call_flash_attention_unless_odd(const Given& given) {
   Call<Runtime> call(given);
   const Imported q = call.imported("q");
-  return q.view.shape().back() % 8 != 0 ? nb::none() : finish_flash_attention(call, q);
+  return needs_no_padding(q.view) ? finish_flash_attention(call, q) : nb::none();
 }
 
-/// Whether q, k and v, as PyTorch takes them, can go to the kernel as they are.
-[[gnu::noinline]] bool is_usual(const Tensor& q, const Tensor& k, const Tensor& v, bool causal,
-                                bool may_group) {
-  const auto fits = [&](const Tensor& tensor, const Tensor& heads) {
-    return tensor.rank() == 4 && tensor.size(0) == q.size(0) && tensor.size(1) == heads.size(1) &&
-           tensor.size(3) % 8 == 0;
-  };
-  return fits(q, q) && fits(k, may_group ? k : q) && fits(v, k) &&
-         (!causal || q.size(2) == k.size(2));
-}
-
-/// PyTorch's attention with no mask. It gives None if the tensors need any work first, which
-/// Python would take a microsecond to find out.
+/// PyTorch's attention with no mask. It gives None if the tensors need any work first.
 nb::object call_usual_sdpa(const Given& given) {
   Call<Runtime> call(given);
   const Imported q = call.imported("q");
   const Imported k = call.imported("k");
   const Imported v = call.imported("v");
   const bool causal = call.value<bool>("is_causal");
-  if (!is_usual(q.view, k.view, v.view, causal, call.value<bool>("enable_gqa"))) [[unlikely]]
+  if (!is_usual_sdpa(q.view, k.view, v.view, causal, call.value<bool>("enable_gqa"))) [[unlikely]]
     return nb::none();
   const FlashArgs args = {.q = q.view.transpose(1, 2),
                           .k = k.view.transpose(1, 2),
@@ -215,29 +204,51 @@ void call_append(const Given& given) {
   call.launch(append, args);
 }
 
+/// Those that follow q and the cache.
+[[gnu::always_inline]] inline PagedArgs read_paged(Arguments& call, const Imported& q,
+                                                   const Imported& k, const Imported& v) {
+  return {.q = q.view,
+          .cache = {k.view, v.view},
+          .block_table = call.input("block_table"),
+          .lengths = call.input("lengths"),
+          .out = call.result(q, v),
+          .lse = call.output("lse"),
+          .scale = call.optional<double>("scale"),
+          .scoring = call.scoring(),
+          .scales = call.scales(),
+          .query_offsets = call.input("query_offsets"),
+          .page_offsets = call.input("page_offsets"),
+          .causal = call.value<bool>("causal"),
+          .tree_mask = call.input("tree_mask"),
+          .shared_prefixes = call.value<bool>("shared_prefixes"),
+          .batch_invariant = call.value<bool>("batch_invariant"),
+          .max_queries = call.value<std::int64_t>("max_queries"),
+          .config = call.config()};
+}
+
 nb::object call_paged_attention(const Given& given) {
   Call<PagedPlan> call(given);
   const Imported q = call.imported("q");
   const Imported k = call.imported("k_cache");
   const Imported v = call.imported("v_cache");
-  const PagedArgs args = {.q = q.view,
-                          .cache = {k.view, v.view},
-                          .block_table = call.input("block_table"),
-                          .lengths = call.input("lengths"),
-                          .out = call.result(q, v),
-                          .lse = call.output("lse"),
-                          .scale = call.optional<double>("scale"),
-                          .scoring = call.scoring(),
-                          .scales = call.scales(),
-                          .query_offsets = call.input("query_offsets"),
-                          .page_offsets = call.input("page_offsets"),
-                          .causal = call.value<bool>("causal"),
-                          .tree_mask = call.input("tree_mask"),
-                          .shared_prefixes = call.value<bool>("shared_prefixes"),
-                          .batch_invariant = call.value<bool>("batch_invariant"),
-                          .max_queries = call.value<std::int64_t>("max_queries"),
-                          .config = call.config()};
-  call.launch(paged_attention, args);
+  call.launch(paged_attention, read_paged(call, q, k, v));
+  return call.result();
+}
+
+nb::object call_attention_step(const Given& given) {
+  Call<PagedPlan> call(given);
+  const Imported q = call.imported("q");
+  const Imported k = call.imported("k_cache", Access::write);
+  const Imported v = call.imported("v_cache", Access::write);
+  StepArgs args = {.attention = read_paged(call, q, k, v),
+                   .k = call.input("k"),
+                   .v = call.input("v"),
+                   .slots = call.input("slots"),
+                   .q_norm = call.input("q_norm"),
+                   .k_norm = call.input("k_norm"),
+                   .norm_eps = call.value<double>("norm_eps")};
+  call.group("rotary", rotary_fields, [&] { read_rotary(call, args.rotary.emplace()); });
+  call.launch(attention_step, args);
   return call.result();
 }
 
@@ -248,12 +259,6 @@ void call_find_shared_prefixes(const Given& given) {
                           .query_offsets = call.input("query_offsets"),
                           .page_offsets = call.input("page_offsets")};
   call.launch(find_shared_prefixes, args);
-}
-
-/// Several queries for each sequence must lie in one run, and are worth a copy if they are strided.
-bool needs_gathering(const Tensor& q) {
-  if (q.rank() != 4 || q.size(1) <= 1) return false;
-  return (q.size(0) > 1 && q.stride(0) != q.size(1) * q.stride(1)) || !has_plain_rows<4>(q);
 }
 
 /// What memory it asks for comes from the allocator of q, which keeps it for the stream or the
@@ -356,6 +361,7 @@ void add_calls(nb::handle module) {
       method<call_merge, caller>("merge"),
       method<call_append, caller>("append"),
       method<call_paged_attention, caller>("paged_attention"),
+      method<call_attention_step, caller>("attention_step"),
       method<call_find_shared_prefixes, caller>("find_shared_prefixes"),
       method<call_kv_cache_attention, caller>("kv_cache_attention"),
       PyMethodDef{}};

@@ -95,6 +95,15 @@ def paged_attention(q, k_cache, v_cache, table, lengths):
     return [nereid.paged_attention(PLAN, q, (k_cache, v_cache), table, lengths)]
 
 
+@operation(
+    lambda: [*packed(2), *pages(), integers([[0], [1]]), integers([5, 10]), normal(DIM)], (3, 4)
+)
+def attention_step(q, k, v, k_cache, v_cache, table, lengths, weights):
+    cache, rotary = (k_cache, v_cache), nereid.Rotary(frequencies=FREQUENCIES)
+    rest = dict(rotary=rotary, q_norm=weights, k_norm=weights)
+    return [nereid.attention_step(PLAN, q, k, v, cache, table, lengths, **rest)]
+
+
 @operation(lambda: [packed(2)[0], *pages(), integers([[0, 1], [0, 1]]), integers([20, 30])])
 def shared_prefixes(q, k_cache, v_cache, table, lengths):
     nereid.find_shared_prefixes(PLAN, table, lengths)

@@ -108,6 +108,44 @@ def test_an_engines_steps_through_the_page_pool():
     assert (pool.length(child), pool.free_pages()) == (16, 3)
 
 
+@pytest.mark.parametrize("gives_places", [True, False])
+def test_a_prepared_step_norms_rotates_appends_and_attends(gives_places):
+    runtime = nereid.Runtime(require_prepared=True)
+    scoring = nereid.Scoring(soft_cap=5)
+    shape = nereid.PagedShape(**SIZES, ragged=True, scoring=scoring)
+    rotary_shape = nereid.RopeShape(dtype="f16", q_heads=Q_HEADS, head_dim=DIM, interleaved=True)
+    step_shape = nereid.StepShape(shape, rotary_shape, q_norm=True, k_norm=True)
+    nereid.prepare(step_shape, max_batch=1, max_length=32, runtime=runtime)
+    plan = nereid.PagedPlan(shape, runtime=runtime)
+    qkv = normal(21, Q_HEADS + 2 * KV_HEADS, DIM)
+    given = qkv.clone()
+    cache = normal(2, KV_HEADS, 16, DIM), normal(2, KV_HEADS, 16, DIM)
+    q_norm, k_norm = normal(DIM), normal(DIM, dtype=torch.float32)
+    lse = torch.empty(21, Q_HEADS, device=DEVICE)
+
+    def step(begin, end):
+        positions = integers(range(begin, end))
+        return nereid.attention_step(
+            plan, *qkv[begin:end].split([Q_HEADS, KV_HEADS, KV_HEADS], 1), cache,
+            integers([[1, 0]]), integers([end]),
+            slots=(positions + 16) % 32 if gives_places else None,
+            rotary=nereid.Rotary(positions if gives_places else None, interleaved=True),
+            q_norm=q_norm, k_norm=k_norm, norm_eps=0.5, lse=lse[begin:end], scale=0.1,
+            scoring=scoring, query_offsets=integers([0, end - begin]), max_queries=end - begin,
+        )  # fmt: skip
+
+    def treated(x, weights):
+        normed = torch.rms_norm(x.double(), [DIM], weights.double(), 0.5)
+        return rotated(normed, angles(integers(range(21))), interleaved=True)
+
+    out = torch.cat([step(0, 20), step(20, 21)])
+    q, k, v = given.split([Q_HEADS, KV_HEADS, KV_HEADS], 1)
+    exact = attention(treated(q, q_norm), treated(k, k_norm), v, causal=True, cap=5, scale=0.1)
+    assert_result((out, lse.T), exact)
+    assert torch.equal(qkv, given)
+    plan.check()
+
+
 def test_a_pool_keeps_branches_and_frees_what_has_left_its_window():
     shape = nereid.PagedShape(**SIZES)
     plan = nereid.PagedPlan(shape)

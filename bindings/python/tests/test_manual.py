@@ -19,7 +19,7 @@ CPP_NAMES = """
 extern nereid::Runtime runtime;
 extern nereid::Stream stream;
 extern nereid::Tensor q, k, v, qkv, out, positions, x, y, out_a, lse_a, out_b, lse_b;
-extern nereid::Tensor k_pool, v_pool, table, lengths, offsets;
+extern nereid::Tensor k_pool, v_pool, table, lengths, offsets, slots;
 extern nereid::PagedShape shape;
 extern nereid::PagedPlan plan;
 extern nereid::PagedArgs args;

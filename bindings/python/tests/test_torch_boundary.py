@@ -153,6 +153,7 @@ def test_vmap_is_as_torchs(wrap):
         ("flash_attention_into", 3 * 5),
         ("packed_drop_in", 2 * 2 + 3 * 3),
         ("paged_attention", 5 + 10),
+        ("attention_step", 5 + 10),
         ("appending_drop_in", 4 + 9),
         ("rope", 0),
     ],

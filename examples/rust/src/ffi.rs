@@ -66,22 +66,6 @@ c_struct!(sized RopeArgs {
     config: *const c_void,
 });
 
-c_struct!(sized FlashArgs {
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    out: Tensor,
-    lse: Tensor,
-    causal: bool,
-    scale: *const f64,
-    scoring: *const c_void,
-    scales: *const c_void,
-    query_offsets: Tensor,
-    key_offsets: Tensor,
-    config: *const c_void,
-    batch_invariant: bool,
-});
-
 c_struct!(sized PagedShape {
     dtype: i32,
     q_heads: i32,
@@ -122,14 +106,15 @@ c_struct!(sized PagedArgs {
     max_queries: i64,
 });
 
-c_struct!(sized AppendArgs {
+c_struct!(sized StepArgs {
+    attention: *const PagedArgs,
     k: Tensor,
     v: Tensor,
-    cache: PagedCache,
     slots: Tensor,
-    scales: *const c_void,
     rotary: *const RopeArgs,
-    config: *const c_void,
+    q_norm: Tensor,
+    k_norm: Tensor,
+    norm_eps: *const f64,
 });
 
 c_struct!(sized PagePoolOptions {
@@ -172,13 +157,6 @@ extern "C" {
     pub fn nereid_buffer_write(buffer: *mut Buffer, values: *const f64, count: i64) -> Status;
     pub fn nereid_buffer_read(buffer: *const Buffer, values: *mut f64, count: i64) -> Status;
 
-    pub fn nereid_rope(runtime: *mut Runtime, args: *const RopeArgs, stream: Stream) -> Status;
-    pub fn nereid_flash_attention(
-        runtime: *mut Runtime,
-        args: *const FlashArgs,
-        stream: Stream,
-    ) -> Status;
-
     pub fn nereid_paged_plan_create(
         runtime: *mut Runtime,
         shape: *const PagedShape,
@@ -187,10 +165,9 @@ extern "C" {
     ) -> Status;
     pub fn nereid_paged_plan_destroy(plan: *mut PagedPlan);
     pub fn nereid_paged_plan_check(plan: *mut PagedPlan) -> Status;
-    pub fn nereid_append(plan: *mut PagedPlan, args: *const AppendArgs, stream: Stream) -> Status;
-    pub fn nereid_paged_attention(
+    pub fn nereid_attention_step(
         plan: *mut PagedPlan,
-        args: *const PagedArgs,
+        args: *const StepArgs,
         stream: Stream,
     ) -> Status;
 

@@ -86,72 +86,41 @@ impl Layer {
         }
     }
 
-    /// Takes the sequence's first tokens.
-    pub fn prefill(&mut self, prompt: &[Token]) -> Result<Vec<f64>> {
-        let step = self.begin(prompt)?;
-        let args = FlashArgs {
-            q: step.q.view,
-            k: step.k.view,
-            v: step.v.view,
-            out: step.out.view,
-            causal: true,
-            query_offsets: step.batch.query_offsets,
-            key_offsets: step.batch.query_offsets,
-            ..Default::default()
-        };
-        check(unsafe { nereid_flash_attention(self.runtime.0, &args, STREAM) })?;
-        self.finish(step)
-    }
-
-    pub fn decode(&mut self, token: &Token) -> Result<Vec<f64>> {
-        let step = self.begin(std::slice::from_ref(token))?;
-        let args = PagedArgs {
-            q: step.q.view,
-            cache: step.cache,
-            block_table: step.batch.block_table,
-            page_offsets: step.batch.page_offsets,
-            lengths: step.batch.lengths,
-            out: step.out.view,
-            ..Default::default()
-        };
-        check(unsafe { nereid_paged_attention(self.plan.0, &args, STREAM) })?;
-        self.finish(step)
-    }
-
-    /// Applies rotary to the new tokens, and appends them to the cache.
-    fn begin(&mut self, tokens: &[Token]) -> Result<Step> {
+    /// Takes the sequence's next tokens: a prompt, or one token to decode.
+    pub fn step(&mut self, tokens: &[Token]) -> Result<Vec<f64>> {
+        let q = self.upload(tokens, |token| token.q)?;
+        let k = self.upload(tokens, |token| token.k)?;
+        let v = self.upload(tokens, |token| token.v)?;
+        let out = self.upload(tokens, |_| [[0.0; HEAD_DIM]; Q_HEADS])?;
         let extension = Extension { sequence: self.sequence, tokens: tokens.len() as i32 };
-        let step = Step {
-            q: self.upload(tokens, |token| token.q)?,
-            k: self.upload(tokens, |token| token.k)?,
-            v: self.upload(tokens, |token| token.v)?,
-            out: self.upload(tokens, |_| [[0.0; HEAD_DIM]; Q_HEADS])?,
-            cache: output(|to| unsafe { nereid_page_pool_cache(self.pool.0, 0, to) })?,
-            batch: output(|to| unsafe { nereid_page_pool_extend(self.pool.0, &extension, 1, to) })?,
-        };
-        let rope = RopeArgs {
-            q: step.q.view,
-            k: step.k.view,
-            positions: step.batch.positions,
-            base: BASE,
-            ..Default::default()
-        };
-        check(unsafe { nereid_rope(self.runtime.0, &rope, STREAM) })?;
-        let append = AppendArgs {
-            k: step.k.view,
-            v: step.v.view,
-            cache: step.cache,
-            slots: step.batch.slots,
-            ..Default::default()
-        };
-        check(unsafe { nereid_append(self.plan.0, &append, STREAM) })?;
-        Ok(step)
-    }
+        let batch: PagedBatch =
+            output(|to| unsafe { nereid_page_pool_extend(self.pool.0, &extension, 1, to) })?;
 
-    fn finish(&mut self, step: Step) -> Result<Vec<f64>> {
-        let count: i64 = step.out.view.shape[..3].iter().product();
-        let mut values = vec![0.0; count as usize];
-        check(unsafe { nereid_buffer_read(step.out.buffer.0, values.as_mut_ptr(), count) })?;
+        let rotary = RopeArgs { positions: batch.positions, base: BASE, ..Default::default() };
+        let attention = PagedArgs {
+            q: q.view,
+            cache: output(|to| unsafe { nereid_page_pool_cache(self.pool.0, 0, to) })?,
+            block_table: batch.block_table,
+            lengths: batch.lengths,
+            out: out.view,
+            query_offsets: batch.query_offsets,
+            page_offsets: batch.page_offsets,
+            max_queries: tokens.len() as i64,
+            ..Default::default()
+        };
+        let args = StepArgs {
+            attention: &attention,
+            k: k.view,
+            v: v.view,
+            slots: batch.slots,
+            rotary: &rotary,
+            ..Default::default()
+        };
+        check(unsafe { nereid_attention_step(self.plan.0, &args, STREAM) })?;
+
+        let mut values = vec![0.0; tokens.len() * Q_HEADS * HEAD_DIM];
+        let count = values.len() as i64;
+        check(unsafe { nereid_buffer_read(out.buffer.0, values.as_mut_ptr(), count) })?;
         check(unsafe { nereid_paged_plan_check(self.plan.0) })?;
         Ok(values)
     }
@@ -179,13 +148,4 @@ impl Layer {
 struct Heads {
     buffer: Owned<Buffer>,
     view: Tensor,
-}
-
-struct Step {
-    q: Heads,
-    k: Heads,
-    v: Heads,
-    out: Heads,
-    cache: PagedCache,
-    batch: PagedBatch,
 }

@@ -61,7 +61,7 @@ fn attend(tokens: &[Token], head: usize) -> Head {
 fn main() -> layer::Result<()> {
     let tokens = made_up_tokens(PROMPT + 1);
     let mut layer = layer::Layer::new(tokens.len() as i32)?;
-    let out = [layer.prefill(&tokens[..PROMPT])?, layer.decode(&tokens[PROMPT])?].concat();
+    let out = [layer.step(&tokens[..PROMPT])?, layer.step(&tokens[PROMPT..])?].concat();
 
     let rows = 0..tokens.len() * Q_HEADS;
     let wanted = rows.flat_map(|row| attend(&tokens[..=row / Q_HEADS], row % Q_HEADS));

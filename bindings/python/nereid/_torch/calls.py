@@ -65,6 +65,7 @@ flash_attention = _define(schemas.FLASH_ATTENTION, flops.of_flash_attention)
 merge = _define(schemas.MERGE)
 append = _define(schemas.APPEND)
 paged_attention = _define(schemas.PAGED_ATTENTION, flops.of_paged_attention)
+attention_step = _define(schemas.ATTENTION_STEP, flops.of_paged_attention)
 find_shared_prefixes = _define(schemas.FIND_SHARED_PREFIXES)
 kv_cache_attention = _define(schemas.KV_CACHE_ATTENTION, flops.of_kv_cache_attention)
 

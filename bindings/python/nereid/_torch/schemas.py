@@ -205,12 +205,20 @@ APPEND = Schema(
     f"Tensor* q, Tensor! q_out, Rotary rotary, Config config, {_ON_PLAN}",
     is_written=_has_no_output,
 )
+_PAGED = (
+    "Tensor block_table, Tensor lengths, Tensor! out, Tensor! lse, float scale, Scoring scoring, "
+    "Scales scales, Tensor query_offsets, Tensor page_offsets, bool causal, Tensor tree_mask, "
+    "bool shared_prefixes, bool batch_invariant, SymInt max_queries, Config config"
+)
 PAGED_ATTENTION = Schema(
     "paged_attention",
-    "Tensor q, Tensor k_cache, Tensor v_cache, Tensor block_table, Tensor lengths, Tensor! out, "
-    "Tensor! lse, float scale, Scoring scoring, Scales scales, Tensor query_offsets, "
-    "Tensor page_offsets, bool causal, Tensor tree_mask, bool shared_prefixes, "
-    f"bool batch_invariant, SymInt max_queries, Config config, {_ON_PLAN}",
+    f"Tensor q, Tensor k_cache, Tensor v_cache, {_PAGED}, {_ON_PLAN}",
+    values="v_cache",
+)
+ATTENTION_STEP = Schema(
+    "attention_step",
+    f"Tensor q, Tensor! k_cache, Tensor! v_cache, {_PAGED}, Tensor k, Tensor v, Tensor slots, "
+    f"Tensor q_norm, Tensor k_norm, float norm_eps, Rotary rotary, {_ON_PLAN}",
     values="v_cache",
 )
 # It writes only to the plan. Claiming the lengths keeps it in the graph, ahead of the attention.

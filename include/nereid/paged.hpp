@@ -45,9 +45,9 @@ class NEREID_API PagedPlan {
   PagedPlan& operator=(PagedPlan&&) noexcept;
   ~PagedPlan();
 
-  /// Throws if a kernel has met a length, page id or slot out of range, or a prefix that is no
-  /// longer shared, since the last check. It never waits for the GPU, so it speaks only of work
-  /// that has run.
+  /// Throws if a kernel has met a length, offset, page id or slot out of range, a tree of too many
+  /// queries, or a prefix that is no longer shared, since the last check. It never waits for the
+  /// GPU, so it speaks only of work that has run.
   void check();
 
   struct NEREID_HIDDEN State;
@@ -86,7 +86,8 @@ struct PagedArgs {
   Tensor page_offsets{};  ///< [sequences + 1]: the same for a block table in CSR form.
   bool causal = true;
   /// [queries], i64. Bit j says whether the query sees its sequence's query j. It narrows the
-  /// causal mask, in sequences of up to 64 queries. A draft's position follows from its depth.
+  /// causal mask, and a draft's position follows from its depth. In a sequence of over 64 queries,
+  /// a word other than 0 that hides an earlier query is a fault.
   Tensor tree_mask{};
   /// Reads once the pages that the plan's last `find_shared_prefixes` found in common.
   bool shared_prefixes = false;
@@ -97,8 +98,8 @@ struct PagedArgs {
   const Config* config = nullptr;
 };
 
-/// A sequence whose length or page id is out of range gives NaN, and makes `PagedPlan::check`
-/// throw.
+/// A sequence whose length, offsets or page id is out of range gives NaN, and makes
+/// `PagedPlan::check` throw.
 NEREID_API void paged_attention(PagedPlan& plan, const PagedArgs& args, Stream stream = nullptr);
 
 /// Finds the sequences that begin with the same pages, on the device and without waiting for it.

@@ -22,14 +22,15 @@ class FlashJob {
 
   // The schedule.
 
-  /// A sequence whose key offsets are out of range gives NaN.
+  /// A sequence whose offsets are out of range gives NaN.
   [[nodiscard]] NEREID_DEVICE QueryTile sequence_at(int index) const {
     QueryTile tile = {};
     if constexpr (PACKED) {
       const int begin = params_.key_offsets[index];
       const int end = params_.key_offsets[index + 1];
-      const bool valid = begin >= 0 && begin <= end && end <= params_.keys;
       tile.sequence = packed_queries(params_.query_offsets, index, params_.queries);
+      const bool valid =
+          tile.sequence.keys == 0 && begin >= 0 && begin <= end && end <= params_.keys;
       tile.sequence.keys = valid ? end - begin : -1;
       tile.key_start = valid ? begin : 0;
     }

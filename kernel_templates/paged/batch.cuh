@@ -27,7 +27,7 @@ NEREID_DEVICE PagedSequence read_from_cache(const PagedBatch& batch, Sequence se
   u64 cached = cache.cached.data != nullptr ? cache.cached.at(0, index) : cache.cached_by_all;
   if (cache.cached_are_offsets) cached = cache.cached.at(0, index + 1) - cached;
   const bool fits = cached <= static_cast<u32>(cache.room - cache.new_tokens);
-  sequence.keys = fits ? static_cast<int>(cached) + cache.new_tokens : -1;
+  sequence.keys = fits && sequence.keys == 0 ? static_cast<int>(cached) + cache.new_tokens : -1;
   if (!has_whole_rows) return {sequence, index * batch.table_stride, cache.room};
   const u64 row = cache.rows.data != nullptr ? cache.rows.at(0, index) : index;
   return {sequence, row < u64{1} << 31 ? static_cast<int>(row) : -1, cache.room};
@@ -48,7 +48,7 @@ NEREID_DEVICE PagedSequence read_sequence(const PagedBatch& batch, int index) {
   }
   constexpr int longest = 0x7fffffff - 1024;  // Leaves room to round up to a tile.
   const bool valid = length >= 0 && length <= longest && length <= i64{pages} * PAGE_SIZE;
-  sequence.keys = valid ? length : -1;
+  sequence.keys = valid && sequence.keys == 0 ? length : -1;  // See `packed_queries`.
   return {sequence, pages >= 0 ? start : 0, i64{pages} * PAGE_SIZE};
 }
 

@@ -10,6 +10,7 @@ struct PagedFaults {
   u32 page;
   u32 slot;
   u32 prefix;
+  u32 tree;
 };
 
 struct Pool {

@@ -88,13 +88,16 @@ void PagedPlan::check() {
     causes.push_back(cause);
   };
   take(state_->faults->length,
-       "a length was negative, or beyond its block table, bias or mask, so that sequence's output "
-       "is NaN");
+       "a length was negative or beyond its block table, bias or mask, or query offsets ran "
+       "outside q, so that sequence's output is NaN");
   take(state_->faults->page, "a page id was outside the pool, so that sequence's output is NaN");
   take(state_->faults->slot, "a slot was past the end of the pool, so that token was not appended");
   take(state_->faults->prefix,
        "the block table has changed since find_shared_prefixes, so the output is NaN for a "
        "sequence that no longer has its shared pages");
+  take(state_->faults->tree,
+       "the tree mask hid queries in a sequence of more than 64, which is too many for a tree, so "
+       "those that hid them gave NaN");
   require(causes.empty(), "{}", fmt::join(causes, "; "));
 }
 

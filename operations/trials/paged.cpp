@@ -6,6 +6,17 @@
 namespace nereid {
 namespace {
 
+/// Words that hide a few queries, in the sequences that are short enough for a tree.
+std::vector<double> trees(const Workload& workload) {
+  constexpr std::array words = {-1.0, -3.0, -7.0};
+  std::vector<double> all;
+  for (const Sequence& sequence : workload.sequences) {
+    for (std::int64_t query = 0; query < sequence.queries; ++query)
+      all.push_back(sequence.queries <= 64 ? words.at(all.size() % words.size()) : -1);
+  }
+  return all;
+}
+
 class PagedTrial final : public AttentionTrial<PagedArgs, PlannedTrial> {
  public:
   /// Like an engine, it gives `max_queries`, unless it is made for a kernel with the prefill main
@@ -94,8 +105,7 @@ PagedArgs make_paged_call(Workspace& workspace, const Workload& workload,
   for (const auto& sequence : workload.sequences)
     call.max_queries = std::max(call.max_queries, sequence.queries);
   if (shape.tree_mask)
-    call.tree_mask =
-        workspace.filled(Dtype::i64, {workload.query_tokens()}, std::array{-1.0, -3.0, -7.0});
+    call.tree_mask = workspace.filled(Dtype::i64, {workload.query_tokens()}, trees(workload));
   call.causal = shape.causal;
   call.batch_invariant = shape.batch_invariant;
   call.shared_prefixes = shape.shared_prefixes;

@@ -74,6 +74,39 @@ TEST_CASE("paged rows that belong to no sequence get zeros, and an lse of -inf")
   }
 }
 
+TEST_CASE("a packed sequence whose query offsets run outside q gives NaN") {
+  for (const Path path : flash_paths()) {
+    INFO(name_of(path));
+    Workspace workspace(runtime());
+    FlashArgs args = packed_call(workspace, {-1, 2, 5, 9}, {0, 10, 20, 30}, 8, 40);
+    args.config = config_of(path);
+    flash_attention(runtime(), args);
+    const auto nans = [&](int begin, int end) {
+      return workspace.download(args.out.slice(0, begin, end)).count_nans();
+    };
+    CHECK(nans(2, 5) == 0);
+    CHECK(nans(0, 8) == args.out.slice(0, 0, 5).elements());
+  }
+}
+
+TEST_CASE("paged query offsets that run outside q give NaN, and are a fault") {
+  struct Case {
+    std::vector<double> offsets;
+    int nan_rows;  // Of 40.
+  };
+  for (const auto& [offsets, nan_rows] :
+       {Case{{0, 38, 41, 0}, 2}, {{0, 2, 41, -1}, 38}, {{-1, 3, 40, 40}, 3}, {{0, 2, 40, 41}, 0}}) {
+    PagedCall call(runtime(), {{40, 300}, {0, 300}, {0, 300}});
+    call.set(call.args.query_offsets, offsets);
+    for (const bool is_invariant : {false, true}) {
+      call.args.batch_invariant = is_invariant;
+      call.run();
+      CHECK(call.nans_in_rows(0, 40) == nan_rows * 4 * 64);
+      check_error(ErrorCode::invalid_argument, {"query offsets"}, [&] { call.plan.check(); });
+    }
+  }
+}
+
 TEST_CASE("flash attention takes offsets of 64 bits") {
   Workspace workspace(runtime());
   FlashArgs args = packed_call(workspace, {0, 3, 70}, {0, 200, 290}, 70, 290);

@@ -82,6 +82,17 @@ TEST_CASE("f32 keeps its accuracy far outside f16's range") {
   }
 }
 
+TEST_CASE("f32 keeps its accuracy for outputs down to 1e-30") {
+  Workspace workspace(runtime());
+  check_on_every_path(workspace, call_with(workspace, all(1), all(1), all(3e-30)));
+}
+
+TEST_CASE("f32 keeps its accuracy where the columns of the values differ widely in size") {
+  Workspace workspace(runtime());
+  const Sizes falling = [](int /*token*/, int column) { return std::ldexp(1, -column); };
+  check_on_every_path(workspace, call_with(workspace, all(1), all(1), falling));
+}
+
 TEST_CASE("f32 keeps its accuracy where a huge column of q meets a tiny one of k") {
   Workspace workspace(runtime());
   for (const double size : {1e2, 1e4, 1e6, 1e9, 1e20}) {

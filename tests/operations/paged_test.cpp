@@ -258,7 +258,7 @@ TEST_CASE("CSR offsets and query offsets out of range touch no other memory") {
     call.args.page_offsets = call.workspace.filled(Dtype::i32, {4}, std::array{0.0, 2.0, 4.0, 7.0});
     call.run_and_check();
     call.set(call.args.page_offsets, {0, 2, 2e9, -7});
-    call.set(call.args.query_offsets, {-9, 1, 2, 2e9});
+    call.set(call.args.query_offsets, {0, 1, 2, 2e9});
     call.run();
     CHECK(call.nans_in_rows(0, 1) == 0);
     CHECK(call.nans_in_rows(1, 42) == 41 * row_elements);
@@ -276,7 +276,8 @@ TEST_CASE("a CSR table is keyed on the longest sequence that it can hold") {
 TEST_CASE("a tree mask hides the other branches") {
   on_every_path({{4, 4}, {12, 140}, {70, 90}}, [](PagedCall& call) {
     std::vector<double> tree = {0b1, 0b11, 0b101, 0b1011};
-    for (int query = 0; query < 82; ++query) tree.push_back(1 | 1 << query % 12);
+    for (int query = 0; query < 12; ++query) tree.push_back(1 | 1 << query);
+    tree.resize(86, -1);
     call.args.tree_mask = call.workspace.filled(Dtype::i64, {86}, tree);
     call.run_and_check();
 

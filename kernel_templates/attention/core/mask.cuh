@@ -5,6 +5,7 @@
 
 #include "kernel_templates/attention/core/score_function.cuh"
 #include "kernel_templates/attention/core/sequence.cuh"
+#include "kernel_templates/common/warp.cuh"
 
 namespace nereid::kernel {
 
@@ -45,6 +46,21 @@ struct Branch {
     return key;
   }
 };
+
+/// A sequence that is too long for a tree is plainly causal. This says whether the word of any of
+/// its queries from `first` to `end` asks for more. A whole warp calls it.
+NEREID_DEVICE bool overflows_tree(const ScoreParams& params, const Sequence& sequence, int first,
+                                  int end) {
+  if (!TREE || sequence.queries <= max_tree_queries) return false;
+  bool hides = false;
+  NEREID_NO_UNROLL
+  for (int query = first + lane_index(); query < end; query += warp_size) {
+    const u64 word = params.tree[sequence.start + query];
+    const u64 earlier = query < max_tree_queries ? (u64{1} << query) - 1 : ~u64{0};
+    hides |= word != 0 && (earlier & ~word) != 0;
+  }
+  return hw::any(hides);
+}
 
 NEREID_DEVICE UserFunction function_for(const ScoreParams& params, const Sequence& sequence,
                                         int query, int position) {

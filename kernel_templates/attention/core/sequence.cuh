@@ -17,9 +17,13 @@ struct Sequence {
 NEREID_DEVICE int cut_to(int offset, int total) { return hw::min(hw::max(offset, 0), total); }
 
 /// Where a packed sequence's queries start, and how many it has, once its offsets are cut to q.
+/// A cut would shift their positions, so `keys` is then -1, and otherwise 0.
 NEREID_DEVICE Sequence packed_queries(const Integers& offsets, int index, int total) {
-  const int start = cut_to(offsets[index], total);
-  return {index, start, hw::max(cut_to(offsets[index + 1], total) - start, 0), 0};
+  const int begin = offsets[index];
+  const int end = offsets[index + 1];
+  const int start = cut_to(begin, total);
+  const bool is_cut = hw::max<u32>(begin, end) > static_cast<u32>(total);
+  return {index, start, hw::max(cut_to(end, total) - start, 0), is_cut ? -1 : 0};
 }
 
 }  // namespace nereid::kernel

@@ -28,6 +28,8 @@ struct DecodeControl {
 NEREID_DEVICE void clear_padding(const PagedParams& params, int warp) {
   const PagedBatch& batch = params.batch;
   if (RAGGED && batch.query_offsets) {
+    // A sequence that lies wholly past q has no row that could report it.
+    if (batch.query_offsets[batch.sequences] > batch.queries) params.faults->length = 1;
     clear_padding(batch.query_offsets, batch.sequences, batch.queries, params.kv_heads * GROUP,
                   params.out, params.lse, warp);
   }

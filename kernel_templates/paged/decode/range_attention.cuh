@@ -74,11 +74,14 @@ class RangeAttention {
     if (page_out_of_range) params_.faults->page = 1;
     if (lost_prefix) params_.faults->prefix = 1;
     if (!is_valid(params_.score, range_.sequence)) params_.faults->length = 1;
+    const bool long_tree =
+        overflows_tree(params_.score, range_.sequence, 0, range_.sequence.queries);
+    if (long_tree) params_.faults->tree = 1;
     NEREID_UNROLL
     for (int half = 0; half < ceil_div(decode_rows, 8); ++half) {
       SoftmaxState state = attention_.state(0, half);
       // It reaches the output through every merge.
-      if (page_out_of_range || lost_prefix) state.sum = not_a_number;
+      if (page_out_of_range || lost_prefix || long_tree) state.sum = not_a_number;
       if (row_in(half) < range_.most_rows())
         partial[row_in(half)].take<value_interleave>(attention_.accumulator(0), half, state);
     }

@@ -54,6 +54,11 @@ class PagedJob {
       if (is_split_ && threadIdx.x == (USE_WGMMA ? decode_threads : 0)) static_.tile = tile;
     }
     if (tile.is_faulty) params_.faults->length = 1;
+    if (!on_prefixes() &&
+        overflows_tree(score(), tile.sequence, tile.first_query, tile.end_query())) {
+      params_.faults->tree = 1;
+      tile.is_faulty = true;
+    }
 
     bool out_of_range = false;
     for (i64 key = tile.seen.begin / PAGE_SIZE * PAGE_SIZE + i64{lane_index()} * PAGE_SIZE;

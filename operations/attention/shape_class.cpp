@@ -69,9 +69,8 @@ void AttentionClass::check() const {
   const std::int64_t widest = is_16_bit ? max_head_dim : max_head_dim / 2;
   const bool is_mla = is_16_bit && head_dim == mla_key_dim && value_dim == max_head_dim;
   for (const std::int64_t dim : {is_mla ? value_dim : head_dim, value_dim}) {
-    require_supported(dim > 0 && dim % 8 == 0 && dim <= widest,
-                      "attention in {} takes head dims that are multiples of 8 up to {}, not {}",
-                      dtype, widest, dim);
+    require_supported(dim > 0 && dim <= widest,
+                      "attention in {} takes head dims from 1 to {}, not {}", dtype, widest, dim);
   }
   require(q_heads > 0 && kv_heads > 0 && q_heads % kv_heads == 0,
           "the {} query heads must be a positive multiple of the {} KV heads", q_heads, kv_heads);
@@ -86,8 +85,7 @@ void AttentionClass::check() const {
 }
 
 std::vector<AttentionClass> AttentionClass::variants() const {
-  // Rows of 8-bit values that are no multiple of 16 bytes are never plain.
-  const bool always_strided = (head_dim | value_dim) * size_of(kv_dtype) % 16 != 0;
+  const bool always_strided = !is_plain_width(head_dim | value_dim, kv_dtype);
   std::vector<AttentionClass> all;
   for (const Dtype out :
        dtype == Dtype::e4m3 ? std::vector{Dtype::f16, Dtype::bf16} : std::vector{dtype}) {

@@ -84,6 +84,11 @@ struct AttentionClass {
   return dtype == Dtype::e4m3 ? Dtype::bf16 : dtype;
 }
 
+/// Rows of any other width always take a STRIDED kernel.
+[[nodiscard]] inline bool is_plain_width(std::int64_t columns, Dtype dtype) {
+  return columns % kernel::plain_columns == 0 && columns * size_of(dtype) % 16 == 0;
+}
+
 /// Whether TMA and 16-byte copies can take the tensor's rows.
 template <int Rank>
 [[nodiscard, gnu::noinline]] bool has_plain_rows(const Tensor& tensor) {
@@ -91,7 +96,7 @@ template <int Rank>
   std::uint64_t bits = 0;  // A negative stride sets the highest.
   for (int axis = 0; axis < Rank - 1; ++axis) bits |= tensor.stride(axis);
   return (tensor.stride(Rank - 1) == 1 && row_alignment(tensor, Rank) == 16 &&
-          bits < tma_stride_limit && tensor.size(Rank - 1) * size_of(tensor.dtype()) % 16 == 0) ||
+          bits < tma_stride_limit && is_plain_width(tensor.size(Rank - 1), tensor.dtype())) ||
          tensor.elements() == 0;
 }
 

@@ -221,9 +221,9 @@ TEST_CASE("a wrong flash call names the cause and writes nothing") {
   refused(invalid, {"3 query heads", "2 KV heads"}, [](auto& args) {
     args = {.q = args.q.slice(2, 0, 3), .k = args.k, .v = args.v, .out = args.out.slice(2, 0, 3)};
   });
-  refused(ErrorCode::unsupported, {"multiples of 8", "not 60"}, [](auto& args) {
-    args.q = args.q.slice(3, 0, 60);
-    args.k = args.k.slice(3, 0, 60);
+  refused(ErrorCode::unsupported, {"from 1 to 512", "not 0"}, [](auto& args) {
+    args.q = args.q.slice(3, 0, 0);
+    args.k = args.k.slice(3, 0, 0);
   });
   refused(invalid, {"same memory"}, [](auto& args) { args.out = args.q; });
   refused(invalid, {"lse must be"}, [](auto& args) { args.lse = args.lse.transpose(1, 2); });

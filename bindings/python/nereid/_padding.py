@@ -1,4 +1,4 @@
-"""The kernels take head dims in multiples of 8, but the functions that we stand in for take any."""
+"""Head dims in multiples of 8 take the quick loaders, which is worth a copy of contiguous keys."""
 
 from typing import Any
 

@@ -220,6 +220,28 @@ def test_kvcache_appends_across_pages():
     assert_sequences(result, q, k_rows, v_rows, [0, 0], [34, 4], causal=True)
 
 
+def test_a_cache_whose_head_dim_is_no_multiple_of_8():
+    q, k, v = heads(2, 1, 1, dim=59)
+    _, k_pool, v_pool = heads(6, 0, 16, dim=59)
+    table, lengths = integers([[5, 0, 2], [1, 4, 3]]), integers([30, 0])
+    turns = angles(integers(range(48)), 16)
+    out = flash_attn_with_kvcache(
+        q, k_pool, v_pool, k, v, turns.cos().float(), turns.sin().float(), lengths,
+        block_table=table, rotary_interleaved=False,
+    )  # fmt: skip
+    k_rows, v_rows = k_pool[table].flatten(1, 2), v_pool[table].flatten(1, 2)
+    assert_near(k_rows[:1, 30:31], rotated(k[:1], turns[30:31]))
+    assert torch.equal(v_rows[0, 30], v[0, 0])
+    wanted = attention(rotated(q[:1], turns[30:31]).half(), k_rows[:1, :31], v_rows[:1, :31])
+    assert_near(out[:1], wanted[0])
+
+    q = heads(1, 20, 0, dim=59)[0]
+    out = flash_attn_varlen_func(
+        q[0], k_pool, v_pool, integers([0, 20]), integers([0, 40]), 20, 40, block_table=table[:1]
+    )
+    assert_near(out, attention(q, k_rows[:1, :40], v_rows[:1, :40])[0][0])
+
+
 @pytest.mark.parametrize("batch", [1, 3, 132, 300])
 def test_kvcache_decodes_step_after_step(batch):
     """The new tokens are scheduled dynamically, unless there are many."""

@@ -220,6 +220,11 @@ def test_a_saved_model_loads_unpatched(tmp_path):
     assert "nereid" not in (tmp_path / "config.json").read_text()
 
 
+def test_a_head_dim_that_is_no_multiple_of_8():
+    stock = small_model(head_dim=20)
+    assert calls_of(patched_copy(stock), stock) == 2 * EACH_LAYER
+
+
 def with_hooks():
     model = small_model()
     attention = model.model.layers[1].self_attn
@@ -231,7 +236,7 @@ def with_hooks():
     "words, make",
     [
         ("float64", lambda: small_model().double()),
-        ("head dim is 20", lambda: small_model(head_dim=20)),
+        ("head dim is 520", lambda: small_model(head_dim=520)),
         ("attention weights", lambda: small_model(output_attentions=True)),
         ("replaced the forward", with_hooks),
     ],

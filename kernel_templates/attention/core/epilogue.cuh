@@ -13,13 +13,16 @@ NEREID_DEVICE int output_column(int element) {
          (lane_index() % 4 * 2 + element % 2) * Interleave;
 }
 
-/// Writes four neighbouring columns of a row.
+/// Writes four neighbouring columns of a row, or those of them that it has.
 template <class T>
 NEREID_DEVICE void store_four(T* row, int column, i64 element_stride,
                               const hw::Vector<float, 4>& values) {
   if constexpr (STRIDED) {
     NEREID_UNROLL
-    for (int i = 0; i < 4; ++i) row[(column + i) * element_stride] = hw::narrow<T>(values.at[i]);
+    for (int i = 0; i < 4; ++i) {
+      if (VALUE_DIM % plain_columns == 0 || column + i < VALUE_DIM)
+        row[(column + i) * element_stride] = hw::narrow<T>(values.at[i]);
+    }
   } else if constexpr (sizeof(T) == 2) {
     *reinterpret_cast<hw::Vector<u32, 2>*>(row + column) = {
         hw::pack<T>(values.at[0], values.at[1]), hw::pack<T>(values.at[2], values.at[3])};

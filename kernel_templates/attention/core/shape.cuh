@@ -18,5 +18,6 @@ constexpr TileShape tile_shape = {HEAD_DIM, VALUE_DIM, kv_bytes};
 constexpr int slice_width = slice_columns(VALUE_DIM);
 constexpr int slices = ceil_div(VALUE_DIM, slice_width);
 constexpr int out_columns = tile_shape.out_columns();
+static_assert(STRIDED || (HEAD_DIM | VALUE_DIM) % plain_columns == 0);
 
 }  // namespace nereid::kernel

@@ -4,9 +4,14 @@
 
 namespace nereid::kernel {
 
+/// Only STRIDED kernels, which check each column, take head dims that this does not divide.
+constexpr int plain_columns = 8;
+
 /// An accumulator holds no more columns than this. Wider values are done in slices, each of which
 /// computes the scores again.
-constexpr int slice_columns(int value_dim) { return hw::min(value_dim, 256); }
+constexpr int slice_columns(int value_dim) {
+  return hw::min(hw::round_up(value_dim, plain_columns), 256);
+}
 
 /// The accumulator's width: whole fragments of the product for values of this element size.
 constexpr int accumulator_columns(int value_dim, int element_bytes) {

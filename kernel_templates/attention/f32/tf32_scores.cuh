@@ -12,8 +12,10 @@ NEREID_DEVICE hw::Vector<u32, 4> load_four(KvRow row, i64 element_stride, int co
   if (!row.valid || (HEAD_DIM % 16 != 0 && column >= HEAD_DIM)) return words;
   if constexpr (!STRIDED) return *reinterpret_cast<const hw::Vector<u32, 4>*>(row.data + column);
   NEREID_UNROLL
-  for (int i = 0; i < 4; ++i)
-    words.at[i] = *reinterpret_cast<const u32*>(row.data + (column + i) * element_stride);
+  for (int i = 0; i < 4; ++i) {
+    if (HEAD_DIM % 4 == 0 || column + i < HEAD_DIM)
+      words.at[i] = *reinterpret_cast<const u32*>(row.data + (column + i) * element_stride);
+  }
   return words;
 }
 

@@ -107,8 +107,9 @@ NEREID_DEVICE QueryWords load_query(const DTYPE* const (&rows)[2], i64 element_s
     if constexpr (is_f32 || (sizeof(DTYPE) == 2 && !STRIDED)) {
       words.at[word] = *reinterpret_cast<const u32*>(at);
     } else {
-      words.at[word] =
-          hw::pack<Operand>(hw::widen(at[0]), hw::widen(at[STRIDED ? element_stride : 1]));
+      const bool has_second = HEAD_DIM % 2 == 0 || column + 1 < HEAD_DIM;
+      words.at[word] = hw::pack<Operand>(
+          hw::widen(at[0]), has_second ? hw::widen(at[STRIDED ? element_stride : 1]) : 0);
     }
   }
   return words;

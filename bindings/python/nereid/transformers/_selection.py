@@ -83,8 +83,8 @@ def _check_model(model: torch.nn.Module) -> None:
         raise _refusal(model, f"it is {dtype}, not float16, bfloat16 or float32")
     for layer in layers:
         dim, limit = getattr(layer, "head_dim", 0), _MAX_HEAD_DIMS[dtype]
-        if dim % 8 or dim > limit:
-            raise _refusal(model, f"its head dim is {dim}, not a multiple of 8 up to {limit}")
+        if dim > limit:
+            raise _refusal(model, f"its head dim is {dim}, and at most {limit} is served")
         if not _forwards.runs_its_own_forward(layer):
             raise _refusal(model, "something else has replaced the forward of its attention")
 

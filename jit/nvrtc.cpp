@@ -153,6 +153,9 @@ Recipe Nvrtc::recipe(const KernelSpec& spec) const {
   // It saves 3 ms by leaving out textures and the device runtime, which only a user's source can
   // want.
   if (spec.files.empty()) recipe.flags.emplace_back("--minimal");
+  if (const auto fusion = spec.constants.find("ENABLE_FP_FUSION");
+      fusion != spec.constants.end() && fusion->second == Constant{0})
+    recipe.flags.emplace_back("--fmad=false");
   if (spec.max_registers != 0) {
     recipe.flags.emplace_back("--define-macro=NEREID_HAS_REGISTER_LIMIT");
     recipe.flags.push_back(

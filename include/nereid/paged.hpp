@@ -91,7 +91,7 @@ struct PagedArgs {
   Tensor tree_mask{};
   /// Reads once the pages that the plan's last `find_shared_prefixes` found in common.
   bool shared_prefixes = false;
-  /// A sequence's output has the same bits whatever else is in the batch.
+  /// A token's output has the same bits in any batch and any chunk, decoded or prefilled.
   bool batch_invariant = false;
   /// The most queries that a sequence has, or 0 if unknown. It only helps to choose the kernel.
   std::int64_t max_queries = 0;

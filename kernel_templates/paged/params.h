@@ -39,7 +39,7 @@ struct PagedBatch {
     return query_offsets || cache.queries_each != 1;
   }
   [[nodiscard]] constexpr bool may_have_prefill() const {
-    return is_ragged() && !is_decoded(queries);
+    return !is_decoded(is_ragged() ? queries : 1);
   }
 };
 

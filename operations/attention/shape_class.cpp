@@ -160,6 +160,9 @@ void specialise_attention(Specialisation& spec, const Key& key) {
   spec.constants["BIAS"] = flag(has_bias);
   spec.constants["FUNCTION"] = key.number("FUNCTION") % (1 << 30);  // It is odd, so not 0.
   spec.constants.try_emplace("TREE", 0);
+  // A tile meets one copy of the softmax or another, which the compiler could fuse differently.
+  if (spec.constants.try_emplace("INVARIANT", 0).first->second != Constant{0})
+    spec.constants["ENABLE_FP_FUSION"] = 0;
   if (key.headers != nullptr) spec.preludes.push_back(key.headers->begin()->first);
 }
 

@@ -124,9 +124,11 @@ kernel::CacheBatch checked_cache(const KvCacheArgs& args, std::int64_t sequences
           .room = static_cast<int>(room)};
 }
 
+/// A batch-invariant step must round as the sequence's other steps do.
 bool is_plain_flash(const KvCacheArgs& args) {
-  return !args.k && !args.cached && !args.key_offsets && !args.query_offsets && !args.rows &&
-         !args.left_padding && !args.block_table && args.k_cache.dtype() == args.q.dtype();
+  return !args.batch_invariant && !args.k && !args.cached && !args.key_offsets &&
+         !args.query_offsets && !args.rows && !args.left_padding && !args.block_table &&
+         args.k_cache.dtype() == args.q.dtype();
 }
 
 FlashArgs as_flash(const KvCacheArgs& args) {
@@ -141,8 +143,7 @@ FlashArgs as_flash(const KvCacheArgs& args) {
           .lse = args.lse ? args.lse.transpose(1, 2) : Tensor(),
           .causal = args.causal,
           .scale = args.scale,
-          .scoring = args.scoring,
-          .batch_invariant = args.batch_invariant};
+          .scoring = args.scoring};
 }
 
 PagedShape paged_shape(const KvCacheArgs& args) {

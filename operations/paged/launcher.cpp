@@ -141,10 +141,10 @@ class Call {
     params.kv_heads = shape_.kv_heads;
     class_.write_params(params.score, args_.scales, batch_.sequences,
                         batch_.is_ragged() ? any_size : 1, any_size);
-    if (!args_.batch_invariant) {
-      params.batch.most_decode_queries =
-          std::max(batch_.most_decode_queries, queries_in(rows_to_decode(multiprocessors), shape_));
-    }
+    params.batch.most_decode_queries =
+        std::max(batch_.most_decode_queries, queries_in(rows_to_decode(multiprocessors), shape_));
+    // The two main loops round differently, so only one may see a token.
+    if (args_.batch_invariant) params.batch.most_decode_queries = 0;
     if (has_few_queries()) params.batch.most_decode_queries = max_count;
     params.score.tree = static_cast<const hw::u64*>(args_.tree_mask.data());
   }

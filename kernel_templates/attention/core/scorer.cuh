@@ -98,6 +98,11 @@ class Scorer {
     return hw::warp_max(hw::max(rows_[0].keys.end, rows_[1].keys.end));
   }
 
+  /// Whether the range of one of the thread's rows has any of these keys.
+  [[nodiscard]] NEREID_DEVICE bool reaches(int row, int first_key, int count) const {
+    return touches(rows_[row].keys, first_key, count);
+  }
+
   /// The bias and the mask are read where the softmax waits for them, so they are asked for early.
   template <int Width>
   NEREID_DEVICE void prefetch(const ScoreParams& params, int first_key) const {
@@ -133,7 +138,9 @@ class Scorer {
   }
 
  private:
-  static constexpr bool only_caps = SOFT_CAP && !is_f32 && !scales_first && !MASK && FUNCTION == 0;
+  /// Whether a tile may take the cubic, which is for its whole warp to decide.
+  static constexpr bool only_caps =
+      SOFT_CAP && !is_f32 && !scales_first && !MASK && FUNCTION == 0 && !INVARIANT;
 
   [[nodiscard]] NEREID_DEVICE float cap_factor(const ScoreParams& params) const {
     // Finite, so that a product of 0 stays 0.

@@ -1,7 +1,8 @@
 // What follows from the constants that all attention kernels have.
 //
-// DTYPE (of q), KV_DTYPE, OUT_DTYPE, HEAD_DIM, VALUE_DIM, GROUP (query heads per KV head), and
-// STRIDED (rows may be misaligned or not contiguous). scorer.cuh lists those of the features.
+// DTYPE (of q), KV_DTYPE, OUT_DTYPE, HEAD_DIM, VALUE_DIM, GROUP (query heads per KV head), STRIDED
+// (rows may be misaligned or not contiguous), and INVARIANT (a row's arithmetic depends on no other
+// row, and on no key that it does not see). scorer.cuh lists those of the features.
 #pragma once
 
 #include "kernel_templates/attention/core/params.h"

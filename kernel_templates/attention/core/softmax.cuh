@@ -166,7 +166,10 @@ class Softmax {
     NEREID_UNROLL
     for (int index = 0; index < 2; ++index) {
       Row& row = rows_[index];
-      const float top = hw::fmax(row.state.running_max, quad_max(tops[index]));
+      const float tile_top = quad_max(tops[index]);
+      // Otherwise a row moves with its warp, which puts off the next move.
+      const bool stays = INVARIANT && tile_top <= limit_for(row.state.running_max, scale);
+      const float top = stays ? row.state.running_max : hw::fmax(row.state.running_max, tile_top);
       row.factor = row.state.factor_to(top, scale);
       row.state = {top, row.state.sum * row.factor};
       // An empty row takes 0, since -inf less -inf is NaN.

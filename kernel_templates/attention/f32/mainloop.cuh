@@ -53,14 +53,14 @@ class F32Consumer {
         volatile Out parked;
         NEREID_UNROLL
         for (int i = 0; i < out_columns / 2; ++i) parked[i] = out[i];
-        multiply_keys_in_tf32(scores, job_, tile_, 16 * warp_, keys.first_key());
+        redo_scores(scores, keys.first_key());
         NEREID_UNROLL
         for (int i = 0; i < out_columns / 2; ++i) out[i] = parked[i];
       }
       scorer.to_probabilities(job_.score(), softmax, scores, keys.first_key());
       softmax.rescale(out);
       multiply_values(out, scores);
-      compensated.after_tile(softmax, out);
+      compensated.after_tile(softmax, out, scorer, keys.first_key(), TILE_WIDTH);
     }
     compensated.finish(softmax, out);
     job_.template store<1>(tile_, row_index(warp_, 0), out, {softmax.state(0), softmax.state(1)});
@@ -68,7 +68,8 @@ class F32Consumer {
   }
 
   /// The small terms go first, where the tensor cores' truncation of each sum costs them least.
-  /// It returns false if two f16 parts are too coarse for these rows.
+  /// It returns false if two f16 parts are too coarse for these rows. Under INVARIANT, it marks the
+  /// scores in question as NaN.
   NEREID_DEVICE bool try_multiply_keys(Scores& scores) {
     const auto& queries = tiles_.queries[warp_ / 4];
     const auto& keys = tiles_.keys[keys_at_.stage];
@@ -100,12 +101,29 @@ class F32Consumer {
     bool has_coarse = false;
     if (may_be_coarse) {
       NEREID_UNROLL
-      for (int i = 0; i < TILE_WIDTH / 2; ++i)
-        has_coarse |= is_coarse(sizes[i] * query_units_[row_of(i)], scores[i]);
+      for (int i = 0; i < TILE_WIDTH / 2; ++i) {
+        const bool coarse = is_coarse(sizes[i] * query_units_[row_of(i)], scores[i]);
+        has_coarse |= coarse;
+        if (INVARIANT && coarse) scores[i] = not_a_number;
+      }
     }
     NEREID_UNROLL
     for (int i = 0; i < TILE_WIDTH / 2; ++i) scores[i] *= sizes[i] * query_units_[row_of(i)];
     return !may_be_coarse || !hw::any(has_coarse);
+  }
+
+  /// Under INVARIANT only the marked ones change, so that none depends on its neighbours.
+  NEREID_DEVICE void redo_scores(Scores& scores, int first_key) const {
+    constexpr int kept = INVARIANT ? TILE_WIDTH / 2 : 0;
+    volatile Scores parked;
+    NEREID_UNROLL
+    for (int i = 0; i < kept; ++i) parked[i] = scores[i];
+    multiply_keys_in_tf32(scores, job_, tile_, 16 * warp_, first_key);
+    NEREID_UNROLL
+    for (int i = 0; i < kept; ++i) {
+      const float before = parked[i];
+      if (before >= minus_infinity) scores[i] = before;  // It is not NaN.
+    }
   }
 
   /// A row's elements are held to 2^-39 of its size, and all their errors may add up. That shows

@@ -73,7 +73,8 @@ class MmaMainloop {
         attention.attend(TilePart<TILE_WIDTH>{tile, first}, first_key + first);
       return true;
     } else {
-      return attention.template try_attend<false>(tile, first_key);
+      // A warp declines a tile as a whole, so under INVARIANT none may.
+      return attention.template try_attend<INVARIANT != 0>(tile, first_key);
     }
   }
 
@@ -117,7 +118,7 @@ class MmaMainloop {
     }
     // Once a warp has met large scores, it does the rest with more care. In one loop, the two ways
     // would slow each other.
-    if constexpr (is_f32) {
+    if constexpr (is_f32 && !INVARIANT) {
       while (key_tiles.next(step).exists()) {
         attention.attend(tiles.stages[step % TILE_STAGES], first_key(step));
         if (key_tiles.next(++step).exists()) advance_to(step);

@@ -64,7 +64,7 @@ class WarpAttention {
     if constexpr (is_f32) {
       multiply_f32_values<Width>(out_[0], {softmaxes_[0].factor(0), softmaxes_[0].factor(1)},
                                  scores[0], tile.values);
-      compensated_.after_tile(softmaxes_[0], out_[0]);
+      compensated_.after_tile(softmaxes_[0], out_[0], scorers_[0], first_key, Width);
     } else {
       multiply_values<Width>(out_, scores, tile);
     }

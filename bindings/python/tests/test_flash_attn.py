@@ -242,6 +242,27 @@ def test_a_cache_whose_head_dim_is_no_multiple_of_8():
     assert_near(out, attention(q, k_rows[:1, :40], v_rows[:1, :40])[0][0])
 
 
+def test_with_one_split_a_token_has_the_same_bits_prefilled_and_decoded():
+    q, k, v = heads(1, 40, 40)
+    table = angles(integers(range(40)), DIM // 2)
+
+    def in_chunks_of(size):
+        cache = torch.zeros_like(k), torch.zeros_like(v)
+        outs = [
+            flash_attn_with_kvcache(
+                q[:, at : at + size], *cache, k[:, at : at + size], v[:, at : at + size],
+                table.cos().float(), table.sin().float(), at, causal=True, num_splits=1,
+            )
+            for at in range(0, 40, size)
+        ]  # fmt: skip
+        return torch.cat(outs, 1)
+
+    assert torch.equal(in_chunks_of(1), in_chunks_of(40))
+    whole = flash_attn_with_kvcache(q, k, v, causal=True, num_splits=1)
+    last = flash_attn_with_kvcache(q[:, -1:], k, v, cache_seqlens=integers([40]), num_splits=1)
+    assert torch.equal(whole[:, -1:], last)
+
+
 @pytest.mark.parametrize("batch", [1, 3, 132, 300])
 def test_kvcache_decodes_step_after_step(batch):
     """The new tokens are scheduled dynamically, unless there are many."""

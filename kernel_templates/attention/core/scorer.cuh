@@ -99,8 +99,8 @@ class Scorer {
   }
 
   /// Whether the range of one of the thread's rows has any of these keys.
-  [[nodiscard]] NEREID_DEVICE bool reaches(int row, int first_key, int count) const {
-    return touches(rows_[row].keys, first_key, count);
+  [[nodiscard]] NEREID_DEVICE bool reaches(int row, int first_key, int width) const {
+    return touches(rows_[row].keys, first_key, width);
   }
 
   /// The bias and the mask are read where the softmax waits for them, so they are asked for early.

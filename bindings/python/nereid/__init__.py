@@ -73,12 +73,13 @@ __all__ = [
 # These import torch, so they are loaded at their first use.
 if TYPE_CHECKING:
     from nereid import flash_attn as flash_attn
+    from nereid import flash_attn_interface as flash_attn_interface
     from nereid import transformers as transformers
     from nereid._sdpa import scaled_dot_product_attention as scaled_dot_product_attention
 else:
 
     def __getattr__(name: str) -> Any:
-        if name in ("flash_attn", "transformers"):
+        if name in ("flash_attn", "flash_attn_interface", "transformers"):
             return importlib.import_module(f"nereid.{name}")
         if name == "scaled_dot_product_attention":
             globals()[name] = getattr(importlib.import_module("nereid._sdpa"), name)

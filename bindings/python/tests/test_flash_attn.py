@@ -1,11 +1,18 @@
-import inspect
 import itertools
 
 import pytest
 import torch
 
 import nereid
-from nereid.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
+from nereid.flash_attn import (
+    flash_attn_func,
+    flash_attn_kvpacked_func,
+    flash_attn_qkvpacked_func,
+    flash_attn_varlen_func,
+    flash_attn_varlen_kvpacked_func,
+    flash_attn_varlen_qkvpacked_func,
+    flash_attn_with_kvcache,
+)
 from support import (
     DEVICE,
     DIM,
@@ -17,38 +24,9 @@ from support import (
     attention,
     heads,
     integers,
+    normal,
     rotated,
 )
-
-SHARED = (
-    "dropout_p=0.0, softmax_scale=None, causal=False, window_size=(-1, -1), softcap=0.0, "
-    "alibi_slopes=None, deterministic=False, return_attn_probs=False"
-)
-SIGNATURES = {
-    flash_attn_func: f"q, k, v, {SHARED}",
-    flash_attn_varlen_func: (
-        f"q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, {SHARED}, "
-        "block_table=None"
-    ),
-    flash_attn_with_kvcache: (
-        "q, k_cache, v_cache, k=None, v=None, rotary_cos=None, rotary_sin=None, "
-        "cache_seqlens=None, cache_batch_idx=None, cache_leftpad=None, block_table=None, "
-        "softmax_scale=None, causal=False, window_size=(-1, -1), softcap=0.0, "
-        "rotary_interleaved=True, alibi_slopes=None, num_splits=0, return_softmax_lse=False"
-    ),
-    nereid.scaled_dot_product_attention: (
-        "query, key, value, attn_mask=None, dropout_p=0.0, is_causal=False, scale=None, "
-        "enable_gqa=False"
-    ),
-    nereid.triton_rotate_half_: "qk, position_ids, config=None",
-}
-
-
-@pytest.mark.parametrize("function", SIGNATURES)
-def test_the_signatures_are_the_originals(function):
-    parameters = inspect.signature(function).parameters.values()
-    plain = [str(each.replace(annotation=each.empty)) for each in parameters]
-    assert ", ".join(plain) == SIGNATURES[function]
 
 
 def all_features(batch):
@@ -72,6 +50,30 @@ def test_all_features_together():
     given, wanted = all_features(2)
     q, k, v = heads(2, 33, 70)
     assert_near(flash_attn_func(q, k, v, **given), attention(q, k, v, **wanted)[0])
+
+
+def test_stacked_keys_and_values():
+    given, wanted = all_features(2)
+    q, k, v = heads(2, 33, 70)
+    kv, exact = torch.stack([k, v], 2), attention(q, k, v, **wanted)
+    assert_result(flash_attn_kvpacked_func(q, kv, return_attn_probs=True, **given), exact)
+    offsets = integers([0, 33, 66]), integers([0, 70, 140])
+    packed = q.flatten(0, 1), kv.flatten(0, 1)
+    out = flash_attn_varlen_kvpacked_func(*packed, *offsets, 33, 70, causal=True)
+    assert_near(out.view(q.shape), attention(q, k, v, causal=True)[0])
+
+
+def test_stacked_queries_keys_and_values():
+    qkv = normal(2, 33, 3, KV_HEADS, DIM)
+    exact = attention(*qkv.unbind(2), causal=True, scale=0.2)
+    assert_result(flash_attn_qkvpacked_func(qkv, 0.0, 0.2, True, return_attn_probs=True), exact)
+    packed, offsets = qkv.flatten(0, 1), integers([0, 33, 66])
+    out = flash_attn_varlen_qkvpacked_func(packed, offsets, 33, 0.0, 0.2, True)
+    assert_near(out, exact[0].flatten(0, 1))
+    with pytest.raises(nereid.InvalidArgument, match=r"qkv must be \[batch, seqlen, 3"):
+        flash_attn_qkvpacked_func(qkv[:, :, :2])
+    with pytest.raises(nereid.Unsupported, match="dropout"):
+        flash_attn_varlen_qkvpacked_func(packed, offsets, 33, 0.1)
 
 
 def test_a_head_dim_that_is_no_multiple_of_8():

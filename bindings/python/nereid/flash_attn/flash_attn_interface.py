@@ -1,4 +1,4 @@
-"""Drop-ins for the three functions of FlashAttention 2 that inference uses.
+"""Drop-ins for FlashAttention 2's attention functions.
 
 Results never vary from run to run. With `deterministic=True` or `num_splits=1`, a sequence's bits
 do not depend on the rest of its batch either. Otherwise the kernels choose their own split-KV.
@@ -7,16 +7,12 @@ do not depend on the rest of its batch either. Otherwise the kernels choose thei
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from nereid._dispatch import operations
 from nereid._errors import no_dropout
 from nereid._padding import attend_padded
-from nereid._scoring import Scoring
-from nereid._torch.refusals import require_strided
-
-__all__ = ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"]
+from nereid.flash_attn._arguments import as_scoring, new_lse, unstack
 
 
 def flash_attn_func(
@@ -41,8 +37,8 @@ def flash_attn_func(
         raise no_dropout(dropout_p)
     lse = None
     if return_attn_probs:
-        lse = _new_lse((0, -2, 1), q, k, v, alibi_slopes)
-    scoring = _scoring(window_size, softcap, alibi_slopes)
+        lse = new_lse((0, -2, 1), q, k, v, alibi_slopes)
+    scoring = as_scoring(window_size, softcap, alibi_slopes)
     out = operations().flash_attention_unless_odd(
         q,
         k,
@@ -93,9 +89,9 @@ def flash_attn_varlen_func(
         raise no_dropout(dropout_p)
     lse = by_token = None
     if return_attn_probs:
-        lse = _new_lse((1, 0), q, k, v, cu_seqlens_q, cu_seqlens_k, alibi_slopes, block_table)
+        lse = new_lse((1, 0), q, k, v, cu_seqlens_q, cu_seqlens_k, alibi_slopes, block_table)
         by_token = lse.T
-    scoring = _scoring(window_size, softcap, alibi_slopes)
+    scoring = as_scoring(window_size, softcap, alibi_slopes)
     if block_table is None:
         out = operations().flash_attention_unless_odd(
             q,
@@ -169,7 +165,7 @@ def flash_attn_with_kvcache(
     lse = None
     if return_softmax_lse:
         tables = cache_seqlens, cache_batch_idx, cache_leftpad, block_table
-        lse = _new_lse((0, 1, -2), q, k_cache, v_cache, alibi_slopes, *tables)
+        lse = new_lse((0, 1, -2), q, k_cache, v_cache, alibi_slopes, *tables)
     lengths, one_length = None, cache_seqlens
     if isinstance(cache_seqlens, Tensor):
         lengths, one_length = cache_seqlens, None
@@ -190,26 +186,87 @@ def flash_attn_with_kvcache(
         block_table=block_table,
         causal=causal,
         softmax_scale=softmax_scale,
-        scoring=_scoring(window_size, softcap, alibi_slopes),
+        scoring=as_scoring(window_size, softcap, alibi_slopes),
         batch_invariant=num_splits == 1,
     )
     return out if lse is None else (out, lse.transpose(1, 2).contiguous())
 
 
-def _new_lse(axes: tuple[int, ...], q: Tensor, *others: object) -> Tensor:
-    """With these axes of q. Under vmap it is mapped if any input is, as their sum would be."""
-    if q.is_nested:  # It has no shape to look at.
-        require_strided(q=q)
-    shape = q.shape
-    if torch._C._are_functorch_transforms_active():
-        for each in others:
-            if isinstance(each, Tensor):
-                q = q.new_empty(0, dtype=torch.float32) + each.new_empty(0, dtype=torch.float32)
-    return q.new_empty([shape[axis] for axis in axes], dtype=torch.float32)
+def flash_attn_qkvpacked_func(
+    qkv: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    """`flash_attn_func` on [batch, seqlen, 3, heads, head_dim]."""
+    q, k, v = unstack("qkv", qkv, 3, 5)
+    options = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes, deterministic
+    return flash_attn_func(q, k, v, *options, return_attn_probs)
 
 
-def _scoring(window: tuple[int, int], soft_cap: float, slopes: Tensor | None) -> Scoring | None:
-    left, right = window
-    if left < 0 and right < 0 and soft_cap <= 0.0 and slopes is None:
-        return None
-    return Scoring(max(soft_cap, 0.0), slopes, window=(max(left, -1), max(right, -1)))
+def flash_attn_kvpacked_func(
+    q: Tensor,
+    kv: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    """`flash_attn_func` with kv as [batch, seqlen, 2, heads, head_dim]."""
+    k, v = unstack("kv", kv, 2, 5)
+    options = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes, deterministic
+    return flash_attn_func(q, k, v, *options, return_attn_probs)
+
+
+def flash_attn_varlen_qkvpacked_func(
+    qkv: Tensor,
+    cu_seqlens: Tensor,
+    max_seqlen: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    """`flash_attn_varlen_func` on [tokens, 3, heads, head_dim]."""
+    q, k, v = unstack("qkv", qkv, 3, 4)
+    options = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes, deterministic
+    return flash_attn_varlen_func(
+        q, k, v, cu_seqlens, cu_seqlens, max_seqlen, max_seqlen, *options, return_attn_probs
+    )
+
+
+def flash_attn_varlen_kvpacked_func(
+    q: Tensor,
+    kv: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    """`flash_attn_varlen_func` with kv as [tokens, 2, heads, head_dim]."""
+    k, v = unstack("kv", kv, 2, 4)
+    options = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes, deterministic
+    return flash_attn_varlen_func(
+        q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, *options, return_attn_probs
+    )

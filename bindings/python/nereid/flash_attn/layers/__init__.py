@@ -1,0 +1,1 @@
+"""Drop-ins for FlashAttention's layers."""

@@ -10,6 +10,12 @@ if not torch.cuda.is_available():
 pytest.register_assert_rewrite("support")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--all-models", action="store_true", help="try every type of model that transformers has"
+    )
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)

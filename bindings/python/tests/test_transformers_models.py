@@ -158,12 +158,6 @@ def test_derivatives_are_refused_and_vmap_is_served():
     assert_near(torch.vmap(logits)(batch[:, None])[:, 0], stock(inputs_embeds=batch)[0], TOLERANCE)
 
 
-def test_generate_batch_is_refused():
-    settings = transformers.GenerationConfig(max_new_tokens=1, eos_token_id=0)
-    with pytest.raises(nereid.Unsupported, match="generate_batch"):
-        patch(small_model()).generate_batch([[1, 2]], generation_config=settings)
-
-
 @torch.no_grad()
 def test_a_scaled_rotary():
     scaling = {"rope_type": "dynamic", "rope_theta": 100.0, "factor": 4.0}

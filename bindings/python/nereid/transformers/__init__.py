@@ -5,7 +5,7 @@ from typing import TypeVar
 import torch
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from nereid.transformers import _attention, _masks, _rotary, _selection
+from nereid.transformers import _attention, _masks, _rotary, _scheduler, _selection
 
 __all__ = ["patch", "unpatch"]
 
@@ -30,5 +30,7 @@ def unpatch(model: Model) -> Model:
 
 
 AttentionInterface.register(_selection.NAME, _attention.attend)
+AttentionInterface.register(_selection.PAGED_NAME, _attention.attend)
 AttentionMaskInterface.register(_selection.NAME, _masks.make_mask)
 _selection.check_models_that_ask_by_name()
+_scheduler.install()

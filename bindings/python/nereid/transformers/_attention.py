@@ -6,8 +6,9 @@ import torch
 
 import nereid
 from nereid._errors import no_dropout
+from nereid.transformers import _batching
 from nereid.transformers._documents import document_ranges
-from nereid.transformers._range_mask import RangeMask
+from nereid.transformers._range_mask import RangeMask, Sizes
 
 # Models hand their own keyword arguments down to attention. These say nothing about its result.
 _BYSTANDERS = frozenset(
@@ -53,6 +54,7 @@ def attend(
     is_causal: bool | None = None,
     s_aux: torch.Tensor | None = None,
     position_bias: torch.Tensor | None = None,
+    indices: torch.Tensor | None = None,
     cu_seq_lens_q: torch.Tensor | None = None,
     cu_seq_lens_k: torch.Tensor | None = None,
     output_attentions: bool | None = False,
@@ -63,8 +65,10 @@ def attend(
         raise no_dropout(dropout)
     if output_attentions:
         raise nereid.Unsupported("Nereid never forms the attention weights, so cannot output them")
+    is_step = _batching.is_step(module, others) and cu_seq_lens_q is not None
     for name, given in others.items():
-        if given is not None and name not in _BYSTANDERS:
+        is_known = name in _BYSTANDERS or (is_step and name in _batching.ARGUMENTS)
+        if given is not None and not is_known:
             raise nereid.Unsupported(
                 f"{type(module).__name__} passes {name!r} to attention, which Nereid does not know"
             )
@@ -74,11 +78,25 @@ def attend(
     if not query.dtype == key.dtype == value.dtype:  # As under autocast.
         dtype = min(query.dtype, key.dtype, value.dtype, key=lambda each: each.itemsize)
         query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
+    if is_causal is None:
+        is_causal = getattr(module, "is_causal", False)
+
+    if is_step:
+        _batching.require_plain_causal(
+            module,
+            is_causal,
+            attention_mask=attention_mask,
+            position_bias=position_bias,
+            indices=indices,
+        )
+        scoring = nereid.Scoring(soft_cap=softcap or 0.0, sinks=s_aux)
+        step = cu_seq_lens_q, cu_seq_lens_k, scaling, scoring, others
+        return _batching.attend(module, (query, key, value), *step), None
 
     sizes = shape[0], shape[2], key.shape[2]
     ranges = kept = bias = None
     if attention_mask is None:  # The model asked for none, so the layer decides, as under SDPA.
-        causal = bool(getattr(module, "is_causal", False) if is_causal is None else is_causal)
+        causal = bool(is_causal)
     elif isinstance(attention_mask, RangeMask) and attention_mask.is_described_for(sizes):
         causal, ranges, kept = attention_mask.visible
     else:
@@ -86,6 +104,9 @@ def attend(
         causal = False
     if position_bias is not None:
         bias = _with_four_axes(position_bias if bias is None else position_bias + bias)
+    if indices is not None:
+        chosen = _chosen_keys(indices, sizes)
+        kept = chosen if kept is None else kept & chosen
     if cu_seq_lens_q is not None or cu_seq_lens_k is not None:
         documents = document_ranges(cu_seq_lens_q, cu_seq_lens_k, sizes, query.device)
         ranges = documents if ranges is None else ranges.clamp(*documents.split(1, -1))
@@ -102,6 +123,20 @@ def attend(
         query, key, value, causal=causal, scale=scaling, scoring=scoring, heads_first=True
     )
     return out.transpose(1, 2).contiguous(), None
+
+
+def _chosen_keys(indices: torch.Tensor, sizes: Sizes) -> torch.Tensor:
+    """Sparse attention lists each query's keys. An index outside them is padding."""
+    batch, queries, keys = sizes
+    if indices.shape[:-1] != (batch, queries) or indices.is_floating_point():
+        raise nereid.Unsupported(
+            f"'indices' must be integers, [{batch}, {queries}, count], not {list(indices.shape)}"
+        )
+    columns = torch.where((indices >= 0) & (indices < keys), indices, keys).long()
+    chosen = indices.new_zeros(batch, queries, keys + 1, dtype=torch.bool).scatter(
+        -1, columns, True
+    )
+    return chosen[:, None, :, :keys]
 
 
 def _kept_or_bias(mask: object) -> tuple[torch.Tensor | None, torch.Tensor | None]:

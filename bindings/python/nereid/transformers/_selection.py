@@ -12,6 +12,7 @@ import nereid
 from nereid.transformers import _forwards
 
 NAME = "nereid"
+PAGED_NAME = f"paged|{NAME}"
 
 _INTERFACE = "ALL_ATTENTION_FUNCTIONS"
 _MAX_HEAD_DIMS = {torch.float16: 512, torch.bfloat16: 512, torch.float32: 256}
@@ -24,6 +25,10 @@ class Selected:
     """Kept on a model. Unpickling it imports this package, which registers the name."""
 
     before: str | None = None
+
+
+def is_selected(config: object) -> bool:
+    return getattr(config, "_attn_implementation", None) in (NAME, PAGED_NAME)
 
 
 def select(model: torch.nn.Module) -> None:
@@ -39,7 +44,7 @@ def select(model: torch.nn.Module) -> None:
 def deselect(model: torch.nn.Module) -> None:
     for module, config in _parts(model):
         before = vars(module).pop("_nereid", Selected()).before
-        if config._attn_implementation == NAME:
+        if is_selected(config):
             has_sdpa = getattr(module, "_supports_sdpa", False)
             config._attn_implementation_internal = before or ("sdpa" if has_sdpa else "eager")
 
@@ -50,9 +55,7 @@ def check_models_that_ask_by_name() -> None:
 
     @functools.wraps(stock)
     def checked(model: Any, requested_attention: str | None, *args: Any, **kwargs: Any) -> Any:
-        if requested_attention == f"paged|{NAME}":
-            raise _refusal(model, "`generate_batch` does not run on Nereid; use `generate`")
-        if requested_attention == NAME:
+        if requested_attention in (NAME, PAGED_NAME):
             _check_class(model)
             _remember(model, model.config._attn_implementation)
         return stock(model, requested_attention, *args, **kwargs)
@@ -62,7 +65,7 @@ def check_models_that_ask_by_name() -> None:
 
 def _remember(module: torch.nn.Module, before: str | None) -> None:
     selected = vars(module).setdefault("_nereid", Selected())
-    if before != NAME:
+    if before not in (NAME, PAGED_NAME):
         selected.before = before
 
 

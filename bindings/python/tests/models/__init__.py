@@ -90,9 +90,10 @@ def assert_generates_alike(model, inputs, new_tokens=5, compiles=False, **option
 def nereids_calls():
     """Gives the names of the operations that run, in order."""
     calls = mock.Mock()
-    calls.rope.side_effect = nereid.rope
-    calls.flash_attention.side_effect = nereid.flash_attention
+    spies = {name: getattr(calls, name) for name in ("rope", "flash_attention", "attention_step")}
+    for name, spy in spies.items():
+        spy.side_effect = getattr(nereid, name)
     names = []
-    with mock.patch.multiple(nereid, rope=calls.rope, flash_attention=calls.flash_attention):
+    with mock.patch.multiple(nereid, **spies):
         yield names
     names += [name for name, _, _ in calls.mock_calls]

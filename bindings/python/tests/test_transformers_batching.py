@@ -84,7 +84,7 @@ def test_compiled_steps_which_are_padded():
     compiled = transformers.CompileConfig(backend="eager", mode=None, dynamic=True)
     torch.compiler.reset()
     options = {"varlen_compile_config": compiled, "decode_compile_config": compiled}
-    assert_as_alone(generate_batch(patched_copy(stock), **options), stock)
+    assert_as_alone(generate_batch(patched_copy(stock), use_cuda_graph=False, **options), stock)
 
 
 @needs_gpu

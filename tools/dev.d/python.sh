@@ -2,6 +2,9 @@
 
 python_environment=$PWD/.tools/python
 python_test_packages=(torch==2.11.0 transformers==5.17.0 accelerate numpy matplotlib pytest mypy==2.5.0)
+# The oldest pins the torch above, and so shares that environment's packages.
+oldest_vllm=0.26.0
+newest_vllm=0.36.0
 
 # pip_into ENVIRONMENT ARGUMENT...
 pip_into() {
@@ -50,11 +53,48 @@ run_installed() {
     die "NVRTC did not come from NVIDIA's wheel"
 }
 
+# install_vllm RELEASE leaves out the large packages that only other backends and media need.
+install_vllm() {
+  local environment=$PWD/.tools/vllm-$1 packages='import site; print(site.getsitepackages()[0])'
+  local unused='extra ==|^(apache-tvm|fastsafe|flashinfer|humming|instanttensor|numba|nvidia|nvtx'
+  unused+='|PyNv|quack|tilelang|tokenspeed|torchaudio|torchcodec)'
+  pip_into "$environment" --no-deps "vllm==$1"
+  if [[ $1 == "$oldest_vllm" ]]; then
+    "$python_environment/bin/python" -c "$packages" \
+      >"$("$environment/bin/python" -c "$packages")/shared.pth"
+  fi
+  "$environment/bin/python" -c 'import importlib.metadata as m; print(*m.requires("vllm"), sep="\n")' |
+    grep -vE "$unused" >"$environment/requirements.txt"
+  # Triton's interpreter fails with a later NumPy.
+  pip_into "$environment" --no-warn-conflicts -r "$environment/requirements.txt" 'numpy<2.3' pytest
+}
+
+# pytest_in_vllm RELEASE OPTION...
+pytest_in_vllm() {
+  say "testing the backend in vLLM $1"
+  pip_into ".tools/vllm-$1" --no-deps --force-reinstall dist/nereid-*.whl &&
+    ".tools/vllm-$1/bin/python" -m pytest --quiet bindings/python/tests/in_vllm "${@:2}"
+}
+
+test_vllm() {
+  local release status=0
+  wheel
+  pip_into "$python_environment" "${python_test_packages[@]}"
+  for release in "$oldest_vllm" "$newest_vllm"; do
+    install_vllm "$release"
+    pytest_in_vllm "$release" "$@" || status=1
+  done
+  return "$status"
+}
+
 test_python() {
   make_outside
   install_packages
   # torch is a long download, which the builds hide.
-  pip_into "$python_environment" "${python_test_packages[@]}" &
+  {
+    pip_into "$python_environment" "${python_test_packages[@]}"
+    (($#)) || install_vllm "$oldest_vllm"
+  } &
   local download=$!
 
   wheel
@@ -70,5 +110,6 @@ test_python() {
   local status=0
   "$python_environment/bin/mypy" --cache-dir build/mypy || status=1
   "$python_environment/bin/pytest" --quiet "$@" || status=1
+  (($#)) || pytest_in_vllm "$oldest_vllm" -m 'not slow' || status=1
   return "$status"
 }

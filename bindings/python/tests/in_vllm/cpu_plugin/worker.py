@@ -5,8 +5,8 @@ from unittest import mock
 
 import torch
 from triton.runtime import interpreter
+from vllm.compilation import monitor
 from vllm.compilation.cuda_graph import CUDAGraphWrapper
-from vllm.compilation.monitor import set_cudagraph_capturing_enabled
 from vllm.config import CUDAGraphMode
 from vllm.distributed.parallel_state import GroupCoordinator
 from vllm.v1.sample.ops import topk_topp_sampler
@@ -32,7 +32,7 @@ class InterpretedWorker(CPUWorker):
             if mode.has_full_cudagraphs() and not getattr(config, "use_v2_model_runner", True):
                 runner.model = CUDAGraphWrapper(runner.model, config, CUDAGraphMode.FULL)
                 runner.get_model = runner.model.unwrap
-            set_cudagraph_capturing_enabled(True)  # An earlier engine may have left it off.
+            monitor.cudagraph_capturing_enabled = True  # In 0.26, an earlier engine leaves it off.
             init_workspace_manager(self.device)
             with (
                 mock.patch.multiple(torch.cuda, CUDAGraph=graphs.Graph, graph=graphs.capture),

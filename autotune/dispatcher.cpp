@@ -71,19 +71,6 @@ const Selection& Dispatcher::select_anew(const Operation& operation, const Key& 
   return load(operation, key, requested, known != nullptr ? known->awaits_tuning_ : awaits_tuning);
 }
 
-const Config* Dispatcher::recorded_config(const Operation& operation, const Key& key,
-                                          Stream stream) {
-  if (!tunes_at_first_use_ && records_.size() == 0) return nullptr;
-  const Selection* known = find(operation, key, nullptr);
-  if (known == nullptr || known->awaits_tuning_) {
-    const bool awaits = tune_at_first_use(operation, key, operation.definition().trial, stream);
-    known = find(operation, key, nullptr);
-    if (known == nullptr)
-      known = &keep(operation, key, nullptr, resolve(operation, key, nullptr), nullptr, awaits);
-  }
-  return known->choice().source == ConfigSource::tuning_record ? &known->config() : nullptr;
-}
-
 void Dispatcher::prepare(const Operation& operation, std::span<const Key> keys) {
   std::vector<jit::KernelSpec> specs;
   do {
@@ -112,7 +99,8 @@ Tuning Dispatcher::compile_and_tune(const Operation& operation, const Key& key, 
   device_->require_timer();
   // A trial may be smaller than the call that it stands for, but must run the same kernels.
   const Key tried = trial.key();
-  require(std::ranges::is_permutation(key.constants(), tried.constants()),
+  require(std::ranges::is_permutation(operation.recorded(key).constants(),
+                                      operation.recorded(tried).constants()),
           "the trial has another shape: {}", to_string(tried));
   parallel_for(plan.candidates.size(), [&](std::size_t index) {
     Candidate& candidate = plan.candidates[index];

@@ -38,10 +38,6 @@ class Dispatcher {
                ? *known
                : select_anew(operation, key, requested, make_trial, stream);
   }
-  /// The config that `select` would take from a record, or null. It loads no kernel, unless it
-  /// tunes.
-  [[nodiscard]] const Config* recorded_config(const Operation& operation, const Key& key,
-                                              Stream stream);
   /// Loads, in parallel, what `select` would choose for these keys.
   void prepare(const Operation& operation, std::span<const Key> keys);
   /// Finds the best config, records it, and uses it from then on.
@@ -60,9 +56,6 @@ class Dispatcher {
   /// It has only the multiprocessors that a persistent kernel may fill.
   [[nodiscard]] const Chip& chip() const { return chip_; }
   [[nodiscard]] int multiprocessors() const { return chip_.multiprocessors; }
-  [[nodiscard]] bool has_whole_gpu() const {
-    return multiprocessors() == device_->info().multiprocessors && !device_->is_partition();
-  }
 
  private:
   struct Entry {

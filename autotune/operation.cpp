@@ -102,7 +102,13 @@ Key Operation::key_of(const KernelCall& call, jit::PackedArguments& packed) cons
   return {call.constants, std::span(sizes).first(sizes_.size())};
 }
 
-Key Operation::recorded(Key key) const {
+Key Operation::recorded(const Key& whole) const {
+  std::vector<KernelConstant> kept;
+  std::ranges::copy_if(whole.constants(), std::back_inserter(kept), [&](const auto& constant) {
+    return std::ranges::count(definition_.unrecorded, constant.name(), &Literal::text) == 0;
+  });
+  Key key = kept.size() == whole.constants().size() ? whole : Key(kept, whole.sizes());
+  key.headers = whole.headers;
   require(std::ranges::count(key.constants(), fingerprint_name.text, &KernelConstant::name) == 0,
           "{}: the name {} is already taken", name(), fingerprint_name.text);
   if (definition_.record_name.empty())

@@ -46,7 +46,7 @@ class Operation {
   /// Checks the call, and packs its arguments.
   [[nodiscard]] Key key_of(const KernelCall& call, jit::PackedArguments& packed) const;
   /// The key as its record has it.
-  [[nodiscard]] Key recorded(Key key) const;
+  [[nodiscard]] Key recorded(const Key& whole) const;
 
   /// Throws, with the cause, if the config is wrong or does not fit the chip.
   [[nodiscard]] jit::KernelSpec spec(const Key& key, const Config& config, const Chip& chip) const;

@@ -22,6 +22,11 @@ std::uint32_t* Selection::counter(Stream stream) const {
   return dispatcher_->counters().for_launch(stream);
 }
 
+int Selection::resident_clusters(int blocks) const {
+  if (blocks <= 1) return multiprocessors_;
+  return std::min(kernel_->resident_clusters(blocks), multiprocessors_ / blocks);
+}
+
 TensorDescriptor Selection::describe(const Tensor& tensor, const Box& box) const {
   require_supported(device_->chip().has_tma(), "TMA needs sm_90 or later");
   const auto width = std::int64_t{box[3]} * size_of(tensor.dtype());

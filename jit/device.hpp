@@ -23,8 +23,15 @@ class Kernel {
   virtual void launch_grid(const Grid& grid, int cluster_blocks, const void* const* arguments,
                            Stream stream) const = 0;
 
+  /// How many clusters of this size can run at once in its context. It may be 0.
+  [[nodiscard]] virtual int resident_clusters(int blocks) const = 0;
+
   /// The most blocks that one of its clusters can have in its context: 1 if it can have none.
-  [[nodiscard]] virtual int largest_cluster() const = 0;
+  [[nodiscard]] int largest_cluster() const {
+    int blocks = 16;
+    while (blocks > 1 && resident_clusters(blocks) == 0) --blocks;
+    return blocks;
+  }
 
   /// For a kernel whose one parameter is the struct at `params`.
   void launch(unsigned programs, const void* params, Stream stream, int cluster_blocks = 1) const {

@@ -58,10 +58,12 @@ class GpuKernel final : public Kernel {
                                         CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
             "allow a kernel its large clusters");
     }
-    if (chip.has_clusters()) largest_cluster_ = find_largest_cluster();
+    if (chip.has_clusters()) count_resident_clusters();
   }
 
-  [[nodiscard]] int largest_cluster() const override { return largest_cluster_; }
+  [[nodiscard]] int resident_clusters(int blocks) const override {
+    return blocks < std::ssize(resident_clusters_) ? resident_clusters_[blocks] : 0;
+  }
 
   void launch_grid(const Grid& grid, int cluster_blocks, const void* const* arguments,
                    Stream stream) const override {
@@ -104,22 +106,20 @@ class GpuKernel final : public Kernel {
 
   /// A cluster needs its multiprocessors within one GPC, and those of a green context or of a MIG
   /// instance may lie anywhere. A size counts only if both of the driver's answers allow it.
-  [[nodiscard]] int find_largest_cluster() const {
+  void count_resident_clusters() {
     const CUlaunchConfig any = config_for({largest_portable_cluster}, {}, nullptr);
     int size = 0;
-    if (driver().cuOccupancyMaxPotentialClusterSize(&size, function_, &any) != CUDA_SUCCESS)
-      return 1;
+    if (driver().cuOccupancyMaxPotentialClusterSize(&size, function_, &any) != CUDA_SUCCESS) return;
+    resident_clusters_.resize(size + 1);
     for (; size > 1; --size) {
       CUlaunchAttribute cluster{};
       cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
       cluster.value.clusterDim = {static_cast<unsigned>(size), 1, 1};
       const CUlaunchConfig one = config_for({size}, {&cluster, 1}, nullptr);
       int clusters = 0;
-      if (driver().cuOccupancyMaxActiveClusters(&clusters, function_, &one) == CUDA_SUCCESS &&
-          clusters > 0)
-        return size;
+      if (driver().cuOccupancyMaxActiveClusters(&clusters, function_, &one) == CUDA_SUCCESS)
+        resident_clusters_[size] = clusters;
     }
-    return 1;
   }
 
   std::string name_;
@@ -130,7 +130,7 @@ class GpuKernel final : public Kernel {
   unsigned shared_bytes_;
   bool starts_early_;
   bool cooperative_;
-  int largest_cluster_ = 1;
+  std::vector<int> resident_clusters_;  // By their size.
 };
 
 class Gpu final : public Device {

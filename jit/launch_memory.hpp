@@ -25,7 +25,7 @@ class LaunchMemory {
     std::byte* scratch;       ///< It may hold anything, and keeps nothing for the next launch.
   };
 
-  static constexpr std::size_t spare_counters = 8;
+  static constexpr std::size_t spare_counters = 16;
   static constexpr std::size_t most_kept_bytes = std::size_t{128} << 20;
 
   /// A launch gets a counter for each block, and the spare ones.

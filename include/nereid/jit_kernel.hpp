@@ -94,6 +94,9 @@ struct KernelDefinition {
   std::function<std::vector<Estimate>(const Key&, const Chip&, const Occupancy&)> perf_model{};
   /// Records are kept under this name, and outlive edits to the source. Messages use it too.
   std::string record_name{};
+  /// Constants that do not bear on the best config. Keys that differ only in these share a record,
+  /// so the kernel must also work with none of them.
+  std::vector<Literal> unrecorded{};
 
   /// Makes a call to tune on. Without it, tuning runs many times on the caller's tensors.
   MakeTrial trial{};

@@ -56,6 +56,8 @@ class NEREID_API Selection {
   [[nodiscard]] int blocks_per_multiprocessor() const { return blocks_per_multiprocessor_; }
   /// The most blocks that a cluster of this kernel can have here. A part of a GPU may allow only 1.
   [[nodiscard]] int largest_cluster() const { return largest_cluster_; }
+  /// How many clusters of this size can run at once, with a multiprocessor for each block.
+  [[nodiscard]] int resident_clusters(int blocks) const;
   /// A word of device memory for the next launch's dynamic scheduling. The kernel finds it at 0,
   /// and leaves it so. It is null if there is none to spare. See `KernelDefinition::uses_counter`.
   [[nodiscard]] std::uint32_t* counter(Stream stream) const;

@@ -39,8 +39,9 @@ class HostKernel final : public Kernel {
     }
   }
 
-  [[nodiscard]] int largest_cluster() const override {
-    return chip_.has_clusters() ? std::min(chip_.largest_cluster, chip_.multiprocessors) : 1;
+  [[nodiscard]] int resident_clusters(int blocks) const override {
+    return chip_.has_clusters() && blocks <= chip_.largest_cluster ? chip_.multiprocessors / blocks
+                                                                   : 0;
   }
 
   void launch_grid(const Grid& grid, int cluster_blocks, const void* const* arguments,

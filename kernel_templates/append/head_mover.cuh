@@ -1,7 +1,8 @@
 // Carries one token's heads through the registers of a block.
 //
 // Constants: DTYPE, KV_DTYPE, HEAD_DIM, VALUE_DIM, K_HEADS, VECTOR (elements per access),
-// NUM_WARPS, and as in rope ROTARY_DIM (0 for no rotary), Q_HEADS, INTERLEAVED and OUT_OF_PLACE.
+// MOVER_WARPS (the first of the block), and as in rope ROTARY_DIM (0 for no rotary), Q_HEADS,
+// INTERLEAVED and OUT_OF_PLACE.
 #pragma once
 
 #include "kernel_templates/append/params.h"
@@ -10,7 +11,7 @@
 
 namespace nereid::kernel {
 
-constexpr u32 mover_threads = 32 * NUM_WARPS;
+constexpr u32 mover_threads = 32 * MOVER_WARPS;
 constexpr bool has_rotary = ROTARY_DIM != 0;
 constexpr u32 pairs = has_rotary ? ROTARY_DIM / 2 : 1;
 

@@ -34,16 +34,18 @@ template <int Pairs>
 struct AppendParams {
   Pool pool;
   PagedFaults* faults;
-  u32 blocks_each;  // For each of `batch`.
-  Rows q;           // [batch, tokens, Q_HEADS, HEAD_DIM]
+  u32 tokens_each;  // For each of `batch`.
+  bool reads_batch;
+  Rows q;  // [batch, tokens, Q_HEADS, HEAD_DIM]
   Rows q_out;
   PagedBatch batch;  // If READS_BATCH.
   NewTokens<Pairs> tokens;
 };
 
-/// Each weight of the two norms, and a factor for each head, after the angles.
-constexpr int norm_shared_bytes(int head_dim, int heads) {
-  return 4 * (2 * hw::round_up(head_dim, 8) + hw::round_up(heads, 8)) + 32;
+/// The angles, and then each weight of the two norms and a factor for each head.
+constexpr int token_shared_bytes(int rotary_dim, bool has_norms, int head_dim, int heads) {
+  return shared_bytes_per_pair * rotary_dim / 2 +
+         (has_norms ? 4 * (2 * hw::round_up(head_dim, 8) + hw::round_up(heads, 8)) + 32 : 0);
 }
 
 }  // namespace nereid::kernel

@@ -13,6 +13,12 @@ constexpr int gqa_packing(int group) {
   return heads;
 }
 
+/// For one KV head and one slice.
+constexpr u32 query_tiles_of(int queries, int height, int group) {
+  const int heads = gqa_packing(group);
+  return ceil_div<u32>(queries, hw::max(height / heads, 1)) * (group / heads);
+}
+
 constexpr int hopper_tile_bytes(TileShape shape, int query_element_bytes, int height, int width,
                                 int stages, int query_stages) {
   const int dequantised =

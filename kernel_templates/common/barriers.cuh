@@ -6,9 +6,11 @@
 namespace nereid::kernel {
 
 enum class Barrier : hw::u8 {
-  warpgroup = 1,   // One for each of up to 4 consumer warpgroups.
-  key_slice = 7,   // One for each of up to 8 sets of decode warps that read the same pages.
-  consumers = 15,  // All warps that compute, without the producers.
+  warpgroup = 1,          // One for each of up to 4 consumer warpgroups.
+  scheduled = warpgroup,  // In decoding, two for the warps that wait for the scheduler.
+  movers = 6,             // The warps that write a new token.
+  key_slice = 7,          // One for each of up to 8 sets of decode warps that read the same pages.
+  consumers = 15,         // All warps that compute, without the producers.
 };
 
 NEREID_DEVICE void sync_on(Barrier barrier, int index, int threads) {

@@ -56,9 +56,11 @@ struct Integers {
     [[nodiscard]] constexpr int value() const { return high == 0 ? low : -1; }
   };
 
+  [[nodiscard]] constexpr const void* address(i64 index) const {
+    return static_cast<const u8*>(data) + index * bytes_each;
+  }
   [[nodiscard]] constexpr Entry entry(int index) const {
-    const void* address = static_cast<const u8*>(data) + i64{index} * bytes_each;
-    const auto* words = static_cast<const int*>(address);
+    const auto* words = static_cast<const int*>(address(index));
     return {words[0], bytes_each == 8 ? words[1] : 0};
   }
   [[nodiscard]] constexpr int operator[](int index) const { return entry(index).value(); }

@@ -48,6 +48,7 @@ NEREID_KERNEL(nereid_flash, Loop::threads, RESIDENT_BLOCKS, FlashParams) {
     job.finish_split<true>();
   } else {
     Loop::become_producer();
+    if constexpr (PACKED || UserFunction::has_range) hw::wait_for_prior_grid();  // To schedule.
     Loop::produce(job, shared.control, shared.tiles, warp);
     job.finish_split<false>();
   }

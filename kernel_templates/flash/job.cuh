@@ -38,6 +38,8 @@ class FlashJob {
     return tile;
   }
 
+  static NEREID_DEVICE u32 tile_of(u32 rank) { return rank; }
+
   NEREID_DEVICE void complete(QueryTile& tile, u32 rank) const {
     tile.seen = tile.find_seen_keys(score());
     if (!splits() || rank < params_.whole_tiles) return;
@@ -103,7 +105,7 @@ class FlashJob {
     if constexpr (IsConsumer && SPLITS_KEYS) {
       const u32 blocks = params_.key_splits;
       QueryTile(split_tile_)
-          .finish_split(store_, ClusterStore::worker(blockIdx.x % blocks, blocks), score(),
+          .finish_split(store_, Worker::of_block(blockIdx.x % blocks, blocks), score(),
                         {params_.out, !PACKED}, {params_.lse, !PACKED});
     }
     hw::leave_cluster();

@@ -19,6 +19,9 @@ NEREID_DEVICE u32 count_arrival(u32* counter) {
 /// The same, but it orders nothing.
 NEREID_DEVICE u32 take_ticket(u32* counter, u32 count = 1) { return atomicAdd(counter, count); }
 
+/// The same, for a counter that is 0 again once it has given `total` tickets.
+NEREID_DEVICE u32 take_ticket_of(u32* counter, u32 total) { return atomicInc(counter, total - 1); }
+
 /// After a block barrier, publishes the block's writes to those who then `read_count`.
 NEREID_DEVICE void add_to_count(u32* counter, u32 amount) {
   asm volatile("red.add.release.gpu.global.u32 [%0], %1;" ::"l"(counter), "r"(amount) : "memory");

@@ -34,11 +34,13 @@ NEREID_DEVICE PagedSequence read_from_cache(const PagedBatch& batch, Sequence se
 }
 
 NEREID_DEVICE PagedSequence read_sequence(const PagedBatch& batch, int index) {
+  // Asked for first, it arrives with the offsets and not after them.
+  const Integers::Entry entry = CACHE_BATCH ? Integers::Entry{} : batch.lengths.entry(index);
   Sequence sequence = {index, index, 1, 0};
   if (RAGGED && batch.query_offsets)
     sequence = packed_queries(batch.query_offsets, index, batch.queries);
   if constexpr (CACHE_BATCH) return read_from_cache(batch, sequence);
-  const int length = batch.lengths[index];
+  const int length = entry.value();
   int start = index * batch.table_stride;
   int pages = batch.table_pages;
   if (batch.page_offsets) {

@@ -95,12 +95,17 @@ struct PrefixParams {
   int token_bytes;  // In the cache, over all heads.
 };
 
+/// The mixed kernel runs a prefill main loop in each.
+enum class Pass : u8 { prefixes, prefill };
+
 /// All are 0 between launches.
 struct PagedCounters {
-  u32 tickets[2];
+  u32 tickets[2];   // For each `Pass`.
   u32 numbered[2];  // The blocks that have taken a number from each end.
-  u32 prefix_rows;  // That are finished.
+  u32 finished[2];  // Rows of the prefixes, and parts of prefill tiles.
   u32 blocks;
+  u32 token_tickets;  // Of a step.
+  u32 written_tokens;
 };
 
 struct PagedParams {
@@ -113,12 +118,17 @@ struct PagedParams {
   Rows lse;  // [1, queries, kv_heads * GROUP] floats, or null.
   PagedBatch batch;
   int kv_heads;
+  /// The prior grid is a step's append. All before that has ended, so the batch can be read at
+  /// once.
+  bool follows_append;
 
   void* partials;  // [blocks, 2, most_range_rows] partial rows.
   u32* arrivals;   // [blocks], all 0 between launches.
   PagedCounters* counters;
   PagedFaults* faults;
   const PrefixPlan* prefixes;
+  void*
+      prefill_rows;   // For each part of a prefill tile, a partial row to describe it, and its own.
   void* prefix_rows;  // [slots, kv_heads * GROUP, slices] partial rows.
   ScoreParams score;
 };
@@ -145,11 +155,19 @@ constexpr int piece_tokens(int page_size, int width) {
   return hw::power_of_two_factor(page_size, width);
 }
 
+/// The workspace has this many partial rows for each block, for the parts of prefill tiles.
+constexpr int prefill_rows_each = 256 + 16;
+
+/// While a block runs the scheduler, its first warps are free to write the tokens of a step.
+constexpr int spare_warps_of(int warps) { return hw::max(warps / 2, 1); }
+
 /// A work range has up to this many rows, over all its heads.
 constexpr int most_range_rows = 64;
 
-constexpr int decode_tile_bytes(TileShape shape, int height, int width, int warps, int stages) {
-  return warps * (stages * (shape.key_bytes(width) + shape.value_bytes(width)) +
+constexpr int decode_tile_bytes(TileShape shape, int height, int width, int warps, int stages,
+                                bool clustered) {
+  return (clustered ? cluster_inbox_rows(height) : 1) * shape.partial_row_bytes() +
+         warps * (stages * (shape.key_bytes(width) + shape.value_bytes(width)) +
                   height * shape.partial_row_bytes() + shape.parked_query_bytes(1));
 }
 

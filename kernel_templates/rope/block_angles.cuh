@@ -28,15 +28,19 @@ class BlockAngles {
   /// Reads no global memory. Lanes read the parameters one after another when their addresses
   /// differ, so the frequencies go to shared memory now, while the grid before may still be
   /// running.
-  NEREID_DEVICE void locate(const Params& params, u32 batch, u32 token, u32 first_pair) {
+  NEREID_DEVICE void take_pairs(const Params& params, u32 first_pair) {
     column_ = First + threadIdx.x % Threads;
     pair_ = first_pair + column_;
     exists_ =
         (First + Threads <= Width || column_ < Width) && (Pairs % Width == 0 || pair_ < Pairs);
-    address_ = position_address(params.positions, batch, token, pair_);
     if (!TABLES && exists_)
       hw::shared_memory<Shared>().turns_per_position[column_] = params.turns_per_position[pair_];
-    if constexpr (has_rest) rest_.locate(params, batch, token, first_pair);
+    if constexpr (has_rest) rest_.take_pairs(params, first_pair);
+  }
+
+  NEREID_DEVICE void locate(const Params& params, u32 batch, u32 token) {
+    address_ = position_address(params.positions, batch, token, pair_);
+    if constexpr (has_rest) rest_.locate(params, batch, token);
   }
 
   /// Threads with no angle load too: behind a branch, the compiler would put these loads last.
@@ -57,7 +61,7 @@ class BlockAngles {
     if constexpr (has_rest) rest_.set_position(position);
   }
 
-  /// Fills `Shared`, and waits for the block. Tables without positions are read at `row`.
+  /// Fills `Shared`, after which the threads must sync. Tables without positions are read at `row`.
   NEREID_DEVICE void share(const Params& params, u32 batch, u32 row) const {
     auto& shared = hw::shared_memory<Shared>();
     if (exists_) {
@@ -68,7 +72,6 @@ class BlockAngles {
       shared.sin[column_ / Piece::pairs].at[column_ % Piece::pairs] = rotation.sin;
     }
     if constexpr (has_rest) rest_.share(params, batch, row);
-    if constexpr (First == 0) hw::sync_block();
   }
 
  private:

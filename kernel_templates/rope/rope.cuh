@@ -122,7 +122,8 @@ NEREID_KERNEL(nereid_rope, threads, 1, Params) {
   // The remainder tells the compiler the range, which settles most tests of bounds.
   const u32 thread = threadIdx.x % threads;
   Angles angles;
-  angles.locate(params.angles, tile.batch, tile.token, tile.left);
+  angles.take_pairs(params.angles, tile.left);
+  angles.locate(params.angles, tile.batch, tile.token);
   const bool prefetches = i64{blockIdx.y} * gridDim.x + blockIdx.x < PREFETCH_BLOCKS;
 
   u32 done = 0;
@@ -136,7 +137,10 @@ NEREID_KERNEL(nereid_rope, threads, 1, Params) {
       angles.load_positions(params.angles);
     }
     held.load();
-    if (done == 0) angles.share(params.angles, tile.batch, tile.token);
+    if (done == 0) {
+      angles.share(params.angles, tile.batch, tile.token);
+      hw::sync_block();
+    }
     held.rotate_and_store(hw::shared_memory<Angles::Shared>());
     done += per_pass;
   } while (pieces > per_pass && done < pieces);

@@ -44,7 +44,7 @@ void append(PagedPlan& plan, const AppendArgs& args, Stream stream) {
   params.tokens.v = rows_of(call.v);
   params.pool = pool_of(args.cache);
   params.tokens.slots = indices_of(call.slots);
-  params.blocks_each = call.slots.size(1);
+  params.tokens_each = call.slots.size(1);
   params.faults = state.faults.get();
   if (call.k.dtype() != state.shape.kv_dtype) {
     kernel::ScoreParams as_in_attention;

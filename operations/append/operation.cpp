@@ -18,11 +18,10 @@ void specialise(Specialisation& spec, const Meta& meta) {
                          {"K_NORM", 0},
                          {"READS_BATCH", flag(placing != Placing::given)},
                          {"CACHE_BATCH", flag(placing >= Placing::cache)},
-                         {"RAGGED", 1}});
-  spec.shared_bytes = kernel::shared_bytes_per_pair * rotary.rotary_dim / 2;
-  if (q_norm || k_norm)
-    spec.shared_bytes +=
-        kernel::norm_shared_bytes(rotary.head_dim, rotary.q_heads + rotary.k_heads);
+                         {"RAGGED", 1},
+                         {"MOVER_WARPS", meta.config.num_warps}});
+  spec.shared_bytes = kernel::token_shared_bytes(rotary.rotary_dim, q_norm || k_norm,
+                                                 rotary.head_dim, rotary.q_heads + rotary.k_heads);
 }
 
 }  // namespace

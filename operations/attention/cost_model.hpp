@@ -34,23 +34,14 @@ struct ChipCosts {
   float per_merged_output = 9.3e-5F;
   float skew = 1.5F;  // The longest sequence of a packed batch, over the mean.
   int keys_per_split = 192;
+  int likely_past = 1536;  // Of a paged prefill that has one. The host cannot see it.
 
-  float memory_bytes = 4.6e6F;        // Per microsecond,
-  float block_bytes = 1.14e5F;        // and what one multiprocessor can take of that.
-  float mixed_block_bytes = 8.2e4F;   // Likewise, beside prefill.
-  Step decode = {0.26F, 6.7e-5F, 0};  // One key tile on one warp.
-  float decode_block = 1.94F;         // To start and end one,
-  float decode_warp = 0.077F;         // and to merge each of its warps.
-  float decode_cluster = 0.5F;        // To merge its blocks.
-  float imbalance = 1.06F;            // Of fixed shares of memory's time, against stream-K's.
-  float stream_k = 3.15F;             // To schedule, and to merge through the workspace.
-  float short_sequence = 0.125F;      // In a skewed batch, over the longest,
-  float short_keys = 512;             // but no more keys than these,
-  float long_tiles = 6.7F;            // and the query tiles of that one.
+  float memory_bytes = 4.6e6F;       // Per microsecond,
+  float mixed_block_bytes = 8.2e4F;  // and what one multiprocessor decodes beside prefill.
 
-  int gpc_multiprocessors = 18;  // A cluster lies in one GPC. Most have this many at most,
-  int gpc_cluster_room = 16;     // and this many at least,
-  int small_gpc = 6;             // but one may have few.
+  int gpc_multiprocessors = 18;    // A cluster lies in one GPC. Most have this many at most,
+  int gpc_cluster_room = 16;       // and this many at least.
+  float cluster_coverage = 0.85F;  // Clusters must fill this much of the GPU, for stream-K's sake.
 };
 inline constexpr ChipCosts costs;
 
@@ -77,6 +68,27 @@ struct Waves {
 
 /// Of one key tile against `height` query rows.
 [[nodiscard]] float prefill_step(const Key& key, const Config& config, int height, int width);
+
+/// The query tiles of a prefill main loop.
+class PrefillTiles {
+ public:
+  PrefillTiles(const Key& key, const Config& config, int height, int width);
+
+  /// `rows` counts the query heads of all tokens, and the others are of one sequence.
+  [[nodiscard]] Waves waves(std::int64_t rows, std::int64_t queries, std::int64_t keys, bool packed,
+                            int slots) const;
+  [[nodiscard]] float step() const { return step_; }
+
+ private:
+  int heads_;
+  int tokens_;
+  int columns_;
+  int slices_;
+  int width_;
+  bool is_causal_;
+  float step_;
+  float overhead_;
+};
 
 /// The blocks of each of these clusters: as many as are wanted, while all have a multiprocessor.
 [[nodiscard]] int cluster_blocks(std::int64_t clusters, std::int64_t wanted, int multiprocessors);

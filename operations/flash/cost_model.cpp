@@ -1,6 +1,5 @@
 #include "operations/flash/cost_model.hpp"
 
-#include "kernel_templates/attention/mainloop_sizes.h"
 #include "operations/attention/cost_model.hpp"
 #include "operations/attention/mainloop_config.hpp"
 #include "operations/attention/shape_class.hpp"
@@ -9,41 +8,18 @@ namespace nereid {
 namespace {
 
 auto time_of(const Key& key, const Config& config, int multiprocessors, int resident) {
-  const int height = config["BLOCK_HEIGHT"];
-  const int heads = kernel::gqa_packing(key.constant("GROUP"));
-  const int columns = kernel::slice_columns(key.constant("VALUE_DIM"));
-  const int tokens = height / heads;
-  return [=, slices = hw::ceil_div(key.constant("VALUE_DIM"), columns),
-          width = config["BLOCK_WIDTH"],
-          step = prefill_step(key, config, height, config["BLOCK_WIDTH"]),
+  const int width = config["BLOCK_WIDTH"];
+  return [=, tiles = PrefillTiles(key, config, config["BLOCK_HEIGHT"], width),
           load_time = config["USE_WGMMA"] != 0
                           ? 0
                           : static_cast<float>(tile_shape_of(key).key_bytes(1) +
                                                tile_shape_of(key).value_bytes(1)) /
                                 costs.memory_bytes,
-          overhead = (costs.query_tile + costs.per_output * static_cast<float>(height * columns)) *
-                     (key.dtype("DTYPE") == Dtype::f32 ? costs.f32_latency : 1),
           may_split = config["SPLITS_KEYS"] != 0, packed = key.number("PACKED") != 0,
           causal = key.number("CAUSAL") != 0](const Key::ExactSizes& sizes) {
     const auto [rows, queries, keys] = sizes;
-    const auto count = [](std::int64_t size, int each) {
-      return std::ceil(static_cast<float>(size) / static_cast<float>(each));
-    };
-    // On average the last tile of a packed sequence is half empty.
-    const float per_head =
-        packed ? std::max(static_cast<float>(queries) / static_cast<float>(tokens) + 0.5F, 1.0F)
-               : count(queries, tokens);
-    const std::int64_t first_tile = std::min<std::int64_t>(tokens, queries);
-    const float sequence_heads = static_cast<float>(rows) / static_cast<float>(queries * heads);
-    Waves waves = {
-        .tiles = std::ceil(sequence_heads * per_head * static_cast<float>(slices) - 0.01F),
-        .slots = static_cast<float>(multiprocessors * resident),
-        .overhead = overhead,
-        .longest = step * count(keys, width),
-        .shortest =
-            step * count(causal ? std::max(keys - queries + first_tile, first_tile) : keys, width)};
-    waves.tiles = std::clamp(waves.tiles, 1.0F, 1e15F);
-    waves.shortest = std::min(waves.shortest, waves.longest);
+    const float step = tiles.step();
+    Waves waves = tiles.waves(rows, queries, keys, packed, multiprocessors * resident);
     if (!may_split) {
       const float skew = packed ? costs.skew : 1;
       // Many low tiles load the same keys again and again.
@@ -54,8 +30,6 @@ auto time_of(const Key& key, const Config& config, int multiprocessors, int resi
     waves.splits = static_cast<float>(flash_splits(static_cast<std::int64_t>(waves.tiles), keys,
                                                    has_even_tiles(packed, causal, queries, keys),
                                                    multiprocessors));
-    waves.merge = costs.cluster_merge +
-                  costs.per_merged_output * static_cast<float>(first_tile * heads * columns);
     return waves.splits > 1 ? waves.time() + step : INFINITY;
   };
 }

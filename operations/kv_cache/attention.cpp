@@ -8,24 +8,10 @@
 #include "operations/paged/operation.hpp"
 #include "operations/paged/plan.hpp"
 #include "operations/step/call.hpp"
+#include "operations/step/operation.hpp"
 
 namespace nereid {
 namespace {
-
-/// Paged attention over a `CacheBatch`. Its key is that of paged attention, with WHOLE_ROWS (there
-/// is no block table).
-KernelDefinition cache_step() {
-  KernelDefinition step = paged_kernel().operation().definition();
-  step.heuristics = [paged = step.heuristics](Specialisation& spec, const Meta& meta) {
-    spec.constants["CACHE_BATCH"] = 1;
-    if (meta.key.number("WHOLE_ROWS") != 0) spec.constants["PAGE_SIZE"] = kernel::whole_row;
-    paged(spec, meta);
-  };
-  step.record_name = "cache_step";
-  // It takes the config that tuning has found for paged attention.
-  step.trial = [](Runtime&, const Key&, Stream) { return nullptr; };
-  return step;
-}
 
 template <Dtype Index>
 const ScoreFunction& skip_left_padding() {
@@ -198,6 +184,7 @@ void lend(kernel::PagedParams& params, const jit::LaunchMemory::Lease& memory,
   params.arrivals = memory.counters + jit::LaunchMemory::spare_counters;
   params.faults = reinterpret_cast<kernel::PagedFaults*>(memory.scratch);
   params.partials = memory.scratch + layout.partials;
+  params.prefill_rows = memory.scratch + layout.prefill_rows;
   params.prefixes = nullptr;
   params.prefix_rows = nullptr;
 }
@@ -229,16 +216,17 @@ void kv_cache_attention(Runtime& runtime, const KvCacheArgs& args,
   }
   const PagedArgs& paged = call ? call->attention() : step.attention;
   kernel::PagedParams params;
-  Key key = describe_paged(params, shape, paged, cache, sequences, dispatcher);
-  const Config* config = dispatcher.recorded_config(paged_kernel().operation(), key, stream);
+  const Key key = describe_paged(params, shape, paged, cache, sequences, dispatcher);
   const PagedWorkspace layout(shape, dispatcher.multiprocessors());
   lend(params, dispatcher.memory().for_launch(layout.end, allocate, stream), layout);
 
-  key.add_constants(std::array{KernelConstant("WHOLE_ROWS", flag(!args.block_table))});
-  static const auto& step_kernel = lasting<JitKernel>(cache_step());
-  const Selection& selection = step_kernel.select(runtime, key, config, stream);
-  // Another thread may use the stream's scratch memory between two launches, so queries cannot.
-  if (call) return call->write_and_attend(runtime, selection, params, allocate, stream);
+  if (call) {
+    const Key whole = call->attention_key(key);
+    // Another thread may use the stream's scratch memory between two launches, so queries cannot.
+    return call->launch(runtime, step_kernel().select(runtime, whole, nullptr, stream), params,
+                        allocate, stream);
+  }
+  const Selection& selection = paged_kernel().select(runtime, key, nullptr, stream);
   if (params.batch.queries == 0) return;
   const auto [grid, cluster] = fit_to_kernel(params, selection, shape, paged);
   selection.launch(grid, {by_value(params)}, stream, cluster);

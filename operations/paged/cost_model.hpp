@@ -8,8 +8,7 @@ namespace nereid {
 [[nodiscard]] std::vector<Estimate> paged_estimates(const Key& key, const Chip& chip,
                                                     const Occupancy& occupancy);
 
-/// How many blocks of a cluster split the keys of each query tile.
-[[nodiscard]] int decode_splits(std::int64_t query_tiles, std::int64_t keys, int width, int warps,
-                                int multiprocessors);
+/// The largest clusters of which each query tile can have one.
+[[nodiscard]] int decode_cluster_blocks(std::int64_t query_tiles, const Selection& selection);
 
 }  // namespace nereid

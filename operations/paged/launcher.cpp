@@ -12,29 +12,46 @@ namespace nereid {
 namespace {
 
 constexpr int most_decoded_rows = 128;
+/// Taller prefill tiles save so much on this many queries that one sequence which they serve badly
+/// does not matter.
+constexpr int queries_per_stray_decode = 1024;
+
+/// The most queries that the host expects a sequence to have.
+enum class Queries : std::uint8_t {
+  one,
+  one_by_offsets,
+  few,  ///< So few that every sequence is decoded.
+  any,
+  many,  ///< So many that every sequence is prefilled.
+};
 
 /// What a paged kernel is specialised on, besides the attention's class.
 struct Mode {
-  bool ragged;
+  Queries queries;
   bool tree;
   bool prefixes;
   bool invariant;
-  bool all_decoded = false;  // Of a ragged batch.
 };
 
-/// The lengths are on the device, so the block table's capacity stands in for them.
-Key make_key(const AttentionClass& call, int page_size, Mode mode, std::int64_t heads,
-             std::int64_t keys) {
+/// The sizes are the KV heads of all sequences, and the block table's room for keys. With `many`
+/// queries, they are those that `only_prefills` names.
+Key make_key(const AttentionClass& call, int page_size, Mode mode,
+             std::array<std::int64_t, 2> sizes) {
   // One kernel and one config must then serve every batch.
-  const bool ragged = mode.ragged || mode.invariant;
-  return call.key(
-      {{"PAGE_SIZE", page_size},
-       {"MIXED", flag((ragged && !mode.all_decoded) || mode.prefixes)},
-       {"RAGGED", flag(ragged)},
-       {"TREE", flag(mode.tree)},
-       {"PREFIXES", flag(mode.prefixes)},
-       {"INVARIANT", flag(mode.invariant)}},
-      {{"heads", mode.invariant ? 1024 : heads}, {"keys", mode.invariant ? 1024 : keys}});
+  const Queries queries = mode.invariant ? Queries::any : mode.queries;
+  if (mode.invariant) sizes = {1024, 1024};
+  const bool many = queries == Queries::many;
+  Key key = call.key({{"PAGE_SIZE", page_size},
+                      {"MIXED", flag(queries >= Queries::any || mode.prefixes)},
+                      {"RAGGED", flag(queries >= Queries::few)},
+                      {"TREE", flag(mode.tree)},
+                      {"PREFIXES", flag(mode.prefixes)},
+                      {"INVARIANT", flag(mode.invariant)}},
+                     {{many ? Literal("rows") : Literal("heads"), sizes[0]},
+                      {many ? Literal("queries") : Literal("keys"), sizes[1]}});
+  if (queries == Queries::one_by_offsets) key.add_constants(Key::List{{"OFFSETS", 1}});
+  if (many) key.add_constants(Key::List{{"ONLY_PREFILLS", 1}});
+  return key;
 }
 
 /// Sequences can go over a prefix together only if each sees all of it.
@@ -94,6 +111,14 @@ std::int64_t capacity_of(const kernel::PagedBatch& batch, int page_size) {
   return std::min(std::int64_t{batch.table_pages} * page_size, max_count);
 }
 
+/// The most that a sequence has. With no word from the caller, a batch with no more queries than
+/// sequences is taken to be decoding.
+std::int64_t expected_queries(const PagedArgs& args, const kernel::PagedBatch& batch) {
+  if (!batch.is_ragged()) return 1;
+  if (args.max_queries != 0) return std::min<std::int64_t>(args.max_queries, batch.queries);
+  return batch.queries <= batch.sequences ? 1 : batch.queries;
+}
+
 /// A step over a cache has its rotated queries only in `params`.
 void write_query_map(kernel::PagedParams& params, const Selection& selection,
                      const PagedShape& shape) {
@@ -115,7 +140,6 @@ class Call {
        std::int64_t sequences)
       : shape_(shape), args_(args), batch_(checked_batch(shape, args, sequences, &cache)) {}
 
-  /// Only the kernel for any length can keep to a part of the GPU.
   [[nodiscard]] Key key(const autotune::Dispatcher& dispatcher) const {
     const auto varies_by_sequence = [](const Tensor& scales) {
       return scales.rank() == 2 && scales.size(0) > 1;
@@ -123,11 +147,14 @@ class Call {
     const bool prefixes = args_.shared_prefixes && sees_whole_prefixes(args_.scoring) &&
                           !varies_by_sequence(args_.scales.q) &&
                           !varies_by_sequence(args_.scales.k);
-    const Mode mode = {batch_.is_ragged(), static_cast<bool>(args_.tree_mask), prefixes,
-                       args_.batch_invariant, has_few_queries()};
+    const Mode mode = {queries(dispatcher.multiprocessors()), static_cast<bool>(args_.tree_mask),
+                       prefixes, args_.batch_invariant};
     return make_key(class_, args_.block_table ? shape_.page_size : PagedShape().page_size, mode,
-                    std::int64_t{batch_.sequences} * shape_.kv_heads,
-                    dispatcher.has_whole_gpu() ? capacity_of(batch_, shape_.page_size) : max_count);
+                    mode.queries == Queries::many
+                        ? std::array{std::int64_t{batch_.queries} * shape_.q_heads,
+                                     expected_queries(args_, batch_)}
+                        : std::array{std::int64_t{batch_.sequences} * shape_.kv_heads,
+                                     capacity_of(batch_, shape_.page_size)});
   }
 
   /// It leaves the TMA maps and the working memory unset.
@@ -139,38 +166,44 @@ class Call {
     params.lse = lse_rows(args_.lse);
     params.batch = batch_;
     params.kv_heads = shape_.kv_heads;
+    params.follows_append = false;
     class_.write_params(params.score, args_.scales, batch_.sequences,
                         batch_.is_ragged() ? any_size : 1, any_size);
+    const Queries kind = queries(multiprocessors);
     params.batch.most_decode_queries =
-        std::max(batch_.most_decode_queries, queries_in(rows_to_decode(multiprocessors), shape_));
+        kind == Queries::any ? most_decoded(multiprocessors) : max_count;
     // The two main loops round differently, so only one may see a token.
-    if (args_.batch_invariant) params.batch.most_decode_queries = 0;
-    if (has_few_queries()) params.batch.most_decode_queries = max_count;
+    if (args_.batch_invariant || kind == Queries::many) params.batch.most_decode_queries = 0;
     params.score.tree = static_cast<const hw::u64*>(args_.tree_mask.data());
   }
 
  private:
   /// A small batch decodes sequences with more rows, since the prefill main loop takes longer to
-  /// start. That reads their keys again for every 16 rows, so fewer query tiles are worth it where
-  /// they may be long.
-  [[nodiscard]] int rows_to_decode(int multiprocessors) const {
-    constexpr std::int64_t elements_worth_a_start = 20'000'000;
-    const std::int64_t elements = capacity_of(batch_, shape_.page_size) * shape_.head_dim;
-    const auto query_tiles = std::clamp<std::int64_t>(elements_worth_a_start / (elements + 1),
-                                                      multiprocessors / 4, multiprocessors);
+  /// start. That reads their keys again for every 16 rows.
+  [[nodiscard]] int most_decoded(int multiprocessors) const {
     const auto heads = std::max<std::int64_t>(std::int64_t{batch_.sequences} * shape_.kv_heads, 1);
-    return std::min(static_cast<int>(query_tiles / heads) * 16, most_decoded_rows);
+    const auto rows = static_cast<int>(multiprocessors / 4 / heads) * 16;
+    return queries_in(std::clamp(rows, kernel::always_decoded_rows, most_decoded_rows), shape_);
   }
 
-  /// Such a batch needs no prefill main loop. If the caller's word is false, a long sequence is
-  /// decoded too, so the count of tiles must fit even then.
-  [[nodiscard]] bool has_few_queries() const {
-    if (args_.max_queries == 0 || args_.max_queries > batch_.most_decode_queries) return false;
+  /// If it is wrong, a long sequence is decoded too, so the count of tiles must fit even then.
+  [[nodiscard]] Queries queries(int multiprocessors) const {
+    if (!batch_.is_ragged()) return Queries::one;
     const double query_tiles =
-        batch_.queries / 16.0 * shape_.q_heads + 1.0 * batch_.sequences * shape_.kv_heads;
+        1.0 * batch_.queries * shape_.kv_heads *
+        kernel::decode_query_tiles(shape_.q_heads / shape_.kv_heads, value_dim_of(shape_));
     const double tiles = batch_.table_pages / 16.0 * shape_.page_size + 32;
-    return !args_.batch_invariant && !args_.shared_prefixes &&
-           query_tiles * slices() * tiles < 0x1p30;
+    const std::int64_t most = expected_queries(args_, batch_);
+    if (args_.shared_prefixes || args_.batch_invariant) return Queries::any;
+    if (most > most_decoded(multiprocessors)) {
+      const std::int64_t most_decodes =
+          batch_.sequences - hw::ceil_div<std::int64_t>(batch_.queries, most);
+      return most_decodes * queries_per_stray_decode <= batch_.queries && !args_.tree_mask
+                 ? Queries::many
+                 : Queries::any;
+    }
+    if (query_tiles * tiles >= 0x1p30) return Queries::any;
+    return most <= 1 && !args_.tree_mask ? Queries::one_by_offsets : Queries::few;
   }
 
   [[nodiscard]] int slices() const {
@@ -242,11 +275,13 @@ std::vector<Mode> modes_of(const PagedShape& shape) {
   for (const auto& [prefixes, invariant] :
        {std::pair(false, false), {true, false}, {false, true}}) {
     if ((prefixes && !shares) || (invariant && !shape.batch_invariant)) continue;
-    modes.push_back({false, false, prefixes, invariant});
-    for (const bool all_decoded : {true, false}) {
-      if (all_decoded && (prefixes || invariant)) continue;
-      if (shape.ragged) modes.push_back({true, false, prefixes, invariant, all_decoded});
-      if (shape.tree_mask) modes.push_back({true, true, prefixes, invariant, all_decoded});
+    modes.push_back({Queries::one, false, prefixes, invariant});
+    for (const Queries queries :
+         {Queries::one_by_offsets, Queries::few, Queries::any, Queries::many}) {
+      if (queries != Queries::any && (prefixes || invariant)) continue;
+      if (shape.ragged) modes.push_back({queries, false, prefixes, invariant});
+      if (shape.tree_mask && (queries == Queries::few || queries == Queries::any))
+        modes.push_back({queries, true, prefixes, invariant});
     }
   }
   return modes;
@@ -264,10 +299,15 @@ std::vector<Key> paged_keys(const PagedShape& shape, const Limits& limits) {
   std::vector<Key> reachable;
   for (const AttentionClass& variant : usual.variants()) {
     for (const Mode& mode : modes_of(shape)) {
-      for (const auto heads : buckets_up_to({limits.max_batch, shape.kv_heads})) {
+      const auto firsts = mode.queries == Queries::many
+                              ? buckets_up_to({max_count})
+                              : buckets_up_to({limits.max_batch, shape.kv_heads});
+      for (const auto first : firsts) {
         // A block table may have room for far more than the longest sequence.
-        for (const auto keys : buckets_up_to({max_count}))
-          reachable.push_back(make_key(variant, shape.page_size, mode, heads, keys));
+        for (const auto second : buckets_up_to({max_count})) {
+          if (mode.queries != Queries::many || second <= first)
+            reachable.push_back(make_key(variant, shape.page_size, mode, {first, second}));
+        }
       }
     }
   }
@@ -279,7 +319,9 @@ Key describe_paged(kernel::PagedParams& params, const PagedShape& shape, const P
                    const autotune::Dispatcher& dispatcher) {
   const Call call(shape, args, cache, sequences);
   call.write_params(params, dispatcher.multiprocessors());
-  return call.key(dispatcher);
+  Key key = call.key(dispatcher);
+  key.add_constants(Key::List{{"CACHE_BATCH", args.block_table ? cache_pages : whole_rows}});
+  return key;
 }
 
 PagedGrid fit_to_kernel(kernel::PagedParams& params, const Selection& selection,
@@ -296,13 +338,13 @@ PagedGrid fit_to_kernel(kernel::PagedParams& params, const Selection& selection,
       write_query_map(params, selection, shape);
     return {{selection.multiprocessors()}, 1};
   }
-  const int sequences = params.batch.sequences;
-  const int tiles = shape.kv_heads *
-                    kernel::decode_query_tiles(shape.q_heads / shape.kv_heads, value_dim_of(shape));
-  const int splits = decode_splits(
-      std::int64_t{tiles} * sequences, capacity_of(params.batch, shape.page_size),
-      selection["BLOCK_WIDTH"], selection.config().num_warps, selection.multiprocessors());
-  return {{1, tiles, sequences}, std::min(splits, selection.largest_cluster())};
+  const int group = shape.q_heads / shape.kv_heads;
+  const std::int64_t queries = expected_queries(args, params.batch);
+  const std::int64_t tiles =
+      hw::ceil_div<std::int64_t>(queries * group, kernel::decode_height(group, queries > 1)) *
+      kernel::decode_query_tiles(1, value_dim_of(shape)) * shape.kv_heads * params.batch.sequences;
+  const int blocks = decode_cluster_blocks(tiles, selection);
+  return {{1, selection.resident_clusters(blocks)}, blocks};
 }
 
 Key describe_paged(kernel::PagedParams& params, const PagedPlan& plan, const PagedArgs& args) {
@@ -314,6 +356,7 @@ Key describe_paged(kernel::PagedParams& params, const PagedPlan& plan, const Pag
   params.counters = state.at<kernel::PagedCounters>(0);
   params.faults = state.faults.get();
   params.prefixes = state.at<kernel::PrefixPlan>(state.layout.prefix_plan);
+  params.prefill_rows = state.at<void>(state.layout.prefill_rows);
   params.prefix_rows = state.at<void>(state.layout.prefix_rows);
   require(!args.shared_prefixes || state.has_searched,
           "shared_prefixes needs a call of find_shared_prefixes first");

@@ -20,7 +20,8 @@ PagedWorkspace::PagedWorkspace(const PagedShape& shape, std::size_t blocks) {
   arrivals = after(0, sizeof(kernel::PagedCounters));
   prefix_plan = after(arrivals, blocks * sizeof(hw::u32));
   partials = after(prefix_plan, shape.shared_prefixes ? sizeof(kernel::PrefixPlan) : 0);
-  prefix_rows = after(partials, 2 * blocks * kernel::most_range_rows * tiles.partial_row_bytes());
+  prefill_rows = after(partials, 2 * blocks * kernel::most_range_rows * tiles.partial_row_bytes());
+  prefix_rows = after(prefill_rows, blocks * kernel::prefill_rows_each * tiles.partial_row_bytes());
   end = prefix_rows + prefix_slots * slot_bytes;
 }
 

@@ -14,6 +14,7 @@ struct PagedWorkspace {
   std::size_t arrivals;
   std::size_t prefix_plan;
   std::size_t partials;
+  std::size_t prefill_rows;
   std::size_t prefix_rows;
   std::size_t end;
   int prefix_slots = 0;

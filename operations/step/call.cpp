@@ -3,6 +3,7 @@
 #include "operations/append/call.hpp"
 #include "operations/paged/operation.hpp"
 #include "operations/paged/plan.hpp"
+#include "operations/step/operation.hpp"
 
 namespace nereid {
 namespace {
@@ -96,6 +97,7 @@ StepCall::StepCall(const PagedShape& shape, const StepArgs& args, std::optional<
              varies_by_sequence(scales.v)) {
     class_.placing = Placing::batch;
   }
+  append_.reads_batch = class_.placing != Placing::given;
   const int widest = widest_vector(shape, class_.rotary);
   const bool aligned = allow_vectors(widest, {&k_, &v_, &pool.k, &pool.v}) &&
                        (!treats_queries() || allow_vectors(widest, {&q_}));
@@ -120,14 +122,6 @@ std::optional<RopeShape> StepCall::describe_rotary(const RopeArgs& given) {
   return call.shape;
 }
 
-const NewTokens& StepCall::new_tokens(const kernel::PagedParams& params) {
-  check_outputs(attention_.out, attention_.lse, q_, k_, v_);
-  append_.tokens.k_scales = params.score.k_scales;
-  append_.tokens.v_scales = params.score.v_scales;
-  append_.tokens.tree = params.score.tree;
-  return append_.tokens;
-}
-
 /// Attention reads a row of q only before it writes that row of `out`, unless the row has several
 /// slices.
 bool StepCall::out_holds_queries() const {
@@ -136,20 +130,24 @@ bool StepCall::out_holds_queries() const {
 }
 
 Tensor StepCall::treated_queries(const void* memory) const {
+  if (!treats_queries()) return q_;
   if (!out_holds_queries()) return {memory, shape_.dtype, q_.shape()};
   const Tensor& out = attention_.out;
   return {out.data(), shape_.dtype, q_.shape(),
           std::array{q_.size(1) * out.stride(0), out.stride(0), out.stride(1), out.stride(2)}};
 }
 
-std::int64_t StepCall::blocks_each() const {
+std::int64_t StepCall::tokens_each() const {
   return k_.size(1) + (is_over_cache_ && treats_queries() ? q_.size(1) : 0);
 }
 
-Key StepCall::append_key() const {
+int StepCall::vector() const {
   const Tensor treated = treats_queries() ? treated_queries(nowhere()) : Tensor();
-  return nereid::append_key(shape_, class_, allow_vectors(vector_, {&treated}) ? vector_ : 1,
-                            k_.size(0) * blocks_each());
+  return allow_vectors(vector_, {&treated}) ? vector_ : 1;
+}
+
+Key StepCall::append_key() const {
+  return nereid::append_key(shape_, class_, vector(), k_.size(0) * tokens_each());
 }
 
 void StepCall::place_queries(kernel::PagedParams& params,
@@ -159,26 +157,42 @@ void StepCall::place_queries(kernel::PagedParams& params,
   params.q = rows_of(treated_queries(out_holds_queries() ? nullptr : allocate(bytes)));
 }
 
-void StepCall::write(const Selection& append, const kernel::PagedParams& params, Stream stream) {
-  std::ignore = new_tokens(params);
+const AppendParams& StepCall::append_params(const kernel::PagedParams& params) {
+  check_outputs(attention_.out, attention_.lse, q_, k_, v_);
+  append_.tokens.k_scales = params.score.k_scales;
+  append_.tokens.v_scales = params.score.v_scales;
+  append_.tokens.tree = params.score.tree;
   append_.pool = params.pool;
   append_.faults = params.faults;
-  append_.blocks_each = blocks_each();
+  append_.tokens_each = tokens_each();
   append_.q = rows_of(q_);
   append_.q_out = params.q;
   append_.batch = params.batch;
-  append.launch({k_.size(0) * blocks_each()}, {by_value(append_)}, stream);
+  return append_;
 }
 
-void StepCall::write_and_attend(Runtime& runtime, const Selection& attention,
-                                kernel::PagedParams& params,
-                                const jit::LaunchMemory::Allocate& allocate, Stream stream) {
+void StepCall::write(const Selection& append, const kernel::PagedParams& params, Stream stream) {
+  append.launch({k_.size(0) * tokens_each()}, {by_value(append_params(params))}, stream);
+}
+
+Key StepCall::attention_key(Key paged) {
+  is_one_launch_ =
+      attention_.q.size(0) != 0 && k_.elements() != 0 && add_tokens(paged, class_, vector());
+  return paged;
+}
+
+void StepCall::launch(Runtime& runtime, const Selection& attention, kernel::PagedParams& params,
+                      const jit::LaunchMemory::Allocate& allocate, Stream stream) {
   // All that may refuse comes before the first launch.
-  const Selection& append = append_kernel().select(runtime, append_key(), nullptr, stream);
+  const Selection* append =
+      is_one_launch_ ? nullptr : &append_kernel().select(runtime, append_key(), nullptr, stream);
   place_queries(params, allocate);
   const auto [grid, cluster] = fit_to_kernel(params, attention, shape_, attention_);
-  write(append, params, stream);
-  if (params.batch.queries != 0) attention.launch(grid, {by_value(params)}, stream, cluster);
+  const auto tokens = static_cast<hw::u32>(k_.size(0) * tokens_each());
+  params.follows_append = !is_one_launch_ && tokens != 0;
+  const StepParams all = {params, tokens, append_params(params)};
+  if (!is_one_launch_) append->launch({tokens}, {by_value(all.append)}, stream);
+  if (params.batch.queries != 0) attention.launch(grid, {by_value(all)}, stream, cluster);
 }
 
 }  // namespace nereid

@@ -19,7 +19,8 @@ struct CacheStep {
 [[nodiscard]] TokenClass token_class_of(const StepShape& shape, Dtype tokens);
 
 [[nodiscard]] std::vector<Key> append_keys(const StepShape& shape, const Limits& limits);
-/// Of the kernel that attends.
+/// These are keys of `step_kernel`, which with no tokens is the kernel of paged attention.
+[[nodiscard]] std::vector<Key> step_keys(const StepShape& shape, const Limits& limits);
 [[nodiscard]] Key key_of(const PagedPlan& plan, const StepArgs& args);
 
 /// A step whose new tokens have passed their checks. `describe_paged` on `attention()` makes the
@@ -30,31 +31,30 @@ class StepCall {
 
   /// Queries that get a norm or rotary are a dense tensor here, which has no memory.
   [[nodiscard]] const PagedArgs& attention() const { return attention_; }
-  /// As they were given: [1 or sequences, tokens, q_heads, head_dim].
-  [[nodiscard]] const Tensor& q() const { return q_; }
 
-  [[nodiscard]] const TokenClass& token_class() const { return class_; }
-  /// The elements per access that q, k, v and the cache allow.
-  [[nodiscard]] int vector() const { return vector_; }
-  /// It makes the last check: that the outputs are apart from q, k and v.
-  [[nodiscard]] const NewTokens& new_tokens(const kernel::PagedParams& params);
+  /// Makes the key of paged attention into that of `step_kernel`.
+  [[nodiscard]] Key attention_key(Key paged);
+
+  /// With the selection for that key. `allocate` gives memory for the queries, if `out` cannot hold
+  /// them.
+  void launch(Runtime& runtime, const Selection& attention, kernel::PagedParams& params,
+              const jit::LaunchMemory::Allocate& allocate, Stream stream);
 
   [[nodiscard]] bool treats_queries() const { return class_.rotary.q_heads != 0; }
 
-  /// The step as two launches. `allocate` gives memory for the queries, if `out` cannot hold them.
-  void write_and_attend(Runtime& runtime, const Selection& attention, kernel::PagedParams& params,
-                        const jit::LaunchMemory::Allocate& allocate, Stream stream);
-
-  // The parts of the first launch.
+  // To write the tokens in a launch of their own.
   [[nodiscard]] Key append_key() const;
-  /// Like `q()`, after norm and rotary: in `out`, or else dense at `memory`.
+  /// The queries after norm and rotary: in `out`, or else dense at `memory`.
   [[nodiscard]] Tensor treated_queries(const void* memory) const;
   void place_queries(kernel::PagedParams& params, const jit::LaunchMemory::Allocate& allocate);
   void write(const Selection& append, const kernel::PagedParams& params, Stream stream);
 
  private:
+  /// It makes the last check: that the outputs are apart from q, k and v.
+  [[nodiscard]] const AppendParams& append_params(const kernel::PagedParams& params);
   [[nodiscard]] bool out_holds_queries() const;
-  [[nodiscard]] std::int64_t blocks_each() const;
+  [[nodiscard]] int vector() const;
+  [[nodiscard]] std::int64_t tokens_each() const;
   [[nodiscard]] std::optional<RopeShape> describe_rotary(const RopeArgs& given);
 
   const PagedShape& shape_;
@@ -64,7 +64,8 @@ class StepCall {
   Tensor k_;
   Tensor v_;
   TokenClass class_;
-  int vector_;
+  int vector_;  // The elements per access that q, k, v and the cache allow.
+  bool is_one_launch_ = false;
   AppendParams append_;
 };
 

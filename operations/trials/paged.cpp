@@ -48,6 +48,20 @@ class PagedTrial final : public AttentionTrial<PagedArgs, PlannedTrial> {
   PagedPlan plan_;
 };
 
+std::unique_ptr<Trial> prefill_trial(Runtime& runtime, const Key& key, Stream stream) {
+  constexpr std::int64_t rows_that_fill_any_gpu = 1 << 19;
+  const std::int64_t queries = std::min<std::int64_t>(key.number("queries"), 1 << 13);
+  const std::int64_t heads = std::max<std::int64_t>(
+      std::min(key.number("rows"), rows_that_fill_any_gpu) / (queries * key.constant("GROUP")), 1);
+  const int kv_heads = static_cast<int>(std::bit_floor(std::min<std::uint64_t>(heads, 8)));
+  Workload workload = attention_workload(key, kv_heads, queries);
+  workload.op = "paged";
+  workload.page_size = key.constant("PAGE_SIZE");
+  workload.sequences.assign(heads / kv_heads, {queries, queries});
+  workload.features.packed = true;
+  return std::make_unique<PagedTrial>(runtime, workload, stream);
+}
+
 }  // namespace
 
 PagedArgs make_paged_call(Workspace& workspace, const Workload& workload,
@@ -153,6 +167,7 @@ AttentionReference reference_for(const Workspace& workspace, const PagedArgs& ar
 }
 
 std::unique_ptr<Trial> paged_trial(Runtime& runtime, const Key& key, Stream stream) {
+  if (only_prefills(key)) return prefill_trial(runtime, key, stream);
   // A block table often has room for far more keys than any pool holds.
   constexpr std::int64_t keys_that_fill_any_gpu = 1 << 20;
   const std::int64_t heads = key.number("heads");

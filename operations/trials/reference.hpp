@@ -121,9 +121,15 @@ class RopeReference {
 [[nodiscard]] AppendArgs append_of(Workspace& workspace, const StepArgs& args);
 /// As for that call. A norm's result may round either way only within 2e-6 of a tie.
 [[nodiscard]] Accuracy compare_cache(Workspace& workspace, const StepArgs& args);
-/// The step's q after its norm and rotary in float64, each rounded to the dtype.
-[[nodiscard]] Tensor treated_queries(Workspace& workspace, const StepArgs& args);
-/// Holds those that a kernel made, [1, queries, q_heads, head_dim], to the same limits as keys.
+/// Runs only the launch that writes a step's tokens, and gives its queries after norm and rotary:
+/// [1, queries, q_heads, head_dim]. They are at `memory` if `out` cannot hold them.
+Tensor append_alone(const PagedPlan& plan, const StepArgs& args, void* memory, const Config* config,
+                    Stream stream);
+/// The same in float64, with no batch axis. One element's other rounding would show in the
+/// log-sum-exp, so where either is right, it takes that of `by_kernel`.
+[[nodiscard]] Tensor treated_queries(Workspace& workspace, const StepArgs& args,
+                                     const Tensor& by_kernel);
+/// Holds those that a kernel made to the same limits as keys.
 [[nodiscard]] Accuracy compare_queries(Workspace& workspace, const StepArgs& args,
                                        const Tensor& treated);
 /// From the cache as it is after the step.

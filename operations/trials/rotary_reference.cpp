@@ -275,12 +275,14 @@ Accuracy compare_cache(Workspace& workspace, const StepArgs& args) {
                           norm_of(workspace, args.k_norm, args));
 }
 
-Tensor treated_queries(Workspace& workspace, const StepArgs& args) {
+Tensor treated_queries(Workspace& workspace, const StepArgs& args, const Tensor& by_kernel) {
   const Tensor& q = args.attention.q;
-  std::vector<double> values(q.elements());
+  std::vector<double> values = workspace.download(by_kernel).values();
   for_each_query(workspace, args, [&](std::int64_t token, std::int64_t head, const ExactHead& row) {
-    std::ranges::transform(row, &values[(token * q.size(1) + head) * q.size(2)],
-                           &ExactElement::value);
+    double* got = &values[(token * q.size(1) + head) * q.size(2)];
+    std::transform(row.begin(), row.end(), got, got, [](ExactElement exact, double rounded) {
+      return std::abs(rounded - exact.value) <= exact.limit ? rounded : exact.value;
+    });
   });
   return workspace.filled(q.dtype(), {q.size(0), q.size(1), q.size(2)}, values);
 }

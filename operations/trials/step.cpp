@@ -3,6 +3,7 @@
 
 #include "operations/paged/operation.hpp"
 #include "operations/step/call.hpp"
+#include "operations/step/operation.hpp"
 #include "operations/trials/trial_parts.hpp"
 #include "support/extent.hpp"
 
@@ -166,29 +167,21 @@ class StepAppendTrial final : public StepTensors {
   [[nodiscard]] Key key() const override { return StepCall(shape_, args(nullptr)).append_key(); }
 
   void launch(const Config* config, std::size_t copy, Stream stream) override {
-    const StepArgs step = args(nullptr, copy);
-    StepCall call(shape_, step);
-    kernel::PagedParams params;
-    std::ignore = describe_paged(params, plan_, call.attention());
-    call.place_queries(params, [&](std::size_t /*bytes*/) { return queries_.data(); });
-    call.write(append_kernel().select(workspace_.runtime(), call.append_key(), config, stream),
-               params, stream);
+    treated_ = append_alone(plan_, args(nullptr, copy), queries_.data(), config, stream);
   }
 
   Accuracy check(const Config* config) override {
     workspace_.poison(queries_);
     launch_afresh(config);
     const StepArgs first = args(config);
-    const StepCall call(shape_, first);
-    Accuracy accuracy;
-    if (call.treats_queries())
-      accuracy = compare_queries(workspace_, first, call.treated_queries(queries_.data()));
+    Accuracy accuracy = compare_queries(workspace_, first, treated_);
     accuracy.faults += compare_cache(workspace_, first).faults;
     return accuracy;
   }
 
  private:
   Tensor queries_ = workspace_.poisoned(shape_.dtype, {args(nullptr).attention.q.elements()});
+  Tensor treated_;  // By the last launch.
 };
 
 }  // namespace
@@ -199,9 +192,9 @@ std::unique_ptr<Trial> step_append_trial(Runtime& runtime, const Workload& workl
 }
 
 CatalogEntry step_entry() {
-  return {&paged_kernel().operation(),
+  return {&step_kernel().operation(),
           [](const Workload& workload, const Limits& limits) {
-            return paged_keys(step_shape_of(workload).paged, limits);
+            return step_keys(step_shape_of(workload), limits);
           },
           make_trial<StepTrial>, "step"};
 }

@@ -2,6 +2,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "operations/paged/operation.hpp"
+#include "operations/paged/plan.hpp"
+#include "operations/step/call.hpp"
 #include "operations/trials/reference.hpp"
 
 namespace nereid {
@@ -78,7 +81,39 @@ RopeArgs angles_by_token(Workspace& workspace, RopeArgs rotary, const Places& pl
   return rotary;
 }
 
+/// The step's queries as the append kernel treats them. It writes nothing of the step's.
+Tensor queries_by_kernel(Workspace& workspace, StepArgs args) {
+  PagedArgs& attention = args.attention;
+  const auto& [q, cache] = std::tie(attention.q, attention.cache);
+  if (!args.rotary && !args.q_norm) return q.unsqueeze(0);
+  const auto size = [](const Tensor& tensor, int axis) {
+    return static_cast<int>(tensor.size(axis));
+  };
+  const PagedPlan plan(workspace.runtime(),
+                       {q.dtype(), size(q, 1), size(cache.k, 1), size(q, 2), size(cache.k, 2),
+                        cache.k.dtype(), size(cache.v, 3)},
+                       workspace.stream());
+  args.slots = workspace.filled(Dtype::i32, {q.size(0)}, std::array{-1.0});
+  attention.out = workspace.poisoned(q.dtype(), {q.size(0), q.size(1), cache.v.size(3)});
+  attention.shared_prefixes = false;
+  const Tensor memory = workspace.poisoned(q.dtype(), {q.elements()});
+  const Tensor treated = append_alone(plan, args, memory.data(), nullptr, workspace.stream());
+  workspace.runtime().synchronize(workspace.stream());
+  return treated;
+}
+
 }  // namespace
+
+Tensor append_alone(const PagedPlan& plan, const StepArgs& args, void* memory, const Config* config,
+                    Stream stream) {
+  StepCall call(plan.state().shape, args);
+  kernel::PagedParams params;
+  std::ignore = describe_paged(params, plan, call.attention());
+  call.place_queries(params, [&](std::size_t /*bytes*/) { return memory; });
+  call.write(plan.state().select(append_kernel(), call.append_key(), config, stream), params,
+             stream);
+  return call.treated_queries(memory);
+}
 
 AppendArgs append_of(Workspace& workspace, const StepArgs& args) {
   const PagedArgs& attention = args.attention;
@@ -99,7 +134,7 @@ AppendArgs append_of(Workspace& workspace, const StepArgs& args) {
 
 AttentionReference attention_reference_for(Workspace& workspace, const StepArgs& args) {
   PagedArgs attention = args.attention;
-  attention.q = treated_queries(workspace, args);
+  attention.q = treated_queries(workspace, args, queries_by_kernel(workspace, args));
   return reference_for(workspace, attention);
 }
 

@@ -22,7 +22,9 @@ class PretendKernel final : public jit::Kernel {
         launches_(std::move(launches)),
         captured_(captured) {}
 
-  [[nodiscard]] int largest_cluster() const override { return kernel_->largest_cluster(); }
+  [[nodiscard]] int resident_clusters(int blocks) const override {
+    return kernel_->resident_clusters(blocks);
+  }
 
   void launch_grid(const Grid& grid, int cluster_blocks, const void* const* arguments,
                    Stream stream) const override {

@@ -90,10 +90,11 @@ TEST_CASE("hw: the last block to arrive sees the writes of all") {
 TEST_CASE("hw: every thread of a grid takes a ticket of its own") {
   constexpr u32 first = 7;
   constexpr u32 count = TicketData::blocks * TicketData::threads;
-  TicketData data{first, {}, 2 * count};
+  TicketData data{first, {}, 2 * count, 0};
   run_probe({"threads.cuh", "tickets", TicketData::threads, TicketData::blocks}, data);
   CHECK(data.counter == first + count);
   CHECK(data.falling == 0);
+  CHECK(data.wrapping == 1);
   std::ranges::sort(data.tickets);
   for (u32 i = 0; i < count; ++i) CHECK(data.tickets[i] == first + i);
 }

@@ -62,6 +62,7 @@ NEREID_KERNEL(tickets, TicketData::threads, 1, Probe<TicketData>) {
   TicketData& data = *params.data;
   data.tickets[blockIdx.x * blockDim.x + threadIdx.x] = hw::take_ticket(&data.counter);
   hw::take_ticket(&data.falling, -2U);
+  hw::take_ticket_of(&data.wrapping, gridDim.x * blockDim.x - 1);
 }
 
 /// A block waits only for those with earlier tickets, which have started.

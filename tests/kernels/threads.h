@@ -36,7 +36,8 @@ struct TicketData {
   static constexpr int threads = 64;
   hw::u32 counter;
   hw::u32 tickets[blocks * threads];
-  hw::u32 falling;  ///< Each thread takes so many that it falls by 2.
+  hw::u32 falling;   ///< Each thread takes so many that it falls by 2.
+  hw::u32 wrapping;  ///< It has one ticket fewer than there are threads.
 };
 
 /// Blocks pass a row of sums along in the order of their tickets.

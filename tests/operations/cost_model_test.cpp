@@ -83,11 +83,12 @@ TEST_CASE(
   CHECK(unlike_their_key > 0);
 }
 
-TEST_CASE("cost model: a wide table goes to stream-K, since one sequence alone may fill it") {
+TEST_CASE("cost model: few query tiles may take clusters, however wide the table is") {
   const Workload paged = {.op = "paged", .sequences = {{1, 1}}};
-  for (const int heads : {64, 512, 4096})
-    CHECK(default_of(paged, {heads, 1 << 15})["CLUSTERED"] == 0);
-  CHECK(default_of(paged, {8, 512})["CLUSTERED"] == 1);
+  for (const int keys : {512, 1 << 17}) {
+    CHECK(default_of(paged, {8, keys})["CLUSTERED"] == 1);
+    CHECK(default_of(paged, {512, keys})["CLUSTERED"] == 0);
+  }
 }
 
 TEST_CASE("tuning searches clusters, the loader, the prefill tile and split-KV") {

@@ -7,6 +7,7 @@
 
 #include "autotune/runtime_state.hpp"
 #include "jit/nvrtc.hpp"
+#include "operations/paged/operation.hpp"
 #include "operations/trials/catalog.hpp"
 #include "support/parallel.hpp"
 #include "tests/harness/chips.hpp"
@@ -97,6 +98,15 @@ Key with_small_sizes(Key key) {
   return key;
 }
 
+/// The last key, and the first if `with_least`. A last key that only prefills has no decoding, so
+/// it brings the last that has.
+std::vector<Key> extremes_of(std::vector<Key> keys, bool with_least) {
+  std::vector<Key> extremes = {keys.back()};
+  if (with_least) extremes.push_back(keys.front());
+  if (std::erase_if(keys, only_prefills) != 0) extremes.push_back(keys.back());
+  return extremes;
+}
+
 enum class Coverage : std::uint8_t { all_sizes, greatest_size, new_defaults };
 
 /// The kernels that one operation's defaults come to on one chip.
@@ -111,8 +121,7 @@ class Defaults {
     const autotune::Operation& operation = *entry_.operation;
     try {
       std::vector<Key> keys = keys_of(shape);
-      if (is_rare) keys = {keys.front(), keys.back()};
-      if (coverage == Coverage::greatest_size) keys = {keys.back()};
+      if (coverage != Coverage::all_sizes) keys = extremes_of(keys, is_rare);
       for (const Key& key : keys) {
         std::vector<Config> configs = operation.modelled_configs(key, chip_);
         if (configs.empty() || coverage != Coverage::all_sizes)
@@ -125,6 +134,13 @@ class Defaults {
       return error.what();
     }
     return std::nullopt;
+  }
+
+  void add_served(const std::vector<Workload>& shapes, Coverage coverage) {
+    for (const Workload& shape : shapes) {
+      const auto refusal = add(shape, coverage);
+      CHECK_MESSAGE(!refusal, name(), " on ", model_, ": ", refusal.value_or(""));
+    }
   }
 
   void add_usual_shapes() {
@@ -217,13 +233,6 @@ class Defaults {
   /// Sizes play no part in its defaults.
   [[nodiscard]] bool is_mma_flash() const { return name() == "flash" && !chip_.has_wgmma(); }
 
-  void add_served(const std::vector<Workload>& shapes, Coverage coverage) {
-    for (const Workload& shape : shapes) {
-      const auto refusal = add(shape, coverage);
-      CHECK_MESSAGE(!refusal, name(), " on ", model_, ": ", refusal.value_or(""));
-    }
-  }
-
   [[nodiscard]] Workload as_call(Workload shape) const {
     shape.op = name();
     shape.sequences = {{1, 1}};
@@ -268,6 +277,14 @@ TEST_SUITE_BEGIN("host");
 
 TEST_CASE("default configs: each compiles and fits its chip, with no spill for the usual heads") {
   for_each_chip(&Defaults::compile);
+}
+
+TEST_CASE("default configs: so does a step's, which also writes the new tokens") {
+  for (const std::string chip : tested_chips) {
+    Defaults defaults(catalog_entry("step"), chip);
+    defaults.add_served(common_shapes(), Coverage::all_sizes);
+    defaults.compile();
+  }
 }
 
 TEST_CASE("default configs: each gives the right result as its chip") {

@@ -60,7 +60,7 @@ class SlowDevice final : public jit::Device {
   struct Idle final : jit::Kernel {
     void launch_grid(const Grid& /*grid*/, int /*cluster_blocks*/, const void* const* /*arguments*/,
                      Stream /*stream*/) const override {}
-    [[nodiscard]] int largest_cluster() const override { return 1; }
+    [[nodiscard]] int resident_clusters(int /*blocks*/) const override { return 0; }
   };
 
   std::shared_ptr<jit::Device> real_;

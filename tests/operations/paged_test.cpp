@@ -121,11 +121,15 @@ TEST_CASE("every way of partitioning a batch is right") {
 }
 
 TEST_CASE("clusters of every size are right" * needs_hopper()) {
-  // Each 64 keys of the table call for one more block. The short sequence leaves most with none.
-  for (int blocks = 1; blocks <= 8; ++blocks) {
-    INFO(blocks, " blocks");
-    PagedCall call(runtime(), {{1, 64 * blocks - 37}, {1, 5}});
-    call.args.query_offsets = {};
+  // Fewer sequences get larger clusters. The short one leaves most of its blocks with no keys.
+  RuntimeOptions few = options();
+  few.max_multiprocessors = 24;
+  Runtime narrow(few);
+  for (const int sequences : {3, 4, 6, 8, 12, 24}) {
+    INFO(sequences, " sequences");
+    std::vector<PagedRequest> requests(sequences, {1, 283});
+    requests.back().keys = 5;
+    PagedCall call(narrow, requests);
     const Config clustered = {{{"CLUSTERED", 1}, {"BLOCK_WIDTH", 16}}, 4};
     call.args.config = &clustered;
     call.run_and_check();
@@ -249,6 +253,23 @@ TEST_CASE("an invalid page id or length gives NaN for its sequence alone, and is
       }
     });
   }
+}
+
+TEST_CASE("drafts whose query tiles share their key tiles all learn of a page id out of range") {
+  on_every_path(std::vector<PagedRequest>(9, {8, 700}), [](PagedCall& call) {
+    call.args.max_queries = 8;
+    call.run_and_check();
+    for (const int entry : {2, 3}) {  // Each is loaded by one of the two warps.
+      const Tensor page = call.args.block_table.select(0, 1).slice(0, entry, entry + 1);
+      const std::vector<double> right = call.workspace.download(page).values();
+      call.set(page, {-1});
+      call.run();
+      CHECK(call.nans_in_rows(8, 16) == 8 * row_elements);
+      CHECK(call.nans_in_rows(0, 72) == 8 * row_elements);
+      check_error(ErrorCode::invalid_argument, {"page id"}, [&] { call.plan.check(); });
+      call.set(page, right);
+    }
+  });
 }
 
 TEST_CASE("CSR offsets and query offsets out of range touch no other memory") {

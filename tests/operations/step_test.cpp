@@ -8,6 +8,7 @@
 #include "operations/trials/reference.hpp"
 #include "tests/harness/pretend_gpu.hpp"
 #include "tests/operations/paged_support.hpp"
+#include "tools/nereid/workload_figures.hpp"
 
 namespace nereid::test {
 namespace {
@@ -258,7 +259,7 @@ TEST_CASE("step: after prepare, no call of the shape loads a kernel") {
     CHECK(choice_for(call.plan, call.step).kernel.name == "nereid_paged");
 
     call.step.k_norm = {};
-    check_error(ErrorCode::not_prepared, {"append"}, [&] { call.take(); });
+    check_error(ErrorCode::not_prepared, {"no kernel loaded"}, [&] { call.take(); });
   }
 }
 
@@ -277,18 +278,24 @@ TEST_CASE("step: the append key of a step has a trial with that key, which passe
   }
 }
 
-TEST_CASE("step: its time leaves out the kernels between the calls" * doctest::test_suite("host")) {
+TEST_CASE("step: decoding and drafts are one launch, and a prompt two, not counting those between" *
+          doctest::test_suite("host")) {
   Runtime timed(interpreter().options());
   pretend_gpu(timed,
               [](const jit::KernelSpec& spec) { return spec.name == "nereid_tick" ? 100 : 1; });
-  const Workload prompt = {.op = "step",
+  const auto launches = [&](const std::string& sequences) {
+    const Workload step = {.op = "step",
                            .q_heads = 4,
                            .kv_heads = 1,
                            .head_dim = dim,
-                           .sequences = {{200, 200}},
+                           .sequences = parse_sequences(sequences),
                            .timed = false};
-  const auto trial = catalog_entry("step").trial(timed, prompt, nullptr);
-  CHECK(time_between_kernels(timed, *trial, nullptr) == 2);
+    return time_between_kernels(timed, *catalog_entry("step").trial(timed, step, nullptr), nullptr);
+  };
+  CHECK(launches("3x1:200") == 1);
+  CHECK(launches("2x8:200 1x1:50") == 1);
+  CHECK(launches("1x200:200") == 2);
+  CHECK(launches("1x200:200 3x1:50") == 2);
 }
 
 }  // namespace

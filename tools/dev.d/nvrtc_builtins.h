@@ -26,6 +26,7 @@ __device__ size_t __cvta_generic_to_shared(const void* pointer);
 __device__ unsigned __ballot_sync(unsigned lanes, int vote);
 __device__ int __any_sync(unsigned lanes, int vote);
 __device__ int __all_sync(unsigned lanes, int vote);
+__device__ unsigned atomicInc(unsigned* address, unsigned value);
 __device__ unsigned atomicAdd(unsigned* address, unsigned value);
 template <class T>
 __device__ T __reduce_min_sync(unsigned lanes, T value);

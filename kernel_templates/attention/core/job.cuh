@@ -16,6 +16,7 @@ concept Scheduling = requires(const Job job, QueryTile tile, u32 rank, int index
   { job.kv_heads() } -> Is<int>;
   { job.sequences() } -> Is<int>;
   { job.sequence_at(index) } -> Is<QueryTile>;  // With only its sequence set.
+  { job.tile_of(rank) } -> Is<u32>;             // The parts of a split tile may have a rank each.
   job.complete(tile, rank);                     // Finds the keys of a tile that has its rows.
   job.restore_constants(tile);                  // In a copy that came through shared memory.
   { job.key_tiles(tile).next().first_key() } -> Is<int>;  // As `KeyTiles`, for a whole warp.
@@ -39,8 +40,8 @@ concept RowLoading = requires(const Job job, QueryTile tile, int index) {
 template <class Job>
 concept TileLoading = requires(Job job, QueryTile tile, int first_key, u8* to, hw::Mbarrier barrier,
                                hw::Mbarrier& (&stage)()) {
-  job.expect_first_tile(tile);  // These two may prefetch.
-  job.expect_queries(tile);
+  job.expect_first_tile(tile);  // These two may prefetch,
+  job.expect_queries(tile);     // and this one may find the consumers' copy of the tile faulty.
   job.load_queries(tile, to, barrier);
   job.load_keys(tile, first_key, to, stage);
   job.load_values(tile, first_key, to, barrier, stage);  // The barrier is the job's to use.

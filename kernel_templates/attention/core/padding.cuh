@@ -4,6 +4,7 @@
 #pragma once
 
 #include "kernel_templates/attention/core/epilogue.cuh"
+#include "kernel_templates/common/grid.cuh"
 
 namespace nereid::kernel {
 
@@ -13,8 +14,8 @@ NEREID_DEVICE void clear_padding(const Integers& offsets, int sequences, int que
   const int first = cut_to(offsets[0], queries);
   const int owned = hw::max(cut_to(offsets[sequences], queries) - first, 0);
   NEREID_NO_UNROLL
-  for (u32 index = blockIdx.x + gridDim.x * warp; index < static_cast<u32>(queries - owned);
-       index += gridDim.x * NUM_WARPS) {
+  for (u32 index = block_number() + block_count() * warp; index < static_cast<u32>(queries - owned);
+       index += block_count() * NUM_WARPS) {
     const int query = static_cast<int>(index) + (static_cast<int>(index) < first ? 0 : owned);
     bool has_owner = false;  // Engines may pad their offsets with 0 or -1.
     NEREID_NO_UNROLL

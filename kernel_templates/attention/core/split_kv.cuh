@@ -100,6 +100,10 @@ NEREID_DEVICE PartialColumns<Quads> merge(PartialColumns<Quads> total, int colum
 struct Worker {
   u32 rank = threadIdx.x;
   u32 count = NUM_WARPS * warp_size;
+
+  static NEREID_DEVICE Worker of_block(u32 block, u32 blocks) {
+    return {block * NUM_WARPS * warp_size + threadIdx.x, blocks * NUM_WARPS * warp_size};
+  }
 };
 
 /// The merge of `parts` tiles of `rows` rows, which begin at `store.part(i)`. Each total goes to
@@ -125,9 +129,6 @@ struct ClusterStore {
 
   [[nodiscard]] NEREID_DEVICE const PartialRow* part(int block) const {
     return &hw::in_block(*own, block);
-  }
-  static NEREID_DEVICE Worker worker(u32 block, u32 blocks) {
-    return {block * Worker().count + threadIdx.x, blocks * Worker().count};
   }
 };
 

@@ -18,7 +18,7 @@ class TileScheduler {
   NEREID_DEVICE QueryTile tile_at(u32 rank) {
     QueryTile tile = {};
     u32 kv_heads = job_.kv_heads();
-    u32 within = rank;
+    u32 within = job_.tile_of(rank);
     if constexpr (Job::is_ragged) {
       if (!find_sequence(within, tile)) return finish(rank, first_rank_);
     } else {
@@ -69,12 +69,15 @@ class TileScheduler {
     const u32 tiles_per_head = tiles_per_kv_head(tile.sequence.queries);
     // Uneven tiles need several waves in a section, or its short ones could not fill in beside its
     // long ones. What is left over makes the first section, not the last.
-    const u32 section_heads = even ? 1
-                                   : hw::max(keys_in_l2 / hw::max(tile.sequence.keys, 1),
-                                             ceil_div(4 * gridDim.x, tiles_per_head));
-    const u32 end_head =
-        kv_heads - (kv_heads - 1 - rank / tiles_per_head) / section_heads * section_heads;
-    const u32 first_head = end_head - hw::min(section_heads, end_head);
+    u32 first_head = 0;
+    u32 end_head = kv_heads;
+    if (even || tiles_per_head * kv_heads > 4 * gridDim.x) {  // A short launch saves the divisions.
+      const u32 section_heads = even ? 1
+                                     : hw::max(keys_in_l2 / hw::max(tile.sequence.keys, 1),
+                                               ceil_div(4 * gridDim.x, tiles_per_head));
+      end_head -= (kv_heads - 1 - rank / tiles_per_head) / section_heads * section_heads;
+      first_head = end_head - hw::min(section_heads, end_head);
+    }
     const u32 across = (end_head - first_head) * tiles_across;
     const u32 within = rank - first_head * tiles_per_head;
     tile.first_query =

@@ -92,7 +92,6 @@ struct HopperProducer {
     TileScheduler<Job> schedule(job);
     PipelineState<2> announcement;
     PipelineState<TILE_STAGES> at;
-    if constexpr (Job::is_ragged || UserFunction::has_range) hw::wait_for_prior_grid();
     for (u32 rank = lane_index() == 0 ? job.first_rank() : 0;; announcement.advance()) {
       rank = from_lane(rank, 0);
       const QueryTile tile = schedule.tile_at(rank);
@@ -142,7 +141,7 @@ struct HopperProducer {
     });
   }
 
-  NEREID_DEVICE void bring_queries(const QueryTile& tile, PipelineState<QUERY_STAGES>& at) {
+  NEREID_DEVICE void bring_queries(QueryTile tile, PipelineState<QUERY_STAGES>& at) {
     if (tile.exists()) job.expect_queries(tile);
     hw::Mbarrier& full = control.query_pipeline.wait_until_empty(at);
     if (hw::elect_one()) {

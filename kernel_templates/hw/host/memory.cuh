@@ -11,6 +11,12 @@ inline u32 take_ticket(u32* counter, u32 count = 1) {
   return __atomic_fetch_add(counter, count, __ATOMIC_RELAXED);
 }
 
+inline u32 take_ticket_of(u32* counter, u32 total) {
+  const u32 ticket = take_ticket(counter);
+  if (ticket == total - 1) __atomic_store_n(counter, 0, __ATOMIC_RELAXED);
+  return ticket;
+}
+
 inline void add_to_count(u32* counter, u32 amount) {
   __atomic_fetch_add(counter, amount, __ATOMIC_RELEASE);
 }

@@ -16,29 +16,23 @@ struct SplitRange {
 };
 
 struct DecodeControl {
-  DecodeBarriers barriers;
+  WarpControl of_warp[NUM_WARPS];
   SplitRange split[2];  // One that began in an earlier block, and one that begins here.
-
-  NEREID_DEVICE void init(const PagedParams& params, int warp) {
-    if (threadIdx.x == 0) split[0].blocks = split[1].blocks = 0;
-    barriers.init(params, warp);
-  }
+  DecodeScheduler scheduler;
+  bool has_padding;
 };
 
 NEREID_DEVICE void clear_padding(const PagedParams& params, int warp) {
   const PagedBatch& batch = params.batch;
-  if (RAGGED && batch.query_offsets) {
-    // A sequence that lies wholly past q has no row that could report it.
-    if (batch.query_offsets[batch.sequences] > batch.queries) params.faults->length = 1;
-    clear_padding(batch.query_offsets, batch.sequences, batch.queries, params.kv_heads * GROUP,
-                  params.out, params.lse, warp);
-  }
+  clear_padding(batch.query_offsets, batch.sequences, batch.queries, params.kv_heads * GROUP,
+                params.out, params.lse, warp);
 }
 
 /// Every tile of the prefixes has gone to a block that is running, so this cannot hang.
 NEREID_DEVICE void wait_for_prefixes(const PagedParams& params) {
   const u32 rows = params.prefixes->slot_count * params.kv_heads * GROUP * slices;
-  while (has_prefixes(params) && hw::read_count(&params.counters->prefix_rows) != rows) {
+  const u32* finished = &params.counters->finished[static_cast<int>(Pass::prefixes)];
+  while (has_prefixes(params) && hw::read_count(finished) != rows) {
   }
   hw::sync_warp();
 }
@@ -59,12 +53,19 @@ NEREID_DEVICE void merge_split_ranges(const PagedParams& params, DecodeControl& 
   }
 }
 
-NEREID_DEVICE void decode(const PagedParams& params, const DecodeScheduler& scheduler,
-                          DecodeControl& control, DecodeTiles& tiles, int warp) {
+/// `wait_for_tokens()` comes before it reads q or the pool.
+template <class Wait>
+NEREID_DEVICE void decode(const PagedParams& params, DecodeControl& control, DecodeTiles& tiles,
+                          int warp, Wait wait_for_tokens) {
+  const DecodeScheduler& scheduler = control.scheduler;
   WorkRange range = scheduler.first();
-  if (range.is_empty()) return;
-  PagePipeline pages(params, scheduler, warp, tiles.stages[warp], control.barriers.of_warp[warp],
+  range.is_clustered = false;  // As it is, but the compiler cannot see that.
+  PagePipeline pages(params, scheduler, range, warp, tiles.stages[warp],
+                     control.of_warp[warp].barriers,
                      RangeAttention::stages_to_use(scheduler.partition().mean_share()));
+  wait_for_tokens();
+  if (range.is_empty()) return;
+  if constexpr (USE_TMA) pages.start();
   // No warp waits for the prefixes before thread 0 has counted this block's.
   if (has_prefixes(params)) sync_consumers();
   bool splits = false;
@@ -73,15 +74,15 @@ NEREID_DEVICE void decode(const PagedParams& params, const DecodeScheduler& sche
     RangeAttention attention(params, own, tiles.queries[warp]);
     splits |= !range.is_whole();
     if (!range.is_whole() && threadIdx.x == 0) {  // Meanwhile the first keys are on their way.
-      const u32 first = scheduler.block_of(range, 0);
+      const u32 first = scheduler.block_of({params}, range, 0);
       control.split[range.begin == 0 ? 1 : 0] = {
-          range, first, scheduler.block_of(range, range.key_tiles() - 1) - first + 1};
+          range, first, scheduler.block_of({params}, range, range.key_tiles() - 1) - first + 1};
     }
     // Holding warps together pays where blocks are alike, or a head has only 128 bytes of a page.
     constexpr bool thin_pages = PAGE_SIZE <= line_bytes / (HEAD_DIM * kv_bytes);
     const bool in_step = (thin_pages || scheduler.partition().is_even()) && range.heads_log2 != 0 &&
                          range.end - range.begin >= drifting_tiles;
-    attention.attend(pages, range.rank_of(warp), tiles.partials[warp], in_step);
+    attention.attend(pages, tiles, control.of_warp, warp, in_step);
 
     // A warp with all of a query tile's keys waits for no other, so memory is never left idle.
     const bool is_alone = range.warps_each() == 1 && range.is_whole();
@@ -92,7 +93,7 @@ NEREID_DEVICE void decode(const PagedParams& params, const DecodeScheduler& sche
     PartialRow* part = merge.workspace(scheduler.block(), range.begin == 0).part(0);
     merge.join_warps(tiles.partials, range.is_whole(), [&](int row) { return part + row; });
     sync();
-    range = scheduler.after(range);
+    range = scheduler.after({params}, range);
   }
   if (splits) merge_split_ranges(params, control);
 }

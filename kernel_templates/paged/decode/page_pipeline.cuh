@@ -5,7 +5,7 @@
 
 #include "kernel_templates/attention/core/kv_tile.cuh"
 #include "kernel_templates/hw/tma.cuh"
-#include "kernel_templates/paged/decode/work_range.cuh"
+#include "kernel_templates/paged/schedule/warp_batch.cuh"
 
 namespace nereid::kernel {
 
@@ -14,23 +14,28 @@ constexpr int pieces = BLOCK_WIDTH / piece;
 
 using DecodeTile = KeyValueTile<BLOCK_WIDTH>;
 
+/// `Ranges` has a scheduler's `after`.
 template <class Ranges>
 class PagePipeline {
  public:
-  /// `warp` counts through the cluster. Only TMA can leave stages unused.
-  NEREID_DEVICE PagePipeline(const PagedParams& params, const Ranges& ranges, int warp,
-                             DecodeTile* stages, hw::Mbarrier* barriers,
-                             int stages_in_use = NUM_STAGES)
+  /// Only TMA can leave stages unused.
+  NEREID_DEVICE PagePipeline(const PagedParams& params, const Ranges& ranges,
+                             const WorkRange& first, int warp, DecodeTile* stages,
+                             hw::Mbarrier* barriers, int stages_in_use)
       : params_(params),
         ranges_(ranges),
         warp_(warp),
         stages_(stages),
         barriers_(barriers),
         stages_in_use_(stages_in_use),
-        range_(ranges.first()),
-        tile_(range_.begin + range_.rank_of(warp)) {
+        range_(first),
+        tile_(range_.begin + range_.loader_rank_of(warp)) {
     look_up_pages();
-    if constexpr (USE_TMA) start();
+    if constexpr (USE_TMA) {
+      if (lane_index() < NUM_STAGES) barriers[lane_index()].init(1);
+      hw::fence_async_proxy();
+      hw::sync_warp();
+    }
   }
 
   /// Loads wait behind cp.async, so then the first range's queries are asked for before this.
@@ -41,8 +46,8 @@ class PagePipeline {
     for (int stage = 0; stage < stages_in_use_; ++stage) fetch(stage);
   }
 
-  /// Gives the next tile, which starts at `first_key`. Values outside `keys` are zeros.
-  NEREID_DEVICE const DecodeTile& wait(KeyRange keys, int first_key) {
+  /// For the next tile, which starts at `first_key`. Values outside `keys` are zeros.
+  NEREID_DEVICE void wait(KeyRange keys, int first_key) {
     if constexpr (USE_TMA) {
       barriers_[stage_].wait(phase_);
       if (first_key < keys.begin || first_key + BLOCK_WIDTH > keys.end) {
@@ -53,15 +58,17 @@ class PagePipeline {
       hw::wait_for_copies<NUM_STAGES - 1>();
       hw::sync_warp();
     }
-    return stages_[stage_];
   }
 
-  /// Whether the tile that `wait` gave has a page id outside the pool.
+  /// Of that tile.
+  [[nodiscard]] NEREID_DEVICE int stage() const { return stage_; }
+
+  /// Whether it has a page id outside the pool.
   [[nodiscard]] NEREID_DEVICE bool has_page_out_of_range() const {
     return (out_of_range_stages_ >> stage_ & 1) != 0;
   }
 
-  /// Refills the tile that `wait` gave.
+  /// Refills it.
   NEREID_DEVICE void release() {
     if constexpr (USE_TMA) hw::fence_async_proxy();
     hw::sync_warp();  // A lane's copy replaces what the others read.
@@ -109,15 +116,15 @@ class PagePipeline {
   /// hides the latency of the block table.
   NEREID_DEVICE void look_up_pages() {
     while (__builtin_expect(tile_ >= range_.end && !range_.is_empty(), 0)) {
-      range_ = ranges_.after(range_);
-      tile_ = range_.rank_of(warp_);
+      range_ = ranges_.after({params_}, range_);
+      tile_ = range_.loader_rank_of(warp_);
       if (!range_.is_empty()) prefetch_queries();
     }
     if (range_.is_empty()) return;
     const WorkRange own = range_.of_warp(warp_);
     kv_head_ = own.kv_head();
     slice_ = own.slice();
-    const int tile = tile_ + lane_index() / pieces * range_.warps_each();
+    const int tile = tile_ + lane_index() / pieces * range_.loaders();
     pages_ = {-1, 0};
     if (tile < range_.end && piece_is_seen(tile))
       pages_ = page_entry(params_.batch, range_.table_start, first_token(tile));
@@ -133,7 +140,7 @@ class PagePipeline {
       const int page = in_pool ? id : -1;  // Page -1 arrives as zeros.
       const Source source = {page, range_.first_key(tile_), range_.keys, kv_head_, slice_};
       if constexpr (USE_TMA) copy_by_tma(stage, source);
-      tile_ += range_.warps_each();
+      tile_ += range_.loaders();
       first_lane_ += pieces;
       if (tile_ >= range_.end || first_lane_ == warp_size) look_up_pages();
       // Loads return in order, so a look-up after these would wait for the whole tile.

@@ -8,41 +8,71 @@
 
 namespace nereid::kernel {
 
-/// Prefetches read no value, so they may come before the wait, which then hides their latency.
-NEREID_DEVICE void prefetch_batch(const PagedParams& params) {
-  const auto prefetch = [](const void* start, i64 bytes) {
-    const u32 byte = (block_number() + block_count() * threadIdx.x) * 32;
-    if (byte < bytes) hw::prefetch_to_l2(static_cast<const u8*>(start) + byte);
-  };
-  const PagedBatch& batch = params.batch;
-  const void* lengths = CACHE_BATCH ? batch.cache.cached.data : batch.lengths.data;
-  const i64 bytes_each = CACHE_BATCH ? 4 : batch.lengths.bytes_each;
-  if (!CACHE_BATCH || lengths != nullptr) prefetch(lengths, bytes_each * batch.sequences);
-  if (!RAGGED && !STRIDED)
-    prefetch(params.q.data, (params.q.token_stride * (batch.queries - 1) +
-                             params.q.head_stride * (params.kv_heads * GROUP - 1) + HEAD_DIM) *
-                                i64{sizeof(DTYPE)});
-  if constexpr (has_whole_rows) return;
-  prefetch(batch.block_table.data,
-           i64{batch.block_table.bytes_each} *
-               ((batch.sequences - 1) * batch.table_stride + batch.table_pages));
+// To ask L2 for bytes reads no value, so it may come before the wait for the prior grid.
+
+constexpr int sector_bytes = 32;
+constexpr int spare_warps = spare_warps_of(NUM_WARPS);
+
+/// The spare warps call it.
+NEREID_DEVICE void prefetch_all_queries(const PagedParams& params) {
+  constexpr u32 per_sector = sector_bytes / sizeof(DTYPE);
+  constexpr u32 sectors = ceil_div<u32>(HEAD_DIM, per_sector);
+  if (STRIDED || block_number() >= static_cast<u32>(params.batch.queries)) return;
+  NEREID_NO_UNROLL
+  for (u32 index = threadIdx.x; index < params.kv_heads * GROUP * sectors;
+       index += spare_warps * warp_size) {
+    hw::prefetch_to_l2(params.q.row<DTYPE>(0, block_number(), index / sectors) +
+                       index % sectors * per_sector);
+  }
 }
 
-/// While the scheduler runs, each warp asks L2 for one of the first pieces of a sequence, which
-/// some block is sure to read. This comes after the wait for the prior grid.
-NEREID_DEVICE void prefetch_first_keys(const PagedParams& params, int warp) {
-  if (WINDOW || UserFunction::has_range || !USE_TMA || piece < 8 || params.batch.sequences == 0)
+/// One warp of each block calls it.
+NEREID_DEVICE void prefetch_batch(const PagedParams& params) {
+  const PagedBatch& batch = params.batch;
+  if (batch.sequences == 0) return;
+  const u32 first = block_number() + block_count() * lane_index();
+  const auto prefetch = [&](const Integers& each) {
+    if (each && first * (sector_bytes / 8) < static_cast<u32>(batch.sequences))
+      hw::prefetch_to_l2(each.address(first * (sector_bytes / 8)));
+  };
+  if (!CACHE_BATCH) prefetch(batch.lengths);
+  if (RAGGED) prefetch(batch.query_offsets);
+  if constexpr (has_whole_rows) return;
+  // A table may have room for far more than it holds, so only the start of each row is worth it.
+  constexpr u32 sectors_each = 4;
+  const u32 run = quotient<WarpBatch>(first, batch.page_offsets ? 1 : batch.sequences);
+  const u32 row = batch.page_offsets ? 0 : first - run * batch.sequences;
+  NEREID_UNROLL
+  for (u32 sector = 0; sector < sectors_each; ++sector) {
+    const u32 entry = (run * sectors_each + sector) * (batch.block_table.bytes_each == 4 ? 8 : 4);
+    if (entry < static_cast<u32>(batch.table_pages))
+      hw::prefetch_to_l2(batch.block_table.address(row * batch.table_stride + entry));
+  }
+}
+
+/// While the scheduler runs, lanes ask L2 for the first pieces of the sequences, which some block
+/// is sure to read. This comes after the wait for the prior grid.
+NEREID_DEVICE void prefetch_first_keys(const PagedParams& params) {
+  if (!DECODES || WINDOW || UserFunction::has_range || !USE_TMA || piece < 8 ||
+      params.batch.sequences == 0)
     return;
-  const u32 index = blockIdx.x * NUM_WARPS + warp;
+  // About 2 us of memory's time. A batch of under `least_multiple` times as much gains nothing.
+  constexpr int lanes =
+      hw::min((64 << 10) * pieces / static_cast<int>(sizeof(DecodeTile)), warp_size);
+  constexpr float least_multiple = 6;
+  const u32 index = block_number() + block_count() * lane_index();
   const u32 heads_done = quotient<WarpBatch>(index, params.kv_heads);
   const u32 pieces_done = quotient<WarpBatch>(heads_done, params.batch.sequences);
   const auto [sequence, table_start, capacity] = read_sequence(
       params.batch, static_cast<int>(heads_done - pieces_done * params.batch.sequences));
   const int key = static_cast<int>(pieces_done) * piece;
-  // It does not wait for the length, and TMA passes over a page out of range.
-  const int at[4] = {key < capacity ? page_of(params.batch, table_start, key) : -1, key % PAGE_SIZE,
-                     static_cast<int>(index - heads_done * params.kv_heads), 0};
-  if (key < sequence.keys && hw::elect_one()) {
+  const float all_keys = static_cast<float>(sequence.keys) *
+                         static_cast<float>(params.batch.sequences * params.kv_heads);
+  if (lane_index() < lanes && key < sequence.keys &&
+      all_keys >= least_multiple * static_cast<float>(block_count() * lanes * piece)) {
+    // TMA passes over a page out of range.
+    const int at[4] = {page_of(params.batch, table_start, key), key % PAGE_SIZE,
+                       static_cast<int>(index - heads_done * params.kv_heads), 0};
     prefetch_slabs<HEAD_DIM, KV_DTYPE>(params.k_map, at);
     prefetch_slabs<slice_width, KV_DTYPE>(params.v_map, at);
   }

@@ -9,22 +9,16 @@
 
 namespace nereid::kernel {
 
-struct DecodeBarriers {
-  hw::Mbarrier of_warp[NUM_WARPS][NUM_STAGES];
-
-  /// Each warp sets up its own.
-  NEREID_DEVICE void init(const PagedParams& params, int warp) {
-    if constexpr (USE_TMA) {
-      if (lane_index() != 0) return;
-      hw::prefetch_tensor_map(warp % 2 == 0 ? params.k_map : params.v_map);
-      for (hw::Mbarrier& barrier : of_warp[warp]) barrier.init(1);
-      hw::fence_async_proxy();
-    }
-  }
+/// What a warp's tiles need before them in shared memory.
+struct WarpControl {
+  hw::Mbarrier barriers[NUM_STAGES];
+  int offered_stage;  // To the warps that share its tiles.
+  bool has_page_out_of_range;
 };
 
 struct DecodeTiles {
   DecodeTile stages[NUM_WARPS][NUM_STAGES];
+  PartialRow inbox[CLUSTERED ? cluster_inbox_rows(decode_rows) : 1];
   PartialRow partials[NUM_WARPS][decode_rows];
   ParkedQueries<1> queries[NUM_WARPS];  // Allocated only if they are used.
 };
@@ -50,23 +44,48 @@ class RangeAttention {
 
   /// If `in_step`, the warps of the range's heads ask for their parts of each page together.
   template <class Pages>
-  NEREID_DEVICE void attend(Pages& pages, int rank, PartialRow* partial, bool in_step = false) {
+  NEREID_DEVICE void attend(Pages& pages, DecodeTiles& tiles, WarpControl* control, int warp,
+                            bool in_step) {
     if constexpr (!USE_TMA) pages.start();
+    const int rank = range_.rank_of(warp);
     const bool lost_prefix = has_lost_prefix(rank);
+    const int sharers = 1 << range_.sharers_log2();
+    const int first_sharer = warp & -sharers;
     bool page_out_of_range = false;
-    for (int tile = range_.begin + rank; tile < range_.end; tile += range_.warps_each()) {
-      const int first_key = range_.first_key(tile);
-      const DecodeTile& arrived = pages.wait(range_.keys, first_key);
-      page_out_of_range |= pages.has_page_out_of_range();
-      if constexpr (holds_tiles) {
-        const HeldTile held(arrived);
-        if (in_step) wait_for_neighbours(rank);
-        pages.release();
-        attention_.attend(held, first_key);
-      } else {
-        attention_.attend(arrived, first_key);
-        if (in_step) wait_for_neighbours(rank);
-        pages.release();
+    // Each warp of the sharers brings one of the tiles from `first` on.
+    for (int first = range_.begin + rank * sharers; first < range_.end; first += range_.loaders()) {
+      const int count = hw::min(sharers, range_.end - first);
+      const bool brings = sharers == 1 || warp - first_sharer < count;
+      if (brings) {
+        pages.wait(range_.keys, range_.first_key(first + warp - first_sharer));
+        page_out_of_range |= pages.has_page_out_of_range();
+      }
+      if (sharers != 1) {
+        if (lane_index() == 0) {
+          control[warp].offered_stage = pages.stage();
+          control[warp].has_page_out_of_range = page_out_of_range;
+        }
+        wait_for_neighbours(rank);
+      }
+      NEREID_NO_UNROLL
+      for (int nth = 0; nth == 0 || (may_share_tiles && nth < count); ++nth) {
+        const WarpControl& offer = control[first_sharer + nth];
+        if (sharers != 1) page_out_of_range |= offer.has_page_out_of_range;
+        const DecodeTile& arrived =
+            tiles.stages[first_sharer + nth][sharers == 1 ? pages.stage() : offer.offered_stage];
+        const auto release = [&] {
+          if (may_share_tiles && nth != count - 1) return;
+          if (in_step || sharers != 1) wait_for_neighbours(rank);
+          if (brings) pages.release();
+        };
+        if constexpr (holds_tiles) {
+          const HeldTile held(arrived);
+          release();
+          attention_.attend(held, range_.first_key(first + nth));
+        } else {
+          attention_.attend(arrived, range_.first_key(first + nth));
+          release();
+        }
       }
     }
 
@@ -83,7 +102,8 @@ class RangeAttention {
       // It reaches the output through every merge.
       if (page_out_of_range || lost_prefix || long_tree) state.sum = not_a_number;
       if (row_in(half) < range_.most_rows())
-        partial[row_in(half)].take<value_interleave>(attention_.accumulator(0), half, state);
+        tiles.partials[warp][row_in(half)].take<value_interleave>(attention_.accumulator(0), half,
+                                                                  state);
     }
   }
 

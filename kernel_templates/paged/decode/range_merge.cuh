@@ -46,23 +46,21 @@ class RangeMerge {
         });
   }
 
-  /// Each block sends a row to the one that merges it, which saves a round trip and a barrier over
-  /// reading the others' rows. All blocks of the cluster must have started.
-  NEREID_DEVICE void join_cluster(PartialRow (&of_warp)[NUM_WARPS][decode_rows],
-                                  PartialRow (&inbox)[cluster_inbox_rows(decode_rows)]) const {
-    const auto blocks = static_cast<int>(gridDim.x);
+  /// In a cluster, each block sends a row to the one that merges it, which saves a round trip and a
+  /// barrier over reading the others' rows. All blocks of the cluster must have started.
+  static NEREID_DEVICE PartialRow* in_inbox(PartialRow* inbox, int row) {
+    return &hw::in_block(inbox[blockIdx.x * inbox_rows_each() + (row >> owners_log2())],
+                         row & ((1 << owners_log2()) - 1));
+  }
+
+  NEREID_DEVICE void join_cluster(PartialRow* inbox) const {
     const auto block = static_cast<int>(blockIdx.x);
-    const int owners_log2 = floor_log2(static_cast<float>(blocks));
-    const int owners = 1 << owners_log2;
-    const int each = (decode_rows + owners - 1) >> owners_log2;
-    join_warps(of_warp, blocks == 1, [&](int row) {
-      return &hw::in_block(inbox[block * each + (row >> owners_log2)], row & (owners - 1));
-    });
-    if (blocks == 1) return;
+    const int owners = 1 << owners_log2();
     hw::sync_cluster();
-    const int rows = block < owners ? (own_.most_rows() - block + owners - 1) >> owners_log2 : 0;
-    merge_tiles<1, most_cluster_blocks - 1>(WorkspaceStore{inbox, each, 0}, blocks, rows, scale(),
-                                            {}, [&](int row, int column, const auto& total) {
+    const int rows = block < owners ? (own_.most_rows() - block + owners - 1) >> owners_log2() : 0;
+    merge_tiles<1, most_cluster_blocks - 1>(WorkspaceStore{inbox, inbox_rows_each(), 0},
+                                            static_cast<int>(gridDim.x), rows, scale(), {},
+                                            [&](int row, int column, const auto& total) {
                                               store(row * owners + block, column, total);
                                             });
   }
@@ -81,16 +79,20 @@ class RangeMerge {
  private:
   static NEREID_DEVICE int warp() { return static_cast<int>(threadIdx.x / warp_size); }
 
+  static NEREID_DEVICE int owners_log2() { return floor_log2(static_cast<float>(gridDim.x)); }
+  static NEREID_DEVICE int inbox_rows_each() {
+    return (decode_rows + (1 << owners_log2()) - 1) >> owners_log2();
+  }
+
   /// A thread takes more columns if that saves it iterations. The mixed kernel makes do with one
   /// width between the two, which takes a tenth off its compile.
   template <int Batch, class Finish>
   NEREID_DEVICE void join(const WorkspaceStore& from, int parts, Finish finish) const {
     constexpr int narrow = MIXED ? hw::power_of_two_factor(slice_width / 4, 2) : 1;
     constexpr bool may_be_wide =
-        !MIXED && !CLUSTERED &&
-        most_heads_per_block * decode_rows * slice_width > 4 * decode_threads;
+        !MIXED && most_heads_per_block * decode_rows * slice_width > 4 * decode_threads;
     const int rows = own_.most_rows();
-    const Worker worker = {static_cast<u32>(own_.rank_of(warp()) * warp_size + lane_index()),
+    const Worker worker = {static_cast<u32>((warp() >> own_.heads_log2) * warp_size + lane_index()),
                            u32{decode_threads} >> own_.heads_log2};
     if (may_be_wide && rows * slice_width > 4 * static_cast<int>(worker.count))
       return merge_tiles<wide_quads, ceil_div(Batch, 4)>(from, parts, rows, scale(), worker,

@@ -1,6 +1,7 @@
 // A run of key tiles of one sequence, and the query tiles that go over it.
 //
-// Constants: BLOCK_WIDTH (keys per decode tile), CLUSTERED, PREFIXES and INVARIANT.
+// Constants: BLOCK_WIDTH (keys per decode tile), DECODE_ROWS, CLUSTERED, PREFIXES and DECODES (if
+// not, every sequence is prefilled).
 #pragma once
 
 #include "kernel_templates/attention/core/scorer.cuh"
@@ -10,10 +11,13 @@
 namespace nereid::kernel {
 
 /// In decoding, a query tile is the rows of one KV head that a warp takes together.
-constexpr int decode_rows = decode_height(GROUP, RAGGED);
+constexpr int decode_rows = DECODE_ROWS;
 
 constexpr int most_heads_per_block =
-    INVARIANT ? 1 : hw::min(NUM_WARPS, most_range_rows / (decode_rows <= 8 ? 8 : 16));
+    hw::min(NUM_WARPS, most_range_rows / (decode_rows <= 8 ? 8 : 16));
+
+constexpr bool may_share_tiles =
+    !MIXED && slices == 1 && (GROUP > decode_rows || (RAGGED && decode_rows == 16));
 
 /// Replays of graphs can leave the plan of a batch of another size behind.
 NEREID_DEVICE bool has_prefixes(const PagedParams& params) {
@@ -57,14 +61,29 @@ struct WorkRange : RangePlace {
   }
   /// The same, or 0 for a sequence that is prefilled.
   [[nodiscard]] NEREID_DEVICE u32 decoded_tiles(const PagedBatch& batch) const {
-    return !RAGGED || batch.is_decoded(sequence.queries) ? query_tiles_per_head() : 0;
+    return DECODES && (!RAGGED || batch.is_decoded(sequence.queries)) ? query_tiles_per_head() : 0;
   }
 
   // The warps of a query tile, which count through the cluster, take its key tiles round-robin.
   [[nodiscard]] NEREID_DEVICE int warps_each() const {
-    return (CLUSTERED ? static_cast<int>(gridDim.x) : 1) * NUM_WARPS >> heads_log2;
+    return CLUSTERED && is_clustered ? static_cast<int>(gridDim.x) * NUM_WARPS
+                                     : NUM_WARPS >> heads_log2;
   }
-  [[nodiscard]] NEREID_DEVICE int rank_of(int warp) const { return warp >> heads_log2; }
+  [[nodiscard]] NEREID_DEVICE int rank_of(int warp) const {
+    return CLUSTERED && is_clustered ? static_cast<int>(blockIdx.x) * NUM_WARPS + warp
+                                     : warp >> heads_log2;
+  }
+  /// Query tiles of one KV head that go side by side have the same keys. So their warps each load a
+  /// part of the key tiles, and read one another's.
+  [[nodiscard]] NEREID_DEVICE int sharers_log2() const {
+    if constexpr (!may_share_tiles) return 0;
+    const u32 bits = query_tiles_per_head() | heads();
+    return floor_log2(static_cast<float>(bits & (~bits + 1)));
+  }
+  [[nodiscard]] NEREID_DEVICE int loaders() const { return warps_each() << sharers_log2(); }
+  [[nodiscard]] NEREID_DEVICE int loader_rank_of(int warp) const {
+    return (rank_of(warp) << sharers_log2()) + (warp & ((1 << sharers_log2()) - 1));
+  }
   [[nodiscard]] NEREID_DEVICE int head_of(int warp) const { return warp & (heads() - 1); }
   /// The same key tiles, for this warp's query tile alone.
   [[nodiscard]] NEREID_DEVICE WorkRange of_warp(int warp) const {
@@ -77,16 +96,19 @@ struct WorkRange : RangePlace {
     return static_cast<int>(query_tile / query_tiles_per_head());
   }
   [[nodiscard]] NEREID_DEVICE int slice() const { return query_tile % slices; }
-  /// Of any query tile of the sequence.
+  /// Of any query tile of the sequence. Two are made even, since merges cost by the row.
   [[nodiscard]] NEREID_DEVICE int most_rows() const {
-    return hw::min(decode_rows, (RAGGED ? sequence.queries : 1) * GROUP);
+    if (!RAGGED || GROUP % decode_rows == 0) return decode_rows;
+    const u32 rows = sequence.queries * GROUP;
+    const u32 tiles = ceil_div<u32>(rows, decode_rows);
+    return tiles <= 1 ? rows : tiles == 2 ? ceil_div(rows, 2U) : decode_rows;
   }
 
   /// Rows run over the heads of the group, then over queries.
   [[nodiscard]] NEREID_DEVICE QueryRow row(int index) const {
-    const u32 flat = query_tile % query_tiles_per_head() / slices * decode_rows + index;
+    const u32 flat = query_tile % query_tiles_per_head() / slices * most_rows() + index;
     return {sequence, kv_head() * GROUP + static_cast<int>(flat % GROUP),
-            index < decode_rows ? static_cast<int>(flat / GROUP) : sequence.queries};
+            index < most_rows() ? static_cast<int>(flat / GROUP) : sequence.queries};
   }
 };
 

@@ -2,24 +2,42 @@
 #pragma once
 
 #include "kernel_templates/attention/hopper/query_copy.cuh"
-#include "kernel_templates/paged/prefill/split_kv.cuh"
+#include "kernel_templates/paged/decode/mainloop.cuh"
 
 namespace nereid::kernel {
 
-/// In the first, each `PrefixJob` stands as a sequence, whose queries are its list of tokens.
-enum class Pass : u8 { prefixes, prefill };
+/// A block's part in the prefill main loops. It lives in shared memory.
+struct PrefillShare {
+  PrefillOrder order;
+  u32 static_ranks;  // Each is the first of one block. The others come from a counter.
+  u32 own_rank;      // If it is one of those.
+  int last_slot;     // Of the parts of split tiles that it has taken, or -1.
+  u32 taken[2];      // For each pass, what it adds to `PagedCounters::finished`.
+};
 
+/// It lies before a part's rows. The block that computes a part also takes a share of the merge.
+struct PartHeader {
+  QueryTile tile;
+  int earlier_slot;  // Of the same block, or -1.
+};
+static_assert(sizeof(PartHeader) <= sizeof(PartialRow));
+
+/// In the pass over prefixes, each `PrefixJob` stands as a sequence, whose queries are its list of
+/// tokens. A tile's `out_start` is its slot for partial results, or -1.
 class PagedJob {
  public:
   static constexpr bool is_ragged = true;
+  static constexpr int part_rows = TILE_HEIGHT + 1;
 
-  NEREID_DEVICE PagedJob(const PagedParams& params, Pass pass, StaticTile& own)
-      : params_(params), pass_(pass), static_(own), is_split_(!on_prefixes() && own.is_split()) {}
+  NEREID_DEVICE PagedJob(const PagedParams& params, Pass pass, PrefillShare& share)
+      : params_(params), pass_(pass), share_(share) {}
 
   [[nodiscard]] NEREID_DEVICE const ScoreParams& score() const { return params_.score; }
   [[nodiscard]] NEREID_DEVICE int kv_heads() const { return params_.kv_heads; }
+  /// The prefill pass goes over its sequences twice, if some are long and some are not.
   [[nodiscard]] NEREID_DEVICE int sequences() const {
-    return on_prefixes() ? params_.prefixes->job_count : params_.batch.sequences;
+    if (on_prefixes()) return params_.prefixes->job_count;
+    return share_.order.sequences * (share_.order.long_keys < 0 ? 1 : 2);
   }
 
   // The schedule.
@@ -32,15 +50,24 @@ class PagedJob {
       tile.seen = {job.begin, job.end};
       tile.out_start = job.first_slot;
     } else {
-      const auto [sequence, table_start, capacity] = read_sequence(params_.batch, index);
+      const PrefillOrder& order = share_.order;
+      const bool wants_long = index < order.sequences;
+      const auto [sequence, table_start, capacity] = read_sequence(
+          params_.batch, order.first_sequence + index - (wants_long ? 0 : order.sequences));
       tile.sequence = sequence;
       tile.key_start = table_start;
-      if (params_.batch.is_decoded(sequence.queries)) tile.sequence.queries = 0;
+      if (params_.batch.is_decoded(sequence.queries) ||
+          (WarpBatch{params_}.longest_tile(sequence) > order.long_keys) != wants_long)
+        tile.sequence.queries = 0;
     }
     return tile;
   }
 
-  NEREID_DEVICE void complete(QueryTile& tile, u32 /*rank*/) const {
+  [[nodiscard]] NEREID_DEVICE u32 tile_of(u32 rank) const {
+    return on_prefixes() ? rank : share_.order.tile_of<WarpBatch>(rank);
+  }
+
+  NEREID_DEVICE void complete(QueryTile& tile, u32 rank) const {
     if (on_prefixes()) {
       const auto [leader, table_start, capacity] =
           read_sequence(params_.batch, tile.sequence.index);
@@ -50,8 +77,11 @@ class PagedJob {
     } else {
       tile.seen = tile.find_seen_keys(score());
       tile.is_faulty = !is_valid(score(), tile.sequence);
-      if (is_split_) tile.narrow(uniform(static_.part), uniform(static_.parts));
-      if (is_split_ && threadIdx.x == (USE_WGMMA ? decode_threads : 0)) static_.tile = tile;
+      tile.out_start = INVARIANT ? -1 : share_.order.slot_of(rank);
+      if (tile.out_start >= 0) {
+        const auto parts = static_cast<int>(share_.order.parts);
+        tile.narrow(tile.out_start - quotient<WarpBatch>(tile.out_start, parts) * parts, parts);
+      }
     }
     if (tile.is_faulty) params_.faults->length = 1;
     if (!on_prefixes() &&
@@ -59,15 +89,7 @@ class PagedJob {
       params_.faults->tree = 1;
       tile.is_faulty = true;
     }
-
-    bool out_of_range = false;
-    for (i64 key = tile.seen.begin / PAGE_SIZE * PAGE_SIZE + i64{lane_index()} * PAGE_SIZE;
-         key < tile.seen.end; key += i64{warp_size} * PAGE_SIZE) {
-      out_of_range |= page_in_pool(tile, static_cast<int>(key)) < 0;
-    }
-    if (!hw::any(out_of_range && tile.seen.begin < tile.seen.end)) return;
-    params_.faults->page = 1;
-    tile.is_faulty = true;
+    if constexpr (!USE_WGMMA || is_f32) take_on(tile);
   }
 
   static NEREID_DEVICE KeyTiles key_tiles(const QueryTile& tile) { return tile.walk(); }
@@ -76,13 +98,14 @@ class PagedJob {
     if constexpr (slices == 1) tile.slice = 0;
   }
 
-  /// Blocks wait for the prefixes, so those tiles are dynamic: a block may have yet to start.
   [[nodiscard]] NEREID_DEVICE u32 first_rank() const {
-    if (is_static()) return static_.rank;
-    return hw::take_ticket(&params_.counters->tickets[static_cast<int>(pass_)]);
+    return !on_prefixes() && share_.own_rank < share_.static_ranks ? share_.own_rank
+                                                                   : rank_after(0);
   }
   [[nodiscard]] NEREID_DEVICE u32 rank_after(u32 /*rank*/) const {
-    return is_static() ? ~0U : first_rank();
+    const u32 given = on_prefixes() ? 0 : share_.static_ranks;
+    if (!on_prefixes() && given >= share_.order.ranks) return given;
+    return given + hw::take_ticket(&params_.counters->tickets[static_cast<int>(pass_)]);
   }
   static NEREID_DEVICE void finish(u32 /*rank*/, u32 /*tiles*/) {}
 
@@ -105,8 +128,8 @@ class PagedJob {
   template <int Interleave>
   NEREID_DEVICE void store(const QueryTile& tile, int index,
                            const float (&accumulator)[out_columns / 2],
-                           const SoftmaxState (&states)[2]) {
-    rows_done_ += tile.rows();
+                           const SoftmaxState (&states)[2]) const {
+    const bool is_part = !INVARIANT && tile.out_start >= 0;
     const auto state = [&](int which) {
       return SoftmaxState{states[which].running_max,
                           tile.is_faulty ? not_a_number : states[which].sum};
@@ -115,25 +138,32 @@ class PagedJob {
     NEREID_UNROLL
     for (int which = 0; which < 2 && !on_prefixes(); ++which) {
       QueryRow row = tile.row(index + 8 * which);
-      if (is_split_) row.query = row.sequence.queries;
+      if (is_part) row.query = row.sequence.queries;
       store_row<Interleave>(score(), {params_.out, false}, {params_.lse, false}, row, tile.slice,
                             accumulator, which, state(which));
     }
-    if (!on_prefixes() && !is_split_) return;
+    if (!is_part) return;
     NEREID_UNROLL
     for (int which = 0; which < 2; ++which) {
       const QueryRow row = tile.row(index + 8 * which);
       PartialRow* to = on_prefixes()
                            ? prefix_row(params_, tile.out_start + row.query, row.head, tile.slice)
-                           : static_.store(params_).part(static_.part) + index + 8 * which;
+                           : part_in(tile.out_start) + index + 8 * which;
       if (row.exists()) to->take<Interleave>(accumulator, which, state(which));
     }
   }
 
   /// One consumer calls it, once the block has left the loop.
   NEREID_DEVICE void publish() const {
-    if (on_prefixes() && rows_done_ != 0)
-      hw::add_to_count(&params_.counters->prefix_rows, rows_done_);
+    if (taken() != 0)
+      hw::add_to_count(&params_.counters->finished[static_cast<int>(pass_)], taken());
+  }
+
+  [[nodiscard]] NEREID_DEVICE PartialRow* part_in(int slot) const {
+    return static_cast<PartialRow*>(params_.prefill_rows) + (slot * part_rows + 1);
+  }
+  [[nodiscard]] NEREID_DEVICE PartHeader& header_in(int slot) const {
+    return *reinterpret_cast<PartHeader*>(part_in(slot) - 1);
   }
 
   // Loads for the mma.sync and f32 main loops.
@@ -163,9 +193,10 @@ class PagedJob {
 
   static NEREID_DEVICE void expect_first_tile(const QueryTile& /*tile*/) {}
 
-  NEREID_DEVICE void expect_queries(const QueryTile& tile) const {
-    if (QUERY_STAGES == 1 && !on_prefixes())
-      prefetch_query_box(params_.q_map, queries_of(tile), tile.first_head);
+  NEREID_DEVICE void expect_queries(QueryTile& tile) const {
+    if (!on_prefixes()) prefetch_query_box(params_.q_map, queries_of(tile), tile.first_head);
+    hw::sync_warp();
+    take_on(tile);
   }
 
   NEREID_DEVICE void load_queries(const QueryTile& tile, u8* to, hw::Mbarrier& full) const {
@@ -212,12 +243,44 @@ class PagedJob {
   }
 
  private:
+  [[nodiscard]] NEREID_DEVICE u32& taken() const { return share_.taken[static_cast<int>(pass_)]; }
+
   [[nodiscard]] NEREID_DEVICE bool on_prefixes() const {
     return PREFIXES && (!RAGGED || pass_ == Pass::prefixes);
   }
 
-  [[nodiscard]] NEREID_DEVICE bool is_static() const {
-    return !on_prefixes() && static_.parts != 0;
+  /// One warp calls it, or all on mma.sync. On Hopper the scheduler's warp has no registers for it.
+  NEREID_DEVICE void take_on(QueryTile& tile) const {
+    if (lane_index() == 0 && (USE_WGMMA || threadIdx.x == 0)) {
+      if (on_prefixes()) {
+        taken() += tile.rows();
+      } else if (!INVARIANT && tile.out_start >= 0) {
+        ++taken();
+        header_in(tile.out_start) = {tile, share_.last_slot};
+        share_.last_slot = tile.out_start;
+      }
+    }
+    check_pages(tile);
+  }
+
+  /// It also brings the tile's part of the table to L1.
+  NEREID_DEVICE void check_pages(QueryTile& tile) const {
+    if (tile.seen.begin >= tile.seen.end) return;
+    constexpr u32 in_flight = 4;
+    const u32 last = static_cast<u32>(tile.seen.end - 1) / PAGE_SIZE;
+    u32 highest = 0;  // Unsigned, what is negative is too high.
+    NEREID_NO_UNROLL
+    for (u32 page = static_cast<u32>(tile.seen.begin) / PAGE_SIZE + lane_index(); page <= last;
+         page += in_flight * warp_size) {
+      NEREID_UNROLL
+      for (u32 i = 0; i < in_flight; ++i) {
+        const u32 key = hw::min(page + i * warp_size, last) * PAGE_SIZE;
+        highest = hw::max<u32>(highest, page_of(params_.batch, tile.key_start, key));
+      }
+    }
+    if (!hw::any(highest >= static_cast<u32>(params_.pool.pages))) return;
+    params_.faults->page = 1;
+    tile.is_faulty = true;
   }
 
   [[nodiscard]] NEREID_DEVICE BoxStart queries_of(const QueryTile& tile) const {
@@ -279,9 +342,7 @@ class PagedJob {
 
   const PagedParams& params_;
   Pass pass_;
-  StaticTile& static_;
-  bool is_split_;
-  u32 rows_done_ = 0;
+  PrefillShare& share_;
   u32 spare_phase_ = 0;
   hw::Mbarrier* unannounced_ = nullptr;
 };

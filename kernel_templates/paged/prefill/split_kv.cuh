@@ -1,46 +1,30 @@
-// Gives a block just one prefill tile, or a part of its keys, where there are too few tiles to fill
-// the GPU. Such a block decodes nothing, so its place in the workspace is free for its part.
+// Merges the parts of the prefill tiles that were split. Their blocks share in it, since one
+// would take several microseconds to read a tile's parts.
 #pragma once
 
-#include "kernel_templates/attention/core/tile_scheduler.cuh"
-#include "kernel_templates/paged/decode/mainloop.cuh"
+#include "kernel_templates/paged/prefill/job.cuh"
 
 namespace nereid::kernel {
 
-/// It lives in shared memory.
-struct StaticTile {
-  int parts;  // 0 if the block takes its tiles dynamically.
-  int part;
-  u32 rank;
-  u32 first_block;
-  bool is_last;
-  QueryTile tile;
-
-  /// One thread calls it.
-  NEREID_DEVICE void assign(const Roles& roles, u32 block) {
-    parts = block >= roles.decode_blocks ? roles.key_parts : 0;
-    if (parts == 0) return;
-    rank = quotient<WarpBatch>(block - roles.decode_blocks, parts);
-    first_block = roles.decode_blocks + rank * parts;
-    part = static_cast<int>(block - first_block);
-  }
-
-  [[nodiscard]] NEREID_DEVICE bool is_split() const {
-    return RAGGED && !INVARIANT && uniform(parts) > 1;
-  }
-  [[nodiscard]] NEREID_DEVICE WorkspaceStore store(const PagedParams& params) const {
-    return workspace_from(params, first_block, 0, 0);
-  }
-
-  /// The consumers call it, once the whole block has left the main loop.
-  NEREID_DEVICE void finish_split(const PagedParams& params) {
-    if (threadIdx.x == 0)
-      is_last = WorkspaceStore::arrives_last(params.arrivals[first_block], parts);
+/// The consumers call it, once the block has found no rank left. Each part is then with a block
+/// that is running, so the wait cannot hang.
+NEREID_DEVICE void merge_split_tiles(const PagedParams& params, PrefillShare& share) {
+  const PrefillOrder& order = share.order;
+  const PagedJob job(params, Pass::prefill, share);
+  NEREID_NO_UNROLL
+  for (int slot = share.last_slot; slot >= 0;) {
+    const PartHeader header = job.header_in(slot);
+    const int part = slot - static_cast<int>(quotient<WarpBatch>(slot, order.parts) * order.parts);
+    const u32* finished = &params.counters->finished[static_cast<int>(Pass::prefill)];
+    while (slot == share.last_slot && threadIdx.x == 0 &&
+           hw::read_count(finished) != order.all_parts()) {
+    }
     sync_consumers();
-    if (!is_last) return;
-    QueryTile(tile).finish_split(store(params), {}, params.score, {params.out, false},
-                                 {params.lse, false});
+    header.tile.finish_split(WorkspaceStore{job.part_in(slot - part), PagedJob::part_rows, 0},
+                             Worker::of_block(part, order.parts), params.score, {params.out, false},
+                             {params.lse, false});
+    slot = header.earlier_slot;
   }
-};
+}
 
 }  // namespace nereid::kernel

@@ -15,7 +15,8 @@ struct ScheduleShape {
   int warps;
   int most_heads_per_block;
   int prefill_percent;  // Cost per key of 16 prefill rows, against decoding it; or 0.
-  bool is_invariant;    // No query tile's keys are split between blocks.
+  int prefill_tile_keys;
+  int part_slots;  // For each block, how many parts of prefill tiles fit the workspace.
 
   /// To end a work range drains the pipeline, as if so many more bytes had been read.
   [[nodiscard]] constexpr int range_cost() const { return (112 << 10) / tile_bytes; }
@@ -35,24 +36,48 @@ constexpr float prefill_overhead_keys = 256;
 constexpr float ranges_per_query_tile = 0.75F;
 /// This fraction of the blocks, at full speed, would take all that memory can give.
 constexpr float saturating_blocks = 0.42F;
+/// Fixed shares take this much longer than stream-K's, where memory sets the pace.
+constexpr float cluster_imbalance = 1.04F;
+/// To schedule stream-K style and to merge through the workspace takes this many `range_cost`s.
+constexpr float stream_k_ranges = 1.5F;
+/// Up to this many key tiles for each of a block's warps, a cluster's merge costs more than it
+/// saves.
+constexpr int unsplit_tiles = 2;
+/// To store a part of a prefill tile, and to merge all parts, take as long as so many of its keys.
+constexpr float part_store_keys = 64;
+constexpr float part_merge_keys = 256;
 /// Memory sets the pace, so a block may get this much more than the mean if that saves merges.
 constexpr float affordable_excess = 1.04F;
 /// From this many key tiles in a range, warps drift apart unless they are held together.
 constexpr int drifting_tiles = 64;
 
-/// The work of some sequences, for one KV head.
+/// The prefill work of some sequences, for one KV head.
+struct PrefillWork {
+  u32 tiles = 0;
+  float keys = 0;          // Of all those.
+  int longest = 0;         // The most keys of a tile.
+  int first = 0x7fffffff;  // Of the sequences.
+  int end = 0;
+
+  constexpr void add(const PrefillWork& other) {
+    *this = {tiles + other.tiles, keys + other.keys, hw::max(longest, other.longest),
+             hw::min(first, other.first), hw::max(end, other.end)};
+  }
+};
+
+/// All their work, for one KV head.
 struct Work {
   u32 query_tiles;  // That are decoded,
   u32 key_tiles;    // and the key tiles of all those.
   int longest;      // In key tiles.
   int most_query_tiles;
-  float prefill_tiles;
-  float prefill_keys;  // Of all those.
+  PrefillWork prefill;
 
   constexpr void add(const Work& other) {
-    *this = {query_tiles + other.query_tiles,     key_tiles + other.key_tiles,
-             hw::max(longest, other.longest),     hw::max(most_query_tiles, other.most_query_tiles),
-             prefill_tiles + other.prefill_tiles, prefill_keys + other.prefill_keys};
+    *this = {query_tiles + other.query_tiles, key_tiles + other.key_tiles,
+             hw::max(longest, other.longest), hw::max(most_query_tiles, other.most_query_tiles),
+             prefill};
+    prefill.add(other.prefill);
   }
 };
 
@@ -62,6 +87,11 @@ struct Work {
 template <class Math>
 constexpr float quotient_up(float dividend, float divisor) {
   return Math::floor(dividend * (1 + 0x1p-20F) * Math::reciprocal(divisor) + 0.999F);
+}
+
+template <class Math>
+constexpr float ratio(float dividend, float divisor) {
+  return dividend * Math::reciprocal(divisor);
 }
 
 template <class Math>

@@ -15,7 +15,8 @@ struct RangePlace {
   int heads_log2 = 0;
   int begin = 0;
   int end = 0;
-  int left_after = 0;  // Of the block's share.
+  int left_after = 0;         // Of the block's share.
+  bool is_clustered = false;  // All blocks of the cluster take it together.
 
   [[nodiscard]] constexpr int heads() const { return 1 << heads_log2; }
   [[nodiscard]] constexpr bool is_empty() const { return begin >= end; }
@@ -28,23 +29,22 @@ class Partition {
 
  public:
   constexpr Partition(const Batch& batch, const Work& work) : roles_{batch.blocks()} {
-    if (shape.prefill_percent != 0 && work.prefill_tiles != 0) roles_ = roles_for(batch, work);
+    if (shape.prefill_percent != 0 && work.prefill.tiles != 0) roles_ = roles_for(batch, work);
+    if (shape.prefill_percent != 0 && work.query_tiles == 0) return;
     const auto heads = static_cast<float>(batch.kv_heads());
     const auto blocks = static_cast<float>(roles_.decode_blocks);
     const float query_tiles = static_cast<float>(work.query_tiles) * heads;
     const float key_tiles = static_cast<float>(work.key_tiles) * heads;
     const auto longest = static_cast<float>(work.longest);
     mean_share_ = key_tiles * Batch::reciprocal(blocks);
-    // Where blocks have several ranges, empty places pay for the end of each.
-    gap_ = query_tiles > blocks ? shape.range_cost() : 0;
 
     // Sequences that are much alike are padded to one length, so that shares end where ranges do.
     const bool is_alike =
-        work.prefill_tiles == 0 && work.query_tiles != 0 && longest < 0x1p19F &&
+        work.prefill.tiles == 0 && work.query_tiles != 0 && longest < 0x1p19F &&
         work.query_tiles == static_cast<u32>(batch.sequences() * work.most_query_tiles) &&
         query_tiles * longest - key_tiles <= shape.merge_cost() * blocks;
     if (!is_alike) return;
-    if (2 * query_tiles <= blocks && !shape.is_invariant) {
+    if (2 * query_tiles <= blocks) {
       try_equal_parts(Batch::floor((blocks + 0.5F) * Batch::reciprocal(query_tiles)), longest);
     } else {
       try_whole_ranges(query_tiles, blocks, work.longest, widest(batch, work.most_query_tiles));
@@ -81,7 +81,8 @@ class Partition {
   [[nodiscard]] constexpr int places_each(const Batch& batch, const Range& range) const {
     if (is_even()) return padded_tiles_;
     return range.key_tiles() +
-           (gap_ >> hw::min(range.heads_log2, widest(batch, range.query_tiles_per_head())));
+           (2 * shape.range_cost() >>
+            hw::min(range.heads_log2, widest(batch, range.query_tiles_per_head())));
   }
 
   [[nodiscard]] constexpr u64 start_of(u32 block) const {
@@ -152,7 +153,6 @@ class Partition {
   u32 share_ = 0;
   int padded_tiles_ = 0;
   int even_heads_log2_ = 0;
-  int gap_ = 0;
   float mean_share_ = 0;
 };
 

@@ -2,45 +2,31 @@
 // they overlap best on different blocks.
 #pragma once
 
-#include "kernel_templates/paged/schedule/costs.h"
+#include "kernel_templates/paged/schedule/prefill_order.h"
 
 namespace nereid::kernel {
 
 struct Roles {
   u32 decode_blocks;    // They decode, and then take any prefill tiles that are left.
   u32 short_share = 0;  // What each of the others decodes before its prefill tiles.
-  int key_parts = 0;    // Unless 0, each of the others has just one part of one prefill tile.
+  PrefillOrder order = {};
 };
 
 template <class Batch>
 constexpr Roles roles_for(const Batch& batch, const Work& work) {
   constexpr ScheduleShape shape = Batch::shape;
-  const auto over = [](float dividend, float divisor) {
-    return dividend * Batch::reciprocal(divisor);
-  };
+  constexpr auto over = ratio<Batch>;
   const auto heads = static_cast<float>(batch.kv_heads());
   const auto blocks = static_cast<float>(batch.blocks());
   const float key_tiles = static_cast<float>(work.key_tiles) * heads;
   const float decode = key_tiles + static_cast<float>(work.query_tiles) * heads *
                                        (ranges_per_query_tile * shape.range_cost());
-  const float tiles = work.prefill_tiles * heads;
-  const float prefill = work.prefill_keys * heads * shape.prefill_key_cost();
+  const PrefillOrder order =
+      prefill_order(batch, work.prefill, decode * (1 / shape.prefill_key_cost()));
+  if (work.query_tiles == 0) return {0, 0, order};
+  const auto tiles = static_cast<float>(order.ranks);
+  const float prefill = order.cost(work.prefill.keys * heads) * shape.prefill_key_cost();
   const float wave = over(prefill, tiles);
-  const float most_prefilling = blocks - 1 - Batch::floor(decode * 0x1p-30F);  // A share is an int.
-
-  // A few long tiles would leave most blocks idle. Their parts must fit the workspace.
-  int parts = 1;
-  if (!shape.is_invariant && shape.warps <= 2 * shape.most_heads_per_block &&
-      2 * tiles <= most_prefilling) {
-    parts = batch.cheapest_count([&](float count) {
-      const float merging = count * shape.part_cost(16 * shape.warps) + 2 * shape.merge_cost();
-      const float time = hw::max(over(wave, count) + (count == 1 ? 0 : merging),
-                                 over(decode, blocks - count * tiles));
-      return count * tiles <= most_prefilling ? time : 1e30F;
-    });
-  }
-  if (parts > 1 || (work.query_tiles == 0 && tiles <= blocks))
-    return {batch.blocks() - parts * static_cast<u32>(tiles), 0, parts};
 
   // Tiles come in whole waves. Where decoding can spare the blocks, half as many are safer.
   constexpr float pace = saturating_blocks;
@@ -61,8 +47,9 @@ constexpr Roles roles_for(const Batch& batch, const Work& work) {
     prefilling = hw::max(Batch::floor(over(prefill, ideal)), quotient_up<Batch>(tiles, waves + 1));
     spare = 0;
   }
+  const float most_prefilling = blocks - 1 - Batch::floor(decode * 0x1p-30F);  // A share is an int.
   return {batch.blocks() - static_cast<u32>(hw::min(prefilling, most_prefilling)),
-          static_cast<u32>(spare)};
+          static_cast<u32>(spare), order};
 }
 
 }  // namespace nereid::kernel

@@ -20,12 +20,10 @@ class Scheduler {
   /// `number(decode_blocks)` says which block this is, once the roles are known.
   template <class Number>
   constexpr Scheduler(const Batch& batch, const Work& work, Number number)
-      : batch_(batch),
-        partition_(batch, work),
-        prefill_tiles_(work.prefill_tiles * static_cast<float>(batch.kv_heads())),
+      : partition_(batch, work),
         block_(number(work.query_tiles == 0 ? batch.blocks() : partition_.roles().decode_blocks)) {
     if (work.query_tiles == 0) return;
-    const auto [sequence, place] = find_start(work);
+    const auto [sequence, place] = find_start(batch, work);
     if (sequence >= batch.sequences()) return;
     Range range = batch.range_of(sequence);
     range.heads_log2 = partition_.heads_log2_for(batch, range);
@@ -37,67 +35,65 @@ class Scheduler {
     range.query_tile &= -range.heads();
     const auto within = static_cast<int>(place - u64{each} * range.query_tile);
     range.begin = (within + range.heads() - 1) >> range.heads_log2;
-    first_ = cut(range, static_cast<int>(end_of_share() - partition_.start_of(block_)) + within);
-    if (range.begin >= (Batch::shape.is_invariant ? 1 : range.key_tiles())) [[unlikely]]
-      first_ = after(first_);
+    first_ =
+        cut(batch, range, static_cast<int>(end_of_share() - partition_.start_of(block_)) + within);
+    if (range.begin >= range.key_tiles()) [[unlikely]]
+      first_ = after(batch, first_);
   }
 
   [[nodiscard]] constexpr const Range& first() const { return first_; }
 
   /// It is empty at the end of the share.
-  [[nodiscard]] constexpr Range after(Range range) const {
+  [[nodiscard]] constexpr Range after(const Batch& batch, Range range) const {
     const int left = range.left_after;
     if (left <= 0) return {};
     range.query_tile += range.heads();
-    while (static_cast<u32>(range.query_tile) >= batch_.decoded_tiles(range) * batch_.kv_heads()) {
-      if (range.sequence.index + 1 == batch_.sequences()) return {};
-      range = batch_.range_of(range.sequence.index + 1);
+    while (static_cast<u32>(range.query_tile) >= batch.decoded_tiles(range) * batch.kv_heads()) {
+      if (range.sequence.index + 1 == batch.sequences()) return {};
+      range = batch.range_of(range.sequence.index + 1);
     }
-    range.heads_log2 = partition_.heads_log2_for(batch_, range);
+    range.heads_log2 = partition_.heads_log2_for(batch, range);
     range.begin = 0;
-    return cut(range, left);
+    return cut(batch, range, left);
   }
 
   /// The block that has this key tile of the range's query tiles.
-  [[nodiscard]] constexpr u32 block_of(const Range& range, int key_tile) const {
-    const i64 rest = i64{partition_.places_each(batch_, range) - key_tile} << range.heads_log2;
+  [[nodiscard]] constexpr u32 block_of(const Batch& batch, const Range& range, int key_tile) const {
+    const i64 rest = i64{partition_.places_each(batch, range) - key_tile} << range.heads_log2;
     return partition_.block_at(end_of_share() - range.left_after - rest);
   }
 
   [[nodiscard]] constexpr u32 block() const { return block_; }
   [[nodiscard]] constexpr const Partition<Batch>& partition() const { return partition_; }
-  [[nodiscard]] constexpr float prefill_tiles() const { return prefill_tiles_; }
 
  private:
   [[nodiscard]] constexpr u64 end_of_share() const { return partition_.start_of(block_ + 1); }
 
-  constexpr SequencePlace find_start(const Work& work) {
+  constexpr SequencePlace find_start(const Batch& batch, const Work& work) {
     if (partition_.is_even()) {
-      const u32 each = work.most_query_tiles * batch_.kv_heads() * partition_.padded_tiles();
+      const u32 each = work.most_query_tiles * batch.kv_heads() * partition_.padded_tiles();
       const u32 sequence = quotient<Batch>(partition_.start_of(block_), each);
       return {static_cast<int>(sequence), partition_.start_of(block_) - u64{each} * sequence};
     }
     const auto places_per_head = [&](Range range) -> u32 {
-      range.heads_log2 = partition_.heads_log2_for(batch_, range);
-      return batch_.decoded_tiles(range) * partition_.places_each(batch_, range);
+      range.heads_log2 = partition_.heads_log2_for(batch, range);
+      return batch.decoded_tiles(range) * partition_.places_each(batch, range);
     };
-    return batch_.find(places_per_head, [&](u64 all_places) {
-      partition_.divide(batch_, work, all_places);
+    return batch.find(places_per_head, [&](u64 all_places) {
+      partition_.divide(batch, work, all_places);
       return partition_.start_of(block_);
     });
   }
 
   /// `left` counts from the first key tile of the range's query tiles.
-  [[nodiscard]] constexpr Range cut(Range range, int left) const {
+  [[nodiscard]] constexpr Range cut(const Batch& batch, Range range, int left) const {
     const int reach = (left + range.heads() - 1) >> range.heads_log2;
-    range.end = Batch::shape.is_invariant ? range.key_tiles() : hw::min(range.key_tiles(), reach);
-    range.left_after = left - (partition_.places_each(batch_, range) << range.heads_log2);
+    range.end = hw::min(range.key_tiles(), reach);
+    range.left_after = left - (partition_.places_each(batch, range) << range.heads_log2);
     return range;
   }
 
-  Batch batch_;
   Partition<Batch> partition_;
-  float prefill_tiles_;
   u32 block_;
   Range first_ = {};
 };

@@ -1,7 +1,7 @@
-// The batch as the scheduler sees it on the device. Each warp reads the lengths for itself, its
+// The batch as the scheduler sees it on the device. A warp of each block reads the lengths, its
 // lanes side by side, so there is no planning kernel and a captured graph stays balanced.
 //
-// Constants: MIXED (the kernel prefills too), TILED_COST and INVARIANT.
+// Constants: MIXED (the kernel prefills too), TILED_COST, TILE_WIDTH, CLUSTERED and INVARIANT.
 #pragma once
 
 #include "kernel_templates/attention/mainloop_sizes.h"
@@ -20,7 +20,8 @@ struct WarpBatch {
       .warps = NUM_WARPS,
       .most_heads_per_block = most_heads_per_block,
       .prefill_percent = MIXED && RAGGED ? TILED_COST : 0,
-      .is_invariant = INVARIANT != 0};
+      .prefill_tile_keys = TILE_WIDTH,
+      .part_slots = INVARIANT ? 0 : prefill_rows_each / (16 * NUM_WARPS + 1)};
 
   const PagedParams& params;
 
@@ -28,7 +29,11 @@ struct WarpBatch {
   static NEREID_DEVICE float floor(float value) { return hw::floor(value); }
   static NEREID_DEVICE float square_root(float value) { return hw::exp2(hw::log2(value) / 2); }
 
-  static NEREID_DEVICE u32 blocks() { return gridDim.x; }
+  static NEREID_DEVICE u32 blocks() { return CLUSTERED ? gridDim.x * gridDim.y : gridDim.x; }
+  static NEREID_DEVICE u32 clusters() { return gridDim.y; }
+  static NEREID_DEVICE u32 cluster() { return blockIdx.y; }
+  static NEREID_DEVICE u32 rank_in_cluster() { return blockIdx.x; }
+  static NEREID_DEVICE u32 cluster_blocks() { return gridDim.x; }
   [[nodiscard]] NEREID_DEVICE int sequences() const { return params.batch.sequences; }
   [[nodiscard]] NEREID_DEVICE int kv_heads() const { return params.kv_heads; }
   /// In a token-major pool, narrow heads share lines of memory.
@@ -42,15 +47,28 @@ struct WarpBatch {
 
   [[nodiscard]] NEREID_DEVICE Work work() const {
     if (sequences() == 1) return work_of(range_of(0));
+    if constexpr (!DECODES) return {0, 0, 0, 0, prefill_work_over(0, 0, sequences())};
     Work own = {};
     for_each_of_lane(0, ceil_div(sequences(), warp_size),
                      [&](const Range& range) { own.add(work_of(range)); });
-    return {hw::warp_add(own.query_tiles),
-            hw::warp_add(own.key_tiles),
-            hw::warp_max(own.longest),
+    return {hw::warp_add(own.query_tiles), hw::warp_add(own.key_tiles), hw::warp_max(own.longest),
             RAGGED ? hw::warp_max(own.most_query_tiles) : decode_query_tiles(GROUP, VALUE_DIM),
-            shape.prefill_percent != 0 ? warp_sum(own.prefill_tiles) : 0,
-            shape.prefill_percent != 0 ? warp_sum(own.prefill_keys) : 0};
+            shape.prefill_percent != 0 ? over_lanes(own.prefill) : PrefillWork{}};
+  }
+
+  /// Of those sequences from `first` to `end` that have a tile of more keys than these.
+  [[nodiscard]] NEREID_DEVICE PrefillWork prefill_work_over(int keys, int first, int end) const {
+    PrefillWork own = {};
+    NEREID_NO_UNROLL
+    for (int index = first + lane_index(); index < end; index += warp_size) {
+      const PrefillWork work = prefill_work_of(read_sequence(params.batch, index).sequence);
+      if (work.longest > keys) own.add(work);
+    }
+    return over_lanes(own);
+  }
+
+  [[nodiscard]] NEREID_DEVICE int longest_tile(const Sequence& sequence) const {
+    return keys_of(sequence, sequence.queries - 1);
   }
 
   /// The count from 1 to 32 that takes least time. The lane rides in the low bits of its time.
@@ -91,24 +109,28 @@ struct WarpBatch {
       visit(range_of(index));
   }
 
+  static NEREID_DEVICE PrefillWork over_lanes(const PrefillWork& own) {
+    return {hw::warp_add(own.tiles), warp_sum(own.keys), hw::warp_max(own.longest),
+            hw::warp_min(own.first), hw::warp_max(own.end)};
+  }
+
+  [[nodiscard]] NEREID_DEVICE int keys_of(const Sequence& sequence, int query) const {
+    const KeyRange keys = visible_keys(params.score, sequence, query);
+    return hw::max(keys.end - keys.begin, 1);
+  }
+
+  [[nodiscard]] NEREID_DEVICE PrefillWork prefill_work_of(const Sequence& sequence) const {
+    if (shape.prefill_percent == 0 || params.batch.is_decoded(sequence.queries)) return {};
+    const u32 tiles = query_tiles_of(sequence.queries, 16 * NUM_WARPS, GROUP) * slices;
+    return {tiles,
+            static_cast<float>(tiles) * static_cast<float>(keys_of(sequence, sequence.queries / 2)),
+            longest_tile(sequence), sequence.index, sequence.index + 1};
+  }
+
   [[nodiscard]] NEREID_DEVICE Work work_of(const Range& range) const {
-    const Sequence& sequence = range.sequence;
-    if (shape.prefill_percent == 0 || params.batch.is_decoded(sequence.queries)) {
-      const u32 tiles = decoded_tiles(range);
-      return {tiles,
-              tiles * range.key_tiles(),
-              tiles != 0 ? range.key_tiles() : 0,
-              static_cast<int>(tiles),
-              0,
-              0};
-    }
-    constexpr int heads = gqa_packing(GROUP);
-    constexpr u32 per_token = GROUP / heads * slices;
-    constexpr u32 tokens = hw::max(16 * NUM_WARPS / heads, 1);
-    const auto tiles = static_cast<float>(ceil_div<u32>(sequence.queries, tokens) * per_token);
-    const KeyRange middle = visible_keys(params.score, sequence, sequence.queries / 2);
-    const auto keys = static_cast<float>(hw::max(middle.end - middle.begin, 1));
-    return {0, 0, 0, 0, tiles, tiles * (keys + prefill_overhead_keys)};
+    const u32 tiles = decoded_tiles(range);
+    return {tiles, tiles * range.key_tiles(), tiles != 0 ? range.key_tiles() : 0,
+            static_cast<int>(tiles), prefill_work_of(range.sequence)};
   }
 };
 

@@ -68,7 +68,7 @@ TEST_CASE(
   check_error(ErrorCode::invalid_argument, {"room for 48"}, [&] { means(workspace, args); });
 }
 
-TEST_CASE("a step over a cache is a launch for its new tokens, and one for attention" *
+TEST_CASE("a step over a cache is one launch for a few new tokens" *
           doctest::test_suite("host")) {
   Runtime counted(interpreter().options());
   int launches = 0;
@@ -79,12 +79,12 @@ TEST_CASE("a step over a cache is a launch for its new tokens, and one for atten
   args.cos = args.sin = workspace.normal(Dtype::f32, {48, dim / 2});
   for (Tensor* tensor : {&args.q, &args.out, &args.k, &args.v}) *tensor = tensor->slice(0, 0, 1);
   CHECK(means(workspace, args, counted)[0] == doctest::Approx(500));
-  CHECK(launches == 2);
+  CHECK(launches == 1);
 
   args.k = workspace.normal(Dtype::f32, {1, 9, 1, dim});
   args.v = workspace.filled(Dtype::f32, {1, 9, 1, dim}, std::array{1000.0});
   CHECK(means(workspace, args, counted)[0] == doctest::Approx(900));
-  CHECK(launches == 4);
+  CHECK(launches == 2);
 }
 
 TEST_CASE("a step over a cache takes paged attention's tuned config, but not its kernel" *
@@ -119,7 +119,7 @@ TEST_CASE("a step over a cache takes paged attention's tuned config, but not its
     };
     const std::vector<KernelInfo> loaded = kernels_named("nereid_paged");
     REQUIRE(loaded.size() == 1);
-    check_words(loaded[0].constants, {"WHOLE_ROWS=1", "NUM_STAGES=3", "NUM_WARPS=2"});
+    check_words(loaded[0].constants, {"CACHE_BATCH=2", "NUM_STAGES=3", "NUM_WARPS=2"});
 
     // Paged attention still gets its own kernel, once it is called.
     const Choice plain = paged_kernel().select(tuned, key).choice();

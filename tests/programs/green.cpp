@@ -143,12 +143,14 @@ void call_recorded(Runtime& runtime, const GreenContext& green) {
   for (const auto& [name, head_dim] : {std::pair(gpu, 32), {part, 64}}) {
     const Workload decode = workload("paged", "1x1:4096", head_dim);
     const Key key = run(runtime, decode, green.stream);
+    Config unusual = in_clusters();
+    unusual.num_stages = 3;
     autotune::Records(runtime.options().cache_dir, name, runtime.state().log())
-        .store("paged", key, {in_clusters()});
+        .store("paged", key, {unusual});
     Runtime recorded;
     run(recorded, decode, green.stream);
     const bool is_heeded =
-        recorded.kernels().at(0).constants.find("CLUSTERED=1") != std::string::npos;
+        recorded.kernels().at(0).constants.find("NUM_STAGES=3") != std::string::npos;
     require(is_heeded == (name == part), "a record of {} was mistaken", name);
   }
 }

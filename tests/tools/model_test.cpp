@@ -220,18 +220,18 @@ TEST_CASE_FIXTURE(Model, "model: each decode that an engine can make has a workl
   }
 }
 
-TEST_CASE("model: a default that does not fit has no say in which calls are alike") {
+TEST_CASE("model: decode calls are alike by their heads, whatever their table's width") {
   const CatalogEntry& paged = catalog_entry("paged");
-  const auto alike = [&](int head_dim) {
-    Key key = paged.keys({.op = "paged", .head_dim = head_dim, .sequences = {{1, 1}}}, {}).front();
-    key.set_size(0, 16);
-    Key longer = key;
-    key.set_size(1, 8192);
-    longer.set_size(1, 16384);
-    return paged.operation->treats_alike(key, longer, Chip::named("sm_90a"));
+  Key key = paged.keys({.op = "paged", .sequences = {{1, 1}}}, {}).front();
+  key.set_size(0, 16);
+  key.set_size(1, 1024);
+  const auto is_alike_with = [&](std::size_t size) {
+    Key larger = key;
+    larger.set_size(size, 16384);
+    return paged.operation->treats_alike(key, larger, Chip::named("sm_90a"));
   };
-  CHECK_FALSE(alike(128));
-  CHECK(alike(256));  // The cluster for the shorter does not fit.
+  CHECK_FALSE(is_alike_with(0));
+  CHECK(is_alike_with(1));
 }
 
 TEST_CASE_FIXTURE(Model, "model: an encoder has no mask, no cache and no length beyond its own") {

@@ -1,6 +1,7 @@
 """vLLM's step times on a Llama-3-8B shape, with FLASH_ATTN and with Nereid, and their tokens.
 
-It needs one GPU with 48 GB, and no weights. It fails if the tokens differ by more than a tie.
+It needs one GPU with 48 GB, and no weights. It fails if the tokens differ by more than a tie,
+or if a request waits for one of Nereid's kernels to load.
 """
 
 import argparse
@@ -19,6 +20,8 @@ from typing import Any, NamedTuple
 
 import torch
 from transformers import LlamaConfig
+
+import nereid
 
 VARIABLES = {
     # Without these, vLLM probes an outside address and reports its use.
@@ -70,6 +73,7 @@ class Run(NamedTuple):
     milliseconds: dict[str, float]
     together: list[Steps]
     one_by_one: list[Steps]
+    late_kernels: int = 0
 
 
 def prompts_of(llm: Any, batch: Batch) -> list[list[int]]:
@@ -135,7 +139,10 @@ def measure(
 ) -> Run:
     from vllm.platforms import current_platform
 
-    times = {name: milliseconds(llm, batch, steps, repeats) for name, batch in rows.items()}
+    times = {}
+    for name, batch in rows.items():
+        times[name] = milliseconds(llm, batch, steps, repeats)
+        print(f"{name}: {times[name]:.3f} ms", file=sys.stderr, flush=True)
     llm.apply_model(randomise)
     prompts = [prompt for batch in compared for prompt in prompts_of(llm, batch)]
     together = greedy_steps(llm, prompts, steps // 2)
@@ -160,7 +167,9 @@ def run_engine(backend: str, options: argparse.Namespace) -> Run:
             logprobs_mode="raw_logits",
             compilation_config={} if options.compile else graphs_only,
         )
-        return measure(llm, ROWS, COMPARED, options.steps, options.repeats)
+        loaded = nereid.kernels()
+        run = measure(llm, ROWS, COMPARED, options.steps, options.repeats)
+    return run._replace(late_kernels=len(nereid.kernels()) - len(loaded))
 
 
 def common_steps(one: Steps, other: Steps) -> Iterator[tuple[Any, Any]]:
@@ -213,11 +222,11 @@ def main() -> None:
     os.environ.update(VARIABLES)
 
     runs = []
-    for backend in ("FLASH_ATTN", "CUSTOM"):
+    for backend in ("CUSTOM", "FLASH_ATTN"):
         # Only a process's end frees all of an engine's memory.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             runs.append(process.submit(run_engine, backend, options).result())
-    stock, ours = runs
+    ours, stock = runs
 
     print(f"\n{stock.gpu}, vLLM {version('vllm')}, torch {torch.__version__}; milliseconds\n")
     print("| Batch | `FLASH_ATTN` | Nereid | Speed-up |\n| --- | --- | --- | --- |")
@@ -227,6 +236,8 @@ def main() -> None:
     print()
     if not compare_tokens(stock, ours):
         sys.exit("The tokens differ by more than a tie.")
+    if ours.late_kernels:
+        sys.exit(f"Requests waited for {ours.late_kernels} kernels to load.")
 
 
 if __name__ == "__main__":

@@ -8,8 +8,21 @@ import pytest
 
 from engines import engine, saved
 from models import small_model
+from support import needs_gpu
 
 benchmark = SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / "benchmarks/in_vllm.py"))
+
+
+@needs_gpu
+def test_nereid_gives_flash_attns_tokens(tmp_path):
+    folder = saved(small_model(), tmp_path)
+    options = {"dtype": "bfloat16", "enforce_eager": False, "logprobs_mode": "raw_logits"}
+    batches = [benchmark.Batch(1, 400), benchmark.Batch(7, 20, shared=256)]
+    runs = []
+    for backend in ("FLASH_ATTN", "CUSTOM"):
+        with engine(folder, attention_backend=backend, **options) as llm:
+            runs.append(benchmark.measure(llm, {}, batches, steps=32, repeats=1))
+    assert benchmark.compare_tokens(*runs)
 
 
 @pytest.mark.slow

@@ -44,6 +44,7 @@ class NereidAttention(AttentionImpl):
         refuse_any(
             {f"the layer argument {name}": value is not None for name, value in others.items()}
             | {f"a {kv_cache_dtype} cache under {self.dtype}": kv_cache_dtype not in cache_dtypes}
+            | {f"heads of {head_size} in float32": self.dtype.itemsize == 4 and head_size > 256}
         )
 
         self.num_heads = num_heads
@@ -62,12 +63,18 @@ class NereidAttention(AttentionImpl):
             device = config.device_config.device
             alibi_slopes = torch.as_tensor(alibi_slopes, dtype=torch.float32, device=device)
         reach = -1 if sliding_window is None else sliding_window - 1
+        # Some models look for these four, and take a kernel of their own where they find none.
+        self.sliding_window = reach, reach
+        self.logits_soft_cap = float(logits_soft_cap or 0)
+        self.alibi_slopes = alibi_slopes
+        self.sinks = sinks
         self.scoring = nereid.Scoring(
-            soft_cap=float(logits_soft_cap or 0),
+            soft_cap=self.logits_soft_cap,
             alibi_slopes=alibi_slopes,
-            window=(reach, reach),
+            window=self.sliding_window,
             sinks=sinks,
         )
+        self.sees_prefixes = sliding_window is None
         self.append_plan: nereid.PagedPlan | None = None
         if self.is_encoder:
             self._prepare(nereid.FlashShape(**self._shape_fields(), packed=True), config)
@@ -144,7 +151,7 @@ class NereidAttention(AttentionImpl):
         options["scales"] = self._scales(layer)
         options["causal"] = batch.causal
         options["max_queries"] = batch.max_queries
-        options["shared_prefixes"] = batch.find_shared_prefixes(self)
+        options["shared_prefixes"] = self.sees_prefixes and batch.find_shared_prefixes(self)
         pages = self._halves(kv_cache), batch.block_table, batch.seq_lens
 
         if key is not None and value is not None and self.kv_sharing_target_layer_name is None:

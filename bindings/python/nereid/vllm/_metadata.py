@@ -19,6 +19,9 @@ from nereid.vllm._refusals import refuse_any
 # vLLM's handlers see only the loggers below its own.
 logger = init_logger("vllm.nereid")
 
+# A sequence shares a prefix only if its queries times the group size are no more than this.
+MOST_SHARING_ROWS = 32
+
 
 @dataclass
 class NereidMetadata:
@@ -66,6 +69,7 @@ class NereidMetadataBuilder(AttentionMetadataBuilder):
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
         self.plan: nereid.PagedPlan | None = None
         self.fewest_sharing_sequences: float = torch.inf
+        self.most_sharing_queries = 1
 
         modules = [vllm_config.compilation_config.static_forward_context[n] for n in layer_names]
         unlike = any(module.head_size_v != module.head_size for module in modules)
@@ -87,7 +91,7 @@ class NereidMetadataBuilder(AttentionMetadataBuilder):
             config.cache_config.enable_prefix_caching
             and not first.batch_invariant
             and causalities == [True]
-            and any(layer.scoring.window[0] < 0 for layer in layers)
+            and any(layer.sees_prefixes for layer in layers)
         )
         shapes = [
             layer.prepare_paged(
@@ -106,6 +110,8 @@ class NereidMetadataBuilder(AttentionMetadataBuilder):
             self.fewest_sharing_sequences = max(
                 nereid.device().multiprocessors / first.num_kv_heads, 2
             )
+            group = first.num_heads // first.num_kv_heads
+            self.most_sharing_queries = max(MOST_SHARING_ROWS // group, 1)
 
     def build(
         self,
@@ -128,8 +134,17 @@ class NereidMetadataBuilder(AttentionMetadataBuilder):
             causal=batch.causal,
             max_queries=0 if any_batch else int(batch.max_query_len),
             plan=self.plan,
-            shares_prefixes=batch.causal and batch.num_reqs >= self.fewest_sharing_sequences,
+            shares_prefixes=self._shares_prefixes(batch, any_batch),
         )
+
+    def _shares_prefixes(self, batch: CommonAttentionMetadata, any_batch: bool) -> bool:
+        if not batch.causal or batch.num_reqs < self.fewest_sharing_sequences:
+            return False
+        if any_batch or batch.max_query_len <= self.most_sharing_queries:
+            return True
+        # Prompts would save nothing, and lose the kernel that only prefills.
+        is_short = batch.query_start_loc_cpu.diff() <= self.most_sharing_queries
+        return int(is_short.sum()) >= self.fewest_sharing_sequences
 
     def update_draft_decode_metadata(self, metadata: NereidMetadata) -> None:
         """Nothing is derived from the lengths ahead of the kernels, so nothing goes stale."""

@@ -49,6 +49,8 @@ class Layer:
         pages = SEQUENCES * PAGES_EACH
         dtype = self.module.kv_cache_torch_dtype
         pool = torch.zeros(pages, PAGE, KV_HEADS, 2 * DIM, dtype=dtype, device=DEVICE)
+        # A page may hold anything beyond its sequence, such as a Mamba state. These bits are NaN.
+        pool.view(torch.uint8).fill_(255)
         self.module.kv_cache = pool.transpose(1, 2)
         self.table = integers(torch.randperm(pages)).view(SEQUENCES, PAGES_EACH)
         self.builder = self.module.attn_backend.get_builder_cls()(
@@ -174,6 +176,28 @@ def test_batch_invariant_mode_gives_the_same_bits(configured, monkeypatch):
     assert [keywords["batch_invariant"] for _, keywords in calls] == 3 * [True]
 
 
+@pytest.mark.parametrize(
+    "engine, window, queries, shares",
+    [
+        pytest.param({}, None, [1, 4, 1], True, id="decoding and drafts"),
+        pytest.param({}, None, [1, 1], False, id="a small batch"),
+        pytest.param({}, None, [40, 17, 1], False, id="prompts"),
+        pytest.param({}, 20, [1, 1, 1], False, id="a window"),
+        pytest.param({"enable_prefix_caching": False}, None, [1, 1, 1], False, id="no caching"),
+    ],
+)
+def test_prefixes_are_searched_for_only_where_that_can_pay(
+    configured, engine, window, queries, shares
+):
+    chip = SimpleNamespace(multiprocessors=SEQUENCES * KV_HEADS)
+    with mock.patch.object(nereid, "device", return_value=chip):
+        layer = Layer(configured(**engine), per_layer_sliding_window=window)
+    with nereids_calls() as calls:
+        layer.run(new_tokens(), [(0, count) for count in queries])
+    assert [name for name, _ in calls] == shares * ["find_shared_prefixes"] + ["attention_step"]
+    assert calls[-1][1]["shared_prefixes"] == shares
+
+
 def test_a_fault_is_logged_at_the_next_step(configured):
     layer = Layer(configured())
     tokens = new_tokens()
@@ -190,15 +214,40 @@ def test_a_fault_is_logged_at_the_next_step(configured):
     [
         ({"dual_chunk_attention_config": {}}, "the layer argument dual_chunk_attention_config"),
         ({"head_size_v": 32}, "values of another head size"),
+        ({"use_alibi_sqrt": True}, "use_alibi_sqrt"),
     ],
 )
 def test_a_layer_is_refused_by_name(configured, options, name):
-    with pytest.raises(nereid.Unsupported, match=name):
+    with pytest.raises((nereid.Unsupported, ValueError), match=name):
         Layer(configured(), **options)
 
 
-def test_context_parallelism_is_refused_by_name(configured):
+@pytest.mark.parametrize(
+    "dtype, size, name",
+    [(torch.float16, 520, "head_size not supported"), (torch.float32, 264, "264 in float32")],
+)
+def test_a_wide_head_is_refused_by_name(configured, dtype, size, name):
+    configured()
+    refusal = pytest.raises((nereid.Unsupported, ValueError), match=name)
+    with set_default_torch_dtype(dtype), refusal:
+        Attention(Q_HEADS, size, 1.0, prefix="layers.0")
+
+
+@pytest.mark.parametrize(
+    "trait, name", [("is_diffusion", "diffusion"), ("is_mm_prefix_lm", "multimodal token")]
+)
+def test_a_partly_causal_model_is_refused_by_name(configured, trait, name):
     config = configured()
-    config.parallel_config.decode_context_parallel_size = 2
-    with pytest.raises((nereid.Unsupported, ValueError), match="decode context parallelism|DCP"):
+    with (
+        mock.patch.object(type(config.model_config), trait, property(lambda _: True)),
+        pytest.raises((nereid.Unsupported, ValueError), match=name),
+    ):
+        Layer(config)
+
+
+@pytest.mark.parametrize("phase, name", [("decode", "decode context|DCP"), ("prefill", "PCP")])
+def test_context_parallelism_is_refused_by_name(configured, phase, name):
+    config = configured()
+    setattr(config.parallel_config, f"{phase}_context_parallel_size", 2)
+    with pytest.raises((nereid.Unsupported, ValueError), match=name):
         Layer(config)

@@ -72,8 +72,10 @@ install_vllm() {
 # pytest_in_vllm RELEASE OPTION...
 pytest_in_vllm() {
   say "testing the backend in vLLM $1"
+  # Many processes import torch and vLLM, and only the first should compile them.
   pip_into ".tools/vllm-$1" --no-deps --force-reinstall dist/nereid-*.whl &&
-    ".tools/vllm-$1/bin/python" -m pytest --quiet bindings/python/tests/in_vllm "${@:2}"
+    PYTHONDONTWRITEBYTECODE='' ".tools/vllm-$1/bin/python" -m pytest --quiet \
+      bindings/python/tests/in_vllm "${@:2}"
 }
 
 test_vllm() {

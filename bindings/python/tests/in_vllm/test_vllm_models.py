@@ -7,7 +7,7 @@ import transformers
 import vllm.config
 
 import nereid
-from engines import assert_generates_alike, engine, random_tokens, saved
+from engines import assert_generates_alike, engine, nereids_calls, random_tokens, saved
 from models import small_model
 from support import DEVICE, Q_HEADS, assert_near
 
@@ -24,6 +24,46 @@ def test_a_decoder_gives_transformers_tokens(model_type, settings, tmp_path):
     model = small_model(model_type, tie_word_embeddings=True, **settings)
     with engine(saved(model, tmp_path)) as llm:
         assert_generates_alike(llm, model, random_tokens(3, 150, 19))
+
+
+@pytest.mark.slow
+def test_layers_with_and_without_a_window_share_one_group_of_pages(tmp_path):
+    model = small_model("gemma3_text", tie_word_embeddings=True)
+    (prefix,) = random_tokens(100)
+    options = {"disable_hybrid_kv_cache_manager": True, "block_size": 48}
+    with engine(saved(model, tmp_path), **options) as llm, nereids_calls() as calls:
+        assert_generates_alike(llm, model, [prefix + own for own in random_tokens(3, 5, 19, 2)])
+    steps = [keywords for name, keywords in calls if name == "attention_step"]
+    windows = {step["scoring"].window for step in steps if step["shared_prefixes"]}
+    assert windows == ({(-1, -1)} if DEVICE == "cpu" else set())
+
+
+@pytest.mark.slow
+def test_whisper_attends_to_its_encoder(monkeypatch):
+    name, rate = "openai/whisper-tiny", 16000
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
+    tone = (0.3 * torch.sin(0.1 * torch.arange(rate))).numpy()
+    prompt = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
+    options = {"max_model_len": 64, "max_num_batched_tokens": 1500, "max_num_seqs": 1}
+    # vLLM pins the encoder's lengths, which takes a driver.
+    zeros = torch.zeros
+    monkeypatch.setattr(
+        torch, "zeros", lambda *size, pin_memory=False, **rest: zeros(*size, **rest)
+    )
+    with engine(name, skip_tokenizer_init=False, **options) as llm:
+        (result,) = llm.generate(
+            {"prompt": prompt, "multi_modal_data": {"audio": (tone, rate)}},
+            vllm.SamplingParams(temperature=0, max_tokens=4, ignore_eos=True, logprobs=0),
+        )
+    tokens, logprobs = result.outputs[0].token_ids, result.outputs[0].logprobs
+    heard = transformers.AutoProcessor.from_pretrained(name)(tone, sampling_rate=rate)
+    said = torch.tensor([[*result.prompt_token_ids, *tokens[:-1]]])
+    with torch.no_grad():
+        logits = model(torch.tensor(heard.input_features), decoder_input_ids=said).logits
+    exact = logits[0, -len(tokens) :].log_softmax(-1).max(-1)
+    assert list(tokens) == exact.indices.tolist()
+    given = [step[token].logprob for step, token in zip(logprobs, tokens, strict=True)]
+    torch.testing.assert_close(torch.tensor(given), exact.values, atol=1e-2, rtol=0)
 
 
 @pytest.mark.parametrize("model_type", [pytest.param("bert", marks=pytest.mark.slow), "modernbert"])

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import safetensors.torch
@@ -11,9 +12,23 @@ import transformers
 import vllm
 from vllm.compilation.counter import compilation_counter
 
-from engines import assert_generates_alike, engine, metric, nereids_calls, random_tokens, saved
+import nereid
+from engines import (
+    assert_generates_alike,
+    engine,
+    generate,
+    metric,
+    nereids_calls,
+    random_tokens,
+    saved,
+)
 from models import small_model
 from support import DEVICE
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
+needs_two_devices = pytest.mark.skipif(
+    DEVICE == "cuda" and torch.cuda.device_count() < 2, reason="needs two GPUs, or none"
+)
 
 
 @pytest.fixture
@@ -35,15 +50,37 @@ def graphs(mode):
     return {"enforce_eager": False, "compilation_config": compilation}
 
 
-def test_smollm2_gives_transformers_tokens():
-    name = "HuggingFaceTB/SmolLM2-135M"
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32").to(DEVICE)
+def smollm2():
+    return transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype="float32").to(DEVICE)
+
+
+def assert_serves_smollm2(model, folder, **options):
+    """The prompts share a page and fill the pool, so the first to need a new page preempts."""
     story = "The Nereids are the fifty daughters of Nereus, the old man of the sea. They live in"
     texts = [story, f"{story} a cave, and", "def fibonacci(n):"]
-    prompts = transformers.AutoTokenizer.from_pretrained(name)(texts).input_ids
-    with engine(name, max_num_batched_tokens=16) as llm:
+    prompts = transformers.AutoTokenizer.from_pretrained(SMOLLM2)(texts).input_ids
+    options |= {"max_model_len": 48, "max_num_batched_tokens": 16, "num_gpu_blocks_override": 5}
+    with engine(folder, disable_log_stats=False, **options) as llm:
         results = assert_generates_alike(llm, model, prompts, new_tokens=8)
+        assert metric(llm, "num_preemptions") > 0
     assert results[1].num_cached_tokens == 16
+
+
+def test_smollm2_with_prefix_hits_and_preemption():
+    assert_serves_smollm2(smollm2(), SMOLLM2)
+
+
+@pytest.mark.slow
+@needs_two_devices
+def test_smollm2_in_two_tensor_parallel_processes(tmp_path):
+    model, even = smollm2(), smollm2()
+    # vLLM cannot halve its three KV heads, so it gets a fourth whose weights are zero.
+    even.config.num_attention_heads, even.config.num_key_value_heads = 12, 4
+    for name, weight in even.named_parameters():
+        if "self_attn" in name:
+            axis = int("o_proj" in name)
+            weight.data = torch.cat([weight, 0 * weight.chunk(3, axis)[0]], axis)
+    assert_serves_smollm2(model, saved(even, tmp_path), tensor_parallel_size=2)
 
 
 @pytest.mark.slow
@@ -79,6 +116,24 @@ def test_prefixes_hit_and_are_searched_for_once_a_step(llama):
         assert [(name, keywords.get("shared_prefixes")) for name, keywords in calls] == 3 * step
 
 
+@pytest.mark.skipif(DEVICE == "cuda", reason="this batch is too small to save on a GPU")
+def test_a_shared_prefix_is_read_once(llama):
+    with (
+        engine(llama[1], max_num_batched_tokens=512) as llm,
+        mock.patch.object(nereid, "attention_step", wraps=nereid.attention_step) as step,
+    ):
+        generate(llm, sharing_prompts(), new_tokens=2)
+    # Only a sequence whose prefix is read with the others' can be found to have lost its pages.
+    (plan, q, _, _, cache, table, lengths), options = step.call_args
+    del options["slots"], options["out"]
+    for row in (1, 7):
+        changed = table.clone()
+        changed[row, :16] = 0
+        nereid.paged_attention(plan, q, cache, changed, lengths, **options)
+        with pytest.raises(nereid.InvalidArgument, match="no longer has its shared pages"):
+            plan.check()
+
+
 def test_preempted_requests_resume(llama):
     model, folder = llama
     options = {"max_model_len": 64, "num_gpu_blocks_override": 7, "disable_log_stats": False}
@@ -87,12 +142,11 @@ def test_preempted_requests_resume(llama):
         assert metric(llm, "num_preemptions") > 0
 
 
-@pytest.mark.skipif(
-    DEVICE == "cuda" and torch.cuda.device_count() < 2, reason="needs two GPUs, or none"
-)
-def test_two_tensor_parallel_processes(llama):
+@needs_two_devices
+@pytest.mark.parametrize("kind", ["tensor", pytest.param("pipeline", marks=pytest.mark.slow)])
+def test_two_parallel_processes(llama, kind):
     model, folder = llama
-    with engine(folder, tensor_parallel_size=2) as llm:
+    with engine(folder, **{f"{kind}_parallel_size": 2}) as llm:
         assert_generates_alike(llm, model, random_tokens(3, 90, 20))
 
 

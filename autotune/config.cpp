@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "support/fail.hpp"
+#include "support/text.hpp"
 
 namespace nereid {
 namespace autotune {
@@ -13,6 +15,19 @@ constexpr std::array<std::pair<const char*, int Config::*>, 4> named_fields = {
      {"num_stages", &Config::num_stages},
      {"num_ctas", &Config::num_ctas},
      {"maxnreg", &Config::maxnreg}}};
+
+namespace {
+
+/// By at most one letter that is added, left out or changed, or by two that are swapped.
+bool differ_by_a_slip(std::string_view one, std::string_view other) {
+  for (; !one.empty() && other.starts_with(one.front()); one.remove_prefix(1))
+    other.remove_prefix(1);
+  for (; !one.empty() && other.ends_with(one.back()); one.remove_suffix(1)) other.remove_suffix(1);
+  return (one.size() <= 1 && other.size() <= 1) ||
+         (one.size() == 2 && std::ranges::equal(std::views::reverse(one), other));
+}
+
+}  // namespace
 
 Settings settings_of(const Config& config) {
   Settings settings(config.constants.begin(), config.constants.end());
@@ -24,6 +39,23 @@ Settings settings_of(const Config& config) {
 
 bool is_named_field(std::string_view name) {
   return std::ranges::any_of(named_fields, [&](const auto& field) { return name == field.first; });
+}
+
+std::string_view named_field_near(std::string_view name) {
+  if (is_named_field(name)) return {};
+  const auto letters_of = [](std::string_view word) {
+    std::string letters(word);
+    std::erase_if(letters, [](char letter) { return letter == '_' || letter == '-'; });
+    return letters;
+  };
+  // Capitals are for constants, and only `heuristics` may read one such as STAGES.
+  if (name.find_first_of("abcdefghijklmnopqrstuvwxyz") == std::string_view::npos) return {};
+  const std::string typed = ascii_lower_case(letters_of(name));
+  for (const auto& [field, member] : named_fields) {
+    const std::string right = letters_of(field);
+    if ("num" + typed == right || differ_by_a_slip(typed, right)) return field;
+  }
+  return {};
 }
 
 void set(Config& config, const std::string& name, int value) {

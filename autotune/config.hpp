@@ -15,6 +15,8 @@ using Settings = std::vector<std::pair<std::string, int>>;
 [[nodiscard]] Settings settings_of(const Config& config);
 /// Such as num_warps.
 [[nodiscard]] bool is_named_field(std::string_view name);
+/// The named field that a name misses by a slip of the hand, such as num_warp's. Otherwise empty.
+[[nodiscard]] std::string_view named_field_near(std::string_view name);
 void set(Config& config, const std::string& name, int value);
 
 /// Throws if a named field has a value that no kernel can take.

@@ -1,13 +1,13 @@
 #include "autotune/config_space.hpp"
 
-#include <yaml-cpp/yaml.h>
-
 #include <algorithm>
+#include <locale>
 #include <ranges>
 
 #include "autotune/config.hpp"
-#include "jit/kernel_spec.hpp"
+#include "autotune/yaml_values.hpp"
 #include "support/fail.hpp"
+#include "support/text.hpp"
 
 namespace nereid::autotune {
 namespace {
@@ -20,47 +20,81 @@ Config completed(Config config) {
 
 /// A misspelt name would otherwise widen a rule, or turn a search off.
 void check_names(const YAML::Node& node, std::initializer_list<std::string_view> known) {
-  for (const auto& [name, value] : node.as<std::map<std::string, YAML::Node>>()) {
-    if (std::ranges::count(known, name) == 0) {
-      throw YAML::Exception(node.Mark(),
-                            fmt::format("'{}' is none of {}", name, fmt::join(known, ", ")));
-    }
+  for (const auto& [name, value] : entries_in(node)) {
+    expect(std::ranges::count(known, name.Scalar()) != 0, name, "'{}' is none of {}", name.Scalar(),
+           fmt::to_string(fmt::join(known, ", ")));
   }
 }
 
-template <class T>
-T read_or_empty(const YAML::Node& node) {
-  return node && !node.IsNull() ? node.as<T>() : T{};
+/// What `num_warp` was meant to be. It would otherwise be a new constant that nothing reads.
+std::string_view field_meant_by(const std::string& setting, const KernelDefinition& definition) {
+  const std::string_view field = named_field_near(setting);
+  if (field.empty()) return {};
+  const auto uses = [&](std::string_view text) {
+    const auto continues_word = [&](std::size_t at) {
+      return at < text.size() &&
+             (std::isalnum(text[at], std::locale::classic()) || text[at] == '_');
+    };
+    for (auto at = text.find(setting); at != std::string::npos; at = text.find(setting, at + 1)) {
+      if (!continues_word(at - 1) && !continues_word(at + setting.size())) return true;
+    }
+    return false;
+  };
+  const bool is_used =
+      uses(definition.source) || std::ranges::any_of(std::views::values(definition.headers), uses);
+  return is_used ? "" : field;
 }
 
-Config config_of(const YAML::Node& node) {
-  Config config;
-  for (const auto& [name, value] : read_or_empty<std::map<std::string, int>>(node))
-    set(config, name, value);
-  return completed(config);
+void check_spelling(const YAML::Node& settings, const KernelDefinition& definition) {
+  for (const auto& [name, value] : entries_in(settings)) {
+    const std::string_view meant = field_meant_by(name.Scalar(), definition);
+    expect(meant.empty(), name, "the source has no constant {}; write {}", name.Scalar(), meant);
+  }
+}
+
+Config config_of(const YAML::Node& node, const KernelDefinition& definition) {
+  check_spelling(node, definition);
+  try {
+    return completed(config_in(node));
+  } catch (const Error& error) {
+    throw YAML::Exception(node.Mark(), error.what());
+  }
 }
 
 double product_in(const Key& key, std::string_view names) {
   double product = 1;
-  for (const auto& name : std::views::split(names, std::string_view(" * ")))
-    product *= static_cast<double>(key.number(std::string_view(name.begin(), name.end())));
+  for (const auto& name : std::views::split(names, '*'))
+    product *= static_cast<double>(key.number(trimmed({name.begin(), name.end()})));
   return product;
 }
 
-void read(const YAML::Node& file, ConfigSpace& space) {
-  using List = std::vector<YAML::Node>;
+ConfigSpace::Rule rule_of(const YAML::Node& node, const KernelDefinition& definition) {
+  check_names(node, {"when", "up_to", "strict", "config"});
+  ConfigSpace::Rule rule{{}, {}, config_of(node["config"], definition)};
+  for (const auto& [name, value] : entries_in(node["when"]))
+    rule.when[name_in(name)] = constant_in(value);
+  for (const auto& [name, value] : entries_in(node["up_to"]))
+    rule.up_to[name_in(name)] = whole_number_in(value);
+  const YAML::Node strict = node["strict"];
+  rule.strict = strict && !strict.IsNull() && strict.as<bool>();
+  return rule;
+}
+
+void read(const KernelDefinition& definition, ConfigSpace& space) {
+  const YAML::Node file = parse_yaml(definition.configs_yaml);
   check_names(file, {"defaults", "search", "verified"});
-  for (const YAML::Node& node : read_or_empty<List>(file["defaults"])) {
-    check_names(node, {"when", "up_to", "strict", "config"});
-    space.defaults.push_back({read_or_empty<decltype(ConfigSpace::Rule::when)>(node["when"]),
-                              read_or_empty<decltype(ConfigSpace::Rule::up_to)>(node["up_to"]),
-                              config_of(node["config"]), read_or_empty<bool>(node["strict"])});
-  }
+  for (const YAML::Node& node : items_in(file["defaults"]))
+    space.defaults.push_back(rule_of(node, definition));
   if (file["verified"]) {
-    std::ranges::transform(read_or_empty<List>(file["verified"]),
-                           std::back_inserter(space.verified.emplace()), config_of);
+    std::vector<Config>& verified = space.verified.emplace();
+    for (const YAML::Node& node : items_in(file["verified"]))
+      verified.push_back(config_of(node, definition));
   }
-  space.search = read_or_empty<decltype(space.search)>(file["search"]);
+  check_spelling(file["search"], definition);
+  for (const auto& [name, values] : entries_in(file["search"])) {
+    std::ranges::transform(items_in(values), std::back_inserter(space.search[name_in(name)]),
+                           setting_in);
+  }
 }
 
 }  // namespace
@@ -72,6 +106,9 @@ ConfigSpace::ConfigSpace(const KernelDefinition& definition) {
     for (const auto& [constant, value] : config.constants) {
       require(!is_named_field(constant), "{}: {} is a field of Config, not one of its constants",
               name, constant);
+      const std::string_view meant = field_meant_by(constant, definition);
+      require(meant.empty(), "{}: the source has no constant {}; set Config::{}", name, constant,
+              meant);
     }
     require(std::ranges::equal(std::views::keys(config.constants),
                                std::views::keys(configs[0].constants)),
@@ -87,7 +124,7 @@ ConfigSpace::ConfigSpace(const KernelDefinition& definition) {
   }
   require(configs.empty(), "{} can have configs or configs_yaml, but not both", name);
   try {
-    read(YAML::Load(definition.configs_yaml), *this);
+    read(definition, *this);
   } catch (const YAML::Exception& error) {
     fail(ErrorCode::invalid_argument, "{}: configs_yaml, line {}: {}", name,
          std::max(error.mark.line, 0) + 1, error.msg);
@@ -104,9 +141,7 @@ ConfigSpace::ConfigSpace(const KernelDefinition& definition) {
 }
 
 bool ConfigSpace::Rule::holds_for(const Key& key) const {
-  const auto equal = [&](const auto& rule) {
-    return jit::to_string(key.at(rule.first)) == rule.second;
-  };
+  const auto equal = [&](const auto& rule) { return key.at(rule.first) == rule.second; };
   const auto within = [&](const auto& rule) {
     return product_in(key, rule.first) <= static_cast<double>(rule.second);
   };

@@ -13,7 +13,7 @@ namespace nereid::autotune {
 /// a list of rules that always hold.
 struct ConfigSpace {
   struct Rule {
-    std::map<std::string, std::string> when;
+    Constants when;
     std::map<std::string, std::int64_t> up_to;  // A name may be a product, as in `a * b`.
     Config config;
     bool strict = false;  // A first use does not try it beyond its limits.

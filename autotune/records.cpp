@@ -4,15 +4,13 @@
 #include <bit>
 #include <charconv>
 #include <cstdlib>
-#include <set>
 
 #include "autotune/config.hpp"
+#include "autotune/yaml_values.hpp"
 #include "jit/kernel_spec.hpp"
-#include "support/dtype.hpp"
 #include "support/fail.hpp"
 #include "support/file_lock.hpp"
 #include "support/text.hpp"
-#include "support/yaml.hpp"
 
 namespace nereid::autotune {
 namespace fs = std::filesystem;
@@ -37,62 +35,20 @@ Records::Subject subject_of(const std::string& operation, const Key& key) {
   return subject;
 }
 
-/// `parse_records` names the node's line in the error.
-template <class... Values>
-void expect(bool holds, const YAML::Node& node, fmt::format_string<const Values&...> format,
-            const Values&... values) {
-  if (!holds) throw YAML::Exception(node.Mark(), fmt::format(format, values...));
-}
-
-/// yaml-cpp takes a name that is given twice, and then one of the two values would be lost.
-void refuse_repeats(const YAML::Node& node) {
-  if (!node.IsMap()) return;
-  std::set<std::string> names;
-  for (const auto& entry : node) {
-    const std::string name = entry.first.Scalar();
-    expect(names.insert(name).second, entry.first, "'{}' is given twice", name);
-  }
-}
-
 YAML::Node field(const YAML::Node& parent, const char* name, YAML::NodeType::value type) {
-  refuse_repeats(parent);
-  expect(parent.IsMap() && parent[name] && parent[name].Type() == type, parent,
-         "'{}' is missing or of the wrong kind", name);
-  refuse_repeats(parent[name]);
-  return parent[name];
-}
-
-/// yaml-cpp's own conversion follows the locale, and takes 064 for octal.
-template <class Integer = int>
-Integer whole_number(const YAML::Node& node) {
-  if (const auto value = parse_integer<Integer>(node.Scalar())) return *value;
-  throw YAML::Exception(node.Mark(), fmt::format("'{}' is not a whole number", node.Scalar()));
-}
-
-// A record is found by its text, so a value that no key can have would silently never match.
-
-/// yaml-cpp would also write other bytes than it had read, unless they were valid UTF-8.
-std::string name_text(const YAML::Node& node) {
-  const auto is_printable = [](char letter) { return letter >= ' ' && letter <= '~'; };
-  expect(std::ranges::all_of(node.Scalar(), is_printable), node,
-         "a name has a letter that is not printable ASCII");
-  return node.Scalar();
-}
-
-std::string shape_text(const YAML::Node& node) {
-  if (const auto number = parse_integer<std::int64_t>(node.Scalar()))
-    return fmt::to_string(*number);
-  try {
-    return jit::to_string(parse_dtype(node.Scalar()));
-  } catch (const Error&) {
-    throw YAML::Exception(node.Mark(),
-                          fmt::format("'{}' is neither a whole number nor a dtype", node.Scalar()));
+  if (parent.IsMap()) {
+    for (const auto& [key, value] : entries_in(parent)) {
+      if (key.Scalar() == name && value.Type() == type) return value;
+    }
   }
+  throw YAML::Exception(parent.Mark(), fmt::format("'{}' is missing or of the wrong kind", name));
 }
 
+/// A record is found by its text, so a size that no key can have would silently never match.
 std::string size_text(const YAML::Node& node) {
-  const auto size = whole_number<std::uint64_t>(node);
-  expect(std::has_single_bit(size), node, "size {} is not a power of two", size);
+  const std::int64_t size = whole_number_in(node);
+  expect(size > 0 && std::has_single_bit(static_cast<std::uint64_t>(size)), node,
+         "size {} is not a power of two", size);
   return fmt::to_string(size);
 }
 
@@ -105,18 +61,14 @@ double time_in(const YAML::Node& node) {
 }
 
 std::pair<Records::Subject, Entry> parse_record(const YAML::Node& node) {
-  Records::Subject subject{name_text(field(node, "operation", YAML::NodeType::Scalar)), {}, {}};
-  for (const auto& entry : field(node, "shape", YAML::NodeType::Map)) {
-    const std::string text = shape_text(entry.second);
-    if (text != "0") subject.shape[name_text(entry.first)] = text;
+  Records::Subject subject{name_in(field(node, "operation", YAML::NodeType::Scalar)), {}, {}};
+  for (const auto& [name, value] : entries_in(field(node, "shape", YAML::NodeType::Map))) {
+    const Constant constant = constant_in(value);
+    if (constant != Constant{0}) subject.shape[name_in(name)] = jit::to_string(constant);
   }
-  for (const auto& entry : field(node, "sizes", YAML::NodeType::Map)) {
-    subject.sizes[name_text(entry.first)] = size_text(entry.second);
-  }
-  Config config;
-  for (const auto& setting : field(node, "config", YAML::NodeType::Map)) {
-    set(config, name_text(setting.first), whole_number(setting.second));
-  }
+  for (const auto& [name, value] : entries_in(field(node, "sizes", YAML::NodeType::Map)))
+    subject.sizes[name_in(name)] = size_text(value);
+  const Config config = config_in(field(node, "config", YAML::NodeType::Map));
   const Record record{config, time_in(node["microseconds"]), time_in(node["default_microseconds"]),
                       node["first_use"].as<bool>(false)};
   return {subject, {record, node}};
@@ -141,8 +93,8 @@ RecordFile parse_records(const std::string& text, const fs::path& path, const st
     const YAML::Node& root = file.root;
     if (root.IsNull()) return {YAML::Node(YAML::NodeType::Map), {}, gpu};
     const YAML::Node version = field(root, "version", YAML::NodeType::Scalar);
-    expect(whole_number(version) == format_version, version, "this Nereid reads version {}, not {}",
-           format_version, version.Scalar());
+    expect(whole_number_in(version) == format_version, version,
+           "this Nereid reads version {}, not {}", format_version, version.Scalar());
     const YAML::Node named = field(root, "gpu", YAML::NodeType::Scalar);
     file.gpu = named.Scalar();
     // It becomes a file's name, and may come from a bundle.

@@ -3,11 +3,15 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
+#include <istream>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "support/files.hpp"
 
 namespace nereid::jit {
 
@@ -23,5 +27,19 @@ constexpr std::size_t digest_digits = 32;
 [[nodiscard]] std::optional<std::vector<std::string_view>> unseal(std::string_view title,
                                                                   std::string_view file,
                                                                   std::size_t max_fields);
+
+// The same for a file that is too large to hold: one field at a time.
+
+using TakeField = std::function<void(std::string_view field)>;
+
+/// `give_fields` passes each field to its argument. The file must be empty.
+void write_sealed(const OpenFile& file, std::string_view title,
+                  const std::function<void(const TakeField&)>& give_fields);
+
+/// Whether the file has this title and its checksum. It reads from the start.
+[[nodiscard]] bool is_sealed(std::istream& file, std::string_view title);
+
+/// Reads the fields of a file that `is_sealed`. It gives false at one whose length is wrong.
+[[nodiscard]] bool read_fields(std::istream& file, const TakeField& take_field);
 
 }  // namespace nereid::jit

@@ -143,9 +143,14 @@ TritonEntry TritonEntry::read(const fs::path& folder) {
 
 std::vector<fs::path> triton_cubins(const fs::path& cache) try {
   std::vector<fs::path> cubins;
-  for (fs::recursive_directory_iterator at(cache), end; at != end; ++at) {
-    if (at.depth() == 1) at.disable_recursion_pending();
-    if (at->path().extension() == ".cubin") cubins.push_back(at->path());
+  const auto add_if_cubin = [&](const fs::path& path) {
+    if (path.extension() == ".cubin") cubins.push_back(path);
+  };
+  for (const fs::directory_entry& entry : fs::directory_iterator(cache)) {
+    add_if_cubin(entry);
+    std::error_code broken_link;
+    if (entry.is_directory(broken_link))
+      std::ranges::for_each(fs::directory_iterator(entry), add_if_cubin);
   }
   std::ranges::sort(cubins);
   return cubins;

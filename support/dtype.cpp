@@ -9,12 +9,20 @@
 
 #include "kernel_templates/hw/host/float16.h"
 #include "support/fail.hpp"
+#include "support/text.hpp"
 
 namespace nereid {
 namespace {
 
 constexpr std::array<std::string_view, 8> names = {"f16", "bf16", "f32", "i32",
                                                    "i64", "e4m3", "i8",  "boolean"};
+
+constexpr std::pair<std::string_view, Dtype> other_names[] = {
+    {"float16", Dtype::f16},        {"fp16", Dtype::f16},      {"half", Dtype::f16},
+    {"bfloat16", Dtype::bf16},      {"float32", Dtype::f32},   {"fp32", Dtype::f32},
+    {"float", Dtype::f32},          {"int32", Dtype::i32},     {"int64", Dtype::i64},
+    {"fp8", Dtype::e4m3},           {"fp8_e4m3", Dtype::e4m3}, {"fp8e4nv", Dtype::e4m3},
+    {"float8_e4m3fn", Dtype::e4m3}, {"int8", Dtype::i8},       {"bool", Dtype::boolean}};
 
 /// Calls `visit` with a value of the type that stores `dtype`.
 template <class Visit>
@@ -56,10 +64,21 @@ double to_double(T value) {
 
 std::string_view name_of(Dtype dtype) { return names.at(static_cast<std::size_t>(dtype)); }
 
+std::optional<Dtype> find_dtype(std::string_view name) {
+  constexpr std::string_view module = "torch.";
+  const std::string word =
+      ascii_lower_case(std::string(name.substr(name.starts_with(module) ? module.size() : 0)));
+  if (const auto* own = std::ranges::find(names, word); own != names.end())
+    return static_cast<Dtype>(own - names.begin());
+  for (const auto& [other, dtype] : other_names) {
+    if (word == other) return dtype;
+  }
+  return std::nullopt;
+}
+
 Dtype parse_dtype(std::string_view name) {
-  const auto* found = std::ranges::find(names, name);
-  require_supported(found != names.end(), "dtype '{}' is none of {}", name, fmt::join(names, ", "));
-  return static_cast<Dtype>(found - names.begin());
+  if (const auto dtype = find_dtype(name)) return *dtype;
+  fail(ErrorCode::unsupported, "dtype '{}' is none of {}", name, fmt::join(names, ", "));
 }
 
 std::vector<std::byte> encode(Dtype dtype, std::span<const double> values) {

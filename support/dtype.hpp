@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -12,6 +13,9 @@
 
 namespace nereid {
 
+/// By Nereid's name, or by that of torch, Triton or vLLM, in any case.
+[[nodiscard]] std::optional<Dtype> find_dtype(std::string_view name);
+/// The same, or an error that lists Nereid's names.
 [[nodiscard]] Dtype parse_dtype(std::string_view name);
 
 [[nodiscard]] std::vector<std::byte> encode(Dtype dtype, std::span<const double> values);

@@ -87,7 +87,9 @@ RuntimeOptions RuntimeOptions::from_environment() {
                     LogTopic topic, std::string_view message) {
     const bool warning = topic == LogTopic::warning;
     if (!all && !warning && !(tuning && topic == LogTopic::tuning)) return;
-    std::fputs(fmt::format("nereid: {}{}\n", warning ? "warning: " : "", message).c_str(), stderr);
+    std::fputs(fmt::format("nereid: {}{}\n", warning ? "warning: " : "", printable(message, "\n\t"))
+                   .c_str(),
+               stderr);
   };
   options.cache_dir = nereid::cache_dir(options.log);
   return options;

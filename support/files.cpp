@@ -1,6 +1,7 @@
 #include "support/files.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -57,6 +58,18 @@ void OpenFile::write(std::string_view content) const {
   }
 }
 
+void OpenFile::rewind() const { checked(lseek(descriptor_, 0, SEEK_SET), "rewind", path_); }
+
+MemoryFile::MemoryFile(std::string_view content)
+    : OpenFile(memfd_create("nereid", MFD_CLOEXEC), "a file in memory") {
+  write(content);
+}
+
+std::string MemoryFile::content(std::uint64_t max_bytes) const {
+  rewind();
+  return read(max_bytes);
+}
+
 std::optional<std::string> read_file(const fs::path& path, std::uint64_t max_bytes) {
   // Opening a pipe that has no writer would wait for good. Reading one that has may wait.
   const int descriptor = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
@@ -78,16 +91,21 @@ void check_writable(const fs::path& path) {
 }
 
 void replace_file(const fs::path& path, std::string_view content, Survives survives) {
+  replace_file(path, [&](const OpenFile& file) { file.write(content); }, survives);
+}
+
+void replace_file(const fs::path& path, const std::function<void(const OpenFile&)>& fill,
+                  Survives survives) {
   std::string draft = fmt::format("{}{}XXXXXX", path.string(), draft_suffix);
   const OpenFile file(mkostemp(draft.data(), O_CLOEXEC), path);
   try {
     // The folder decides who may read: a cache that root fills may serve another user.
     fchmod(file.descriptor(), 0644);
-    file.write(content);
+    fill(file);
     // A file server may also report a full disk only now.
     if (survives == Survives::a_power_cut) checked(fsync(file.descriptor()), "write", path);
     checked(rename(draft.c_str(), path.c_str()), "replace", path);
-  } catch (const Error&) {
+  } catch (...) {
     unlink(draft.c_str());
     throw;
   }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -25,8 +26,14 @@ enum class Survives : std::uint8_t { a_kill, a_power_cut };
 /// `replace_file` writes first to the path with this and six letters added.
 constexpr std::string_view draft_suffix = ".draft-";
 
+class OpenFile;
+
 /// Publishes by rename, so a reader sees the old file or the new one, whole.
 void replace_file(const std::filesystem::path& path, std::string_view content,
+                  Survives survives = Survives::a_power_cut);
+/// For content that is too large to hold. If `fill` throws, the old file stays.
+void replace_file(const std::filesystem::path& path,
+                  const std::function<void(const OpenFile&)>& fill,
                   Survives survives = Survives::a_power_cut);
 
 /// Folders that it creates are open to this user alone, since a cache holds code that will run.
@@ -44,10 +51,20 @@ class OpenFile {
   [[nodiscard]] int descriptor() const { return descriptor_; }
   [[nodiscard]] std::string read(std::uint64_t max_bytes = UINT64_MAX) const;
   void write(std::string_view content) const;
+  void rewind() const;
 
  private:
   int descriptor_;
   std::filesystem::path path_;
+};
+
+/// It has no name, so it ends with the process, however that ends.
+class MemoryFile : public OpenFile {
+ public:
+  explicit MemoryFile(std::string_view content = "");
+
+  /// From the start, whoever has written it.
+  [[nodiscard]] std::string content(std::uint64_t max_bytes = UINT64_MAX) const;
 };
 
 /// A new folder under the system's temporary one, removed with its content.

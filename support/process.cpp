@@ -1,15 +1,12 @@
 #include "support/process.hpp"
 
 #include <spawn.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <string_view>
 #include <system_error>
-
-#include "support/files.hpp"
 
 namespace nereid {
 namespace {
@@ -26,19 +23,23 @@ std::vector<char*> environment_without_preloads() {
 
 }  // namespace
 
-ProcessResult run_process(std::vector<std::string> words) {
+ProcessResult run_process(std::vector<std::string> words,
+                          std::initializer_list<const MemoryFile*> inherited) {
   std::vector<char*> arguments;
   arguments.reserve(words.size() + 1);
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
 
   // Files in memory, unlike pipes, cannot fill up and stall the child.
-  const OpenFile output(memfd_create("output", MFD_CLOEXEC), "a file in memory");
-  const OpenFile errors(memfd_create("errors", MFD_CLOEXEC), "a file in memory");
+  const MemoryFile output;
+  const MemoryFile errors;
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, output.descriptor(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, errors.descriptor(), STDERR_FILENO);
+  // Onto itself, this only keeps a descriptor open through the exec.
+  for (const MemoryFile* file : inherited)
+    posix_spawn_file_actions_adddup2(&actions, file->descriptor(), file->descriptor());
   pid_t child = 0;
   const int error = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(),
                                  environment_without_preloads().data());
@@ -47,10 +48,12 @@ ProcessResult run_process(std::vector<std::string> words) {
 
   int status = 0;
   TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
-  lseek(output.descriptor(), 0, SEEK_SET);
-  lseek(errors.descriptor(), 0, SEEK_SET);
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), output.read(),
-          errors.read()};
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), output.content(),
+          errors.content()};
+}
+
+std::string inherited_path(const MemoryFile& file) {
+  return "/proc/self/fd/" + std::to_string(file.descriptor());
 }
 
 }  // namespace nereid

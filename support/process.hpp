@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "support/files.hpp"
+
 namespace nereid {
 
 struct ProcessResult {
@@ -13,6 +15,10 @@ struct ProcessResult {
 
 /// Runs a program from the PATH, with no shell and no LD_PRELOAD, and waits for it.
 /// Throws `std::system_error` if it cannot be started.
-[[nodiscard]] ProcessResult run_process(std::vector<std::string> words);
+[[nodiscard]] ProcessResult run_process(std::vector<std::string> words,
+                                        std::initializer_list<const MemoryFile*> inherited = {});
+
+/// The name under which a program that has inherited the file opens it.
+[[nodiscard]] std::string inherited_path(const MemoryFile& file);
 
 }  // namespace nereid

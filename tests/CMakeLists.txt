@@ -4,8 +4,8 @@ if(NOT NEREID_BUILD_TOOLS OR NOT NEREID_BUILD_EXAMPLES OR NOT NEREID_WITH_INTERP
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp */*_test.cpp operations/*_support.cpp)
-add_executable(nereid_tests ${sources} ../tools/nereid/model.cpp ../tools/nereid/model_config.cpp)
-target_link_libraries(nereid_tests PRIVATE nereid_internals doctest::doctest rapidcheck
+add_executable(nereid_tests ${sources})
+target_link_libraries(nereid_tests PRIVATE nereid_readers doctest::doctest rapidcheck
                       nlohmann_json::nlohmann_json ${nereid_libraries})
 file(GLOB kernels CONFIGURE_DEPENDS kernels/* fixtures/*)
 nereid_embed(nereid_tests nereid::test::test_files ${kernels})
@@ -20,7 +20,7 @@ add_dependencies(nereid_tests nereid_interpret nereid_command nereid_continuous_
 
 add_executable(nereid_pretend_tuning programs/pretend_tuning.cpp harness/pretend_gpu.cpp
                "$<FILTER:$<TARGET_OBJECTS:nereid_command>,EXCLUDE,tune_runtime>")
-target_link_libraries(nereid_pretend_tuning PRIVATE nereid_internals)
+target_link_libraries(nereid_pretend_tuning PRIVATE nereid_readers)
 add_dependencies(nereid_tests nereid_pretend_tuning)
 
 add_subdirectory(fake_cuda)

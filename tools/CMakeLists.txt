@@ -1,8 +1,16 @@
+# The readers of users' files, which the tests and the fuzz harnesses also call.
+file(GLOB_RECURSE readers CONFIGURE_DEPENDS nereid/readers/*.cpp)
+add_library(nereid_readers STATIC ${readers})
+target_include_directories(nereid_readers SYSTEM PRIVATE "${NEREID_FCCP_INCLUDE_DIR}")
+target_link_libraries(nereid_readers PRIVATE nereid_private_headers nlohmann_json::nlohmann_json
+                      INTERFACE nereid_internals)
+nereid_embed(nereid_readers nereid::cli::model_tables nereid/readers/model/defaults.jsonc
+             nereid/readers/model/families.jsonc)
+
 file(GLOB sources CONFIGURE_DEPENDS nereid/*.cpp)
 add_executable(nereid_command ${sources})
 set_target_properties(nereid_command PROPERTIES OUTPUT_NAME nereid)
-target_include_directories(nereid_command SYSTEM PRIVATE "${NEREID_FCCP_INCLUDE_DIR}")
-target_link_libraries(nereid_command PRIVATE nereid_internals CLI11::CLI11
+target_link_libraries(nereid_command PRIVATE nereid_readers CLI11::CLI11
                       nlohmann_json::nlohmann_json)
 nereid_embed(nereid_command nereid::cli::built_in_workloads nereid/workloads.csv nereid/verify.csv)
 

@@ -32,26 +32,26 @@ Recipe HostCompiler::recipe(const KernelSpec& spec) const {
 }
 
 Build HostCompiler::build(const Recipe& recipe) const {
-  const ScratchDirectory scratch;
-  const auto source = scratch.path() / "kernel.cpp";
-  const auto binary = scratch.path() / "kernel.so";
-  write_file(source, recipe.source);
+  // Files in memory leave nothing behind after Ctrl-C. Of the linkers, bfd can write to one.
+  const MemoryFile source(recipe.source);
+  const MemoryFile binary;
   std::vector<std::string> words = recipe.flags;
-  words.insert(words.end(), {source, "-o", binary});
+  words.insert(words.end(), {"-pipe", "-fuse-ld=bfd", "-x", "c++", inherited_path(source), "-o",
+                             inherited_path(binary)});
   ProcessResult result;
   try {
-    result = run_process(words);
+    result = run_process(words, {&source, &binary});
   } catch (const std::system_error& error) {
     fail(ErrorCode::no_compiler,
          "the interpreter cannot start its compiler ({}). Install g++, or name a C++20 compiler "
          "in NEREID_HOST_COMPILER",
          error.what());
   }
-  auto built = read_file(binary, CacheEntry::max_bytes);
-  if (result.status != 0 || !built) {
+  std::string built = binary.content(CacheEntry::max_bytes);
+  if (result.status != 0 || built.empty()) {
     fail(ErrorCode::compile_failed, "{} cannot compile the kernel:\n{}", words[0], result.errors);
   }
-  return {words[0], result.errors, "", std::move(*built)};
+  return {words[0], result.errors, "", std::move(built)};
 }
 
 }  // namespace nereid::jit

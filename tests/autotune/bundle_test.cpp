@@ -109,6 +109,26 @@ TEST_CASE_FIXTURE(Bundles, "bundle: export takes what is whole and chosen, and c
   CHECK(read_file(cache_dir() / "records/Some-GPU.yaml") == records);
 }
 
+TEST_CASE_FIXTURE(Bundles, "bundle: export and import need less memory than it has bytes") {
+  for (int index = 10; index < 90; ++index) put(made_up_entry(std::to_string(index), 1 << 20));
+  variables.insert(variables.end(), {"prlimit", fmt::format("--data={}", 32 << 20)});
+  const auto exported = json_of({"cache", "export", bundle});
+  CHECK(exported["bytes"] == fs::file_size(bundle));
+  fs::remove_all(cache_dir());
+  CHECK(json_of({"cache", "import", bundle})["new_kernels"] == 80);
+}
+
+TEST_CASE_FIXTURE(Bundles, "bundle: export writes the bytes of version 1") {
+  const std::string records = record_file("Some GPU", record(1, 2));
+  write("cache/records/Some-GPU.yaml", records);
+  put(made_up_entry("bb"), std::chrono::hours(1));
+  put(made_up_entry("aa"));
+  write_bundle({"records", records, "kernel", made_up_entry("aa").serialise(), "kernel",
+                made_up_entry("bb").serialise()});
+  CHECK(json_of({"cache", "export", path() / "new"})["kernels"] == 2);
+  CHECK(read_file(path() / "new") == read_file(bundle));
+}
+
 TEST_CASE_FIXTURE(Bundles, "bundle: import adds to the cache, and replaces only what is damaged") {
   const std::string own =
       write("cache/records/Some-GPU.yaml",
@@ -159,7 +179,7 @@ TEST_CASE_FIXTURE(Bundles, "bundle: one that cannot be imported whole changes no
   write_bundle({"kernel", entry, "records", records, "records", record_file("Other", "")});
   check_import_refused({"Other.yaml:"});
 
-  fs::resize_file(bundle, autotune::Bundle::max_bytes + 1);
+  fs::resize_file(bundle, autotune::max_bundle_bytes + 1);
   check_refused({"cache", "import", bundle}, {"4 GiB"});
   check_refused({"cache", "import", path()}, {"not a regular file"});
 }
@@ -193,8 +213,9 @@ TEST_CASE_FIXTURE(Bundles, "bundle: version 1 opens, and no cut or changed byte 
     std::string changed = frozen;
     changed[at] ^= 1;
     for (const std::string& damaged : {changed, frozen.substr(0, at)}) {
+      std::istringstream file(damaged);
       check_error(ErrorCode::bad_file, {"the file"},
-                  [&] { std::ignore = autotune::Bundle::parse(damaged, "the file"); });
+                  [&] { const autotune::BundleReader reader(file, "the file"); });
     }
   }
 }

@@ -82,6 +82,7 @@ TEST_CASE_FIXTURE(RecordsFolder, "records: version 1 is read, however an editor 
         "---\n" + frozen + "---\n",
         replaced(frozen, "HEAD_DIM: 128", "HEAD_DIM: '128', OLD_FEATURE: 0"),
         replaced(frozen, "BLOCK_WIDTH: 64", "BLOCK_WIDTH: 064"),
+        replaced(frozen, "CAUSAL: 1", "CAUSAL: true"), replaced(frozen, "bf16", "BFloat16"),
         replaced(frozen, "keys: 4096", "keys: 04096")}) {
     CAPTURE(content);
     write(file, content);
@@ -157,7 +158,7 @@ TEST_CASE_FIXTURE(RecordsFolder, "records: a broken file is reported by line, an
   check_refused(with("176", "wide"), {"yaml:8:", "'wide' is not a whole number"});
   check_refused(with("131072", "131 072"), {"yaml:12:", "'131 072' is not a whole number"});
   check_refused(with("131072", "100000"), {"yaml:12:", "100000", "power of two"});
-  check_refused(with("CAUSAL: 1", "CAUSAL: true"), {"yaml:6:", "'true'"});
+  check_refused(with("CAUSAL: 1", "CAUSAL: maybe"), {"yaml:6:", "'maybe'"});
   check_refused(with("maxnreg: 64", "num_warps: 8"), {"yaml:13:", "'num_warps' is given twice"});
   check_refused(with("    sizes: {rows", "    size: {rows"), {"yaml:10:", "'sizes' is missing"});
   check_refused(frozen_text() + frozen_text(), {"yaml:16:", "'version' is given twice"});

@@ -2,6 +2,7 @@
 #include "autotune/bundle.hpp"
 
 #include <deque>
+#include <sstream>
 
 #include "jit/disk_cache.hpp"
 #include "jit/sealed_file.hpp"
@@ -26,13 +27,13 @@ std::string sealed(std::vector<std::string_view> fields) {
   return jit::seal("nereid bundle 1", fields);
 }
 
-void import_into(const autotune::Bundle& bundle, const fs::path& cache) {
+void import_into(const autotune::BundleReader& bundle, const fs::path& cache) {
   Log log({});
   jit::DiskCache disk({.cache_dir = cache}, log);
-  for (const jit::CacheEntry& entry : bundle.kernels) {
+  bundle.for_each_kernel([&](const jit::CacheEntry& entry) {
     disk.store(entry);
     expect(disk.read(entry.key).has_value(), "an imported kernel can be read");
-  }
+  });
   for (const autotune::RecordText& records : bundle.records) {
     try {
       records.merge_into(cache);
@@ -47,15 +48,16 @@ void import_into(const autotune::Bundle& bundle, const fs::path& cache) {
 }
 
 void read(std::string_view file) {
-  autotune::Bundle bundle;
+  std::istringstream stream{std::string(file)};
+  std::optional<autotune::BundleReader> bundle;
   try {
-    bundle = autotune::Bundle::parse(file, "the input");
+    bundle.emplace(stream, "the input");
   } catch (const Error&) {
     return;
   }
   const ScratchDirectory scratch;
   const fs::path cache = scratch.path() / "home/user/cache";
-  import_into(bundle, cache);
+  import_into(*bundle, cache);
   for (const fs::directory_entry& written : fs::recursive_directory_iterator(scratch.path())) {
     const fs::path folder = written.path().parent_path();
     expect(written.is_directory() || folder == cache / "kernels" || folder == cache / "records",

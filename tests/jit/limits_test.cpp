@@ -90,9 +90,9 @@ TEST_CASE("limits: a bundle has a bounded number of records") {
   const auto check_bundle_refused = [](std::size_t files, const std::string& text) {
     std::vector<std::string_view> fields;
     for (std::size_t file = 0; file < files; ++file) fields.insert(fields.end(), {"records", text});
-    const std::string bundle = jit::seal("nereid bundle 1", fields);
+    std::istringstream bundle(jit::seal("nereid bundle 1", fields));
     check_refused_within(64, "256 files of 16 MiB",
-                         [&] { std::ignore = autotune::Bundle::parse(bundle, "the file"); });
+                         [&] { const autotune::BundleReader reader(bundle, "the file"); });
   };
   check_bundle_refused(257, "");
   check_bundle_refused(5, std::string(max_yaml_bytes, ' '));

@@ -184,6 +184,22 @@ TEST_CASE_FIXTURE(FakeCache, "triton: the command lists a cache, and why a kerne
               {"excludes"});
 }
 
+TEST_CASE_FIXTURE(FakeCache, "triton: the command follows symbolic links") {
+  write(nlohmann::json::object(), "A");
+  const std::filesystem::path links = sandbox.path() / "links";
+  create_directory(links);
+  create_directory_symlink(sandbox.path() / "triton/A", links / "A");
+  create_directory_symlink(links / "absent", links / "broken");
+  create_directory_symlink(links / "loop", links / "loop");
+  const ProcessResult result =
+      sandbox.run("nereid", {"cache", "list", "--triton", links, "--json"});
+  REQUIRE_MESSAGE(result.status == 0, result.errors);
+  const nlohmann::json rows = nlohmann::json::parse(result.output);
+  REQUIRE(rows.size() == 1);
+  CHECK(rows[0]["kernel"] == "echo");
+  CHECK(rows[0]["refused"].is_null());
+}
+
 TEST_SUITE_END();
 
 }  // namespace

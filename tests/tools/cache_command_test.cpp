@@ -59,6 +59,7 @@ TEST_CASE_FIXTURE(MadeUpCache, "cache: list has the figures, the order of use, a
   CHECK(listed({"--arch", "sm_90"}) == Words{"aa"});
   CHECK(listed({"--spills"}) == Words{"aa"});
   CHECK(listed({"--constant", "HEAD_DIM=64"}) == Words{"bb"});
+  CHECK(listed({"--constant", "HEAD_DIM=0640,DTYPE=bfloat16"}) == Words{"aa"});
   CHECK(listed({"--constant", "HEAD_DIM=64,DTYPE=bf16"}).empty());
   check_refused({"cache", "list", "--constant", "HEAD_DIM"}, {"NAME=VALUE"});
 
@@ -94,9 +95,10 @@ TEST_CASE_FIXTURE(MadeUpCache, "cache: dump --sass takes whichever disassembler 
 }
 
 TEST_CASE_FIXTURE(MadeUpCache, "cache: verify finds damage, and no inspection changes anything") {
-  for (const char* command : {"list", "stats", "verify", "prune", "clear"}) {
+  for (const char* command : {"list", "stats", "prune", "clear"}) {
     CHECK(nereid({"cache", command}).status == 0);
   }
+  check_refused({"cache", "verify"}, {"no folder", cache_dir().string()});
   CHECK(!fs::exists(cache_dir()));
   put(made_up_entry("aa"), 5h);
   write("cache/records/Some-GPU.yaml", records);
@@ -125,13 +127,15 @@ TEST_CASE_FIXTURE(MadeUpCache, "cache: prune takes the least recently used, by a
   for (const char* wrong : {"3", "3y", "-1d", "", "9999999w"}) {
     check_refused({"cache", "prune", "--older-than", wrong}, {"--older-than"});
   }
-  for (const char* wrong : {"big", "-1", ""}) {
+  for (const char* wrong : {"big", "-1", "", "1.5", "1,5G", "1.5X"}) {
     check_refused({"cache", "prune", "--max-size", wrong}, {"--max-size"});
   }
   CHECK(json_of({"cache", "prune"})["removed_entries"] == 0);
-  CHECK(json_of({"cache", "prune", "--older-than", "2d"})["removed_entries"] == 1);
+  CHECK(json_of({"cache", "prune", "--older-than", "1.5d"})["removed_entries"] == 1);
   CHECK(listed() == Words{"cc", "aa", "dd"});
-  CHECK(json_of({"cache", "prune", "--max-size", "21K"})["freed_bytes"] > 10000);
+  for (const char* roomy : {"1.5G", "0.1 MiB", "31kb", "31000"})
+    CHECK(json_of({"cache", "prune", "--max-size", roomy})["removed_entries"] == 0);
+  CHECK(json_of({"cache", "prune", "--max-size", "20.5K"})["freed_bytes"] > 10000);
   CHECK(listed() == Words{"aa", "dd"});
 
   put(made_up_entry("ee", 1 << 20), 9h);

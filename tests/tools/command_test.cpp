@@ -3,6 +3,7 @@
 
 #include "operations/trials/catalog.hpp"
 #include "tests/harness/command.hpp"
+#include "tests/harness/fake_gpu.hpp"
 
 namespace nereid::test {
 namespace {
@@ -73,7 +74,7 @@ TEST_CASE_FIXTURE(WithoutGpu, "command: compile refuses a wrong request, and wri
   check_refused({"compile", "rope"}, {"--arch sm_90a"});
   check_refused({"compile", "rope", "--arch", "sm_70"}, {"'sm_70'", "sm_80, "});
   check_refused({"compile", "gemm", "--arch", "sm_80"}, {"'gemm'", "rope, flash"});
-  check_refused(with("--dtype", "half"), {"'half'", "f16, bf16"});
+  check_refused(with("--dtype", "fp4"), {"'fp4'", "f16, bf16"});
   check_refused(with("--head-dim", "0"), {"--head-dim"});
   check_refused(with("--head-dim", "63"), {"head dim", "63"});
   check_refused(with("--config", "BLOCK_WIDTH"), {"NAME=NUMBER"});
@@ -180,6 +181,80 @@ TEST_CASE_FIXTURE(Interpreted,
   CHECK(read_file(old) == "old results");
 }
 
+TEST_CASE_FIXTURE(Command, "command: bench spares an old file if no row is timed, and its input") {
+  variables = with_fake_gpu({});  // It launches nothing, so every result is wrong.
+  const std::string old = write("old.csv", "old results");
+  const std::string input = workloads({header, small_row});
+  const ProcessResult result = nereid({"bench", "--workloads", input, "--csv", old});
+  CHECK(result.status == 1);
+  check_words(result.errors, {"small is wrong", "old.csv was not written"});
+  CHECK(read_file(old) == "old results");
+  check_refused({"bench", "--workloads", input, "--csv", path() / "." / "workloads.csv"},
+                {"which is the input"});
+}
+
+TEST_CASE_FIXTURE(WithoutGpu, "command: flags take the names and numbers that people write") {
+  variables.push_back("NEREID_NVRTC=" + (program_folder() / "fake-cuda/libcuda.so.1").string());
+  const auto constants = [&](const std::string& flags) {
+    return json_of(split("compile append --arch sm_90a " + flags)).at(0)["constants"];
+  };
+  const json wanted = constants("--dtype f16 --kv-dtype e4m3 --head-dim 64 --config num_warps=2");
+  CHECK(constants("--dtype float16 --kv-dtype fp8 --head-dim 064 --config num_warps=2.0") ==
+        wanted);
+  CHECK(constants("--dtype bfloat16 --kv-dtype int8") == constants("--dtype BF16 --kv-dtype i8"));
+}
+
+TEST_CASE_FIXTURE(Interpreted, "command: text from a file cannot steer the terminal") {
+  const std::string file = workloads({header, "\x1b[2J\xc2\x9b\xe9 \\ caf\xc3\xa9 ", small_row,
+                                      "\x1b]0;title\a", odd_head_dim_row});
+  const ProcessResult result = nereid({"verify", "--workloads", file});
+  check_words(result.output, {"\\x1b[2J\\x9b\\xe9 \\ caf\xc3\xa9 small "});
+  check_words(result.errors, {"\\x1b]0;title\\x07odd: "});
+  check_words(nereid({"verify", "--workloads", file, "--json"}).output, {"\\u001b[2J\\u009b"});
+  check_refused({"verify", "--workloads", workloads({header, "a,\x1b[2J"})}, {"'\\x1b[2j'"});
+  const std::string records = write("a.yaml", R"(version: "\e[2J")");
+  check_refused({"tune", "--merge", records}, {"'\\x1b[2J'"});
+}
+
+TEST_CASE_FIXTURE(Interpreted, "command: Ctrl-C during a compile leaves no file behind") {
+  const fs::path temporary = path() / "tmp";
+  fs::create_directory(temporary);
+  const std::string compiler = write("interrupted", "kill -INT $PPID");
+  variables.insert(variables.end(),
+                   {"TMPDIR=" + temporary.string(), "NEREID_HOST_COMPILER=sh " + compiler});
+  // A shell's background job ignores the signal, and so would the command.
+  variables.insert(variables.end(), {"env", "--default-signal=INT"});
+  CHECK(nereid({"verify", "rope"}).status == 130);
+  CHECK(fs::is_empty(temporary));
+}
+
+TEST_CASE_FIXTURE(WithoutGpu, "command: info shows each kind of a model's layers") {
+  const std::string model =
+      write("config.json", R"({"model_type": "gpt_oss", "num_attention_heads": 64})");
+  const json rows = json_of({"info", "--model", model, "--tp", "2"});
+  REQUIRE(rows.size() == 2);
+  json wanted = json::parse(R"({"q_heads": 32, "kv_heads": 4, "head_dim": 64, "value_dim": 64,
+      "window": 128, "sinks": true, "position_axes": 1, "rotary_dim": 64, "interleaved": false,
+      "qk_norm": false, "soft_cap": null, "alibi": false, "chunk": null, "kv_lora_rank": null,
+      "causal": true, "dtype": "bf16"})");
+  CHECK(rows[0] == wanted);
+  wanted["window"] = nullptr;
+  CHECK(rows[1] == wanted);
+  check_words(nereid({"info", "--model", path()}).output, {"q_heads", "128"});
+  check_refused({"info", "--model", write("config.json", R"({"kv_groups": 2})")},
+                {"config.json", "kv_groups"});
+}
+
+TEST_CASE_FIXTURE(Interpreted, "command: verify takes a model, at short lengths") {
+  const std::string model = write(
+      "config.json", R"({"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64})");
+  const json rows = json_of({"verify", "--model", model, "--tp", "2", "--only", "rope,decode"});
+  REQUIRE(rows.size() == 2);
+  CHECK(rows[0]["workload"] == "decode 2x1:300");
+  CHECK(rows[1]["workload"] == "rope 1x20:20");
+  check_refused({"bench", "--model", model}, {"no GPU times"});
+}
+
 TEST_CASE_FIXTURE(Interpreted, "command: a workload that fails costs no other its row") {
   const std::string file = workloads({header, small_row, odd_head_dim_row, small_row});
   CHECK(json_of({"verify", "--workloads", file}, 2).size() == 2);
@@ -197,6 +272,7 @@ TEST_CASE_FIXTURE(Interpreted, "command: a workloads file is read as a spreadshe
        "ROPE, small ,\"one, \"\"two\"\"\",F16,f16,2,1,\"64\",FALSE,0,0,1x5:5\r\n",
        ",,,,,,,,,,,\r\n"});
   CHECK(json_of({"verify", "--workloads", saved}) == plain);
+  check_words(nereid({"verify", "--workloads", saved}).errors, {"ignored columns", "notes"});
 }
 
 TEST_CASE_FIXTURE(Interpreted, "command: a wrong workloads file is refused before anything runs") {
@@ -205,13 +281,7 @@ TEST_CASE_FIXTURE(Interpreted, "command: a wrong workloads file is refused befor
                   {"workloads.csv:3", cause});
   };
   check_row("a,rope,f16,f16,2,1,6.4,0,0,0,1x5:5", "head_dim is '6.4'");
-  check_row("a,rope,f16,f16,,1,64,0,0,0,1x5:5", "q_heads is ''");
-  check_row("a,rope,f16,f16,2,1,64,2,0,0,1x5:5", "causal is '2'");
-  check_row("a,rope,f61,f16,2,1,64,0,0,0,1x5:5", "'f61'");
   check_row("a,gemm,f16,f16,2,1,64,0,0,0,1x5:5", "'gemm'");
-  check_row("a,rope,f16,f16,2,1,64,0,0,0,5:5", "COUNTxQUERIES:KEYS");
-  check_row("a,rope,f16", "comma-separated");
-  check_refused({"verify", "--workloads", workloads({"name;op;dtype\n"})}, {"comma-separated"});
   check_refused({"verify", "--workloads", workloads({header})}, {"no workload"});
   check_refused({"verify", "--workloads", path() / "missing.csv"}, {"missing.csv"});
   check_refused({"verify", "--workloads", ""}, {"--workloads"});

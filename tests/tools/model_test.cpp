@@ -1,5 +1,5 @@
 // From a config.json to the calls that its model makes.
-#include "tools/nereid/model.hpp"
+#include "tools/nereid/readers/model/workloads.hpp"
 
 #include <algorithm>
 #include <set>
@@ -39,12 +39,16 @@ std::string class_of(const Workload& call) {
   return text;
 }
 
+std::vector<Workload> calls_of(const std::string& path, int gpus) {
+  return cli::workloads_of_model(cli::read_model(path, gpus));
+}
+
 struct Model : Sandbox {
   /// Each workload must also be one that its operation takes.
   [[nodiscard]] Classes of_file(std::string_view text, std::string_view op = "",
                                 int gpus = 1) const {
     Classes classes;
-    for (const Workload& call : cli::workloads_of_model(write("config.json", text), gpus)) {
+    for (const Workload& call : calls_of(write("config.json", text), gpus)) {
       CHECK(!catalog_entry(call.op).keys(call, {1, 1}).empty());
       if (call.op.starts_with(op)) classes.insert(class_of(call));
     }
@@ -68,8 +72,7 @@ TEST_CASE_FIXTURE(Model, "model: a Llama needs every operation, however its file
         wanted);
   CHECK(of_file(fmt::format("\xef\xbb\xbf// Mine\r\n{{\r\n{} /* GQA */\r\n}}\r\n", llama)) ==
         wanted);
-  CHECK(cli::workloads_of_model(path(), 1).size() ==
-        cli::workloads_of_model(path() / "config.json", 1).size());
+  CHECK(calls_of(path(), 1).size() == calls_of(path() / "config.json", 1).size());
 }
 
 TEST_CASE_FIXTURE(Model, "model: all that 0.1.0 recorded for a Llama still chooses its configs") {
@@ -81,7 +84,7 @@ TEST_CASE_FIXTURE(Model, "model: all that 0.1.0 recorded for a Llama still choos
   std::ignore = llama_with("");
   std::set<std::string> shapes;
   std::map<std::string, std::string> chosen;
-  for (const Workload& workload : cli::workloads_of_model(path(), 1)) {
+  for (const Workload& workload : calls_of(path(), 1)) {
     if (!shapes.insert(workload.name.substr(0, workload.name.find(' '))).second) continue;
     const CatalogEntry& entry = catalog_entry(workload.op);
     for (const Key& key : entry.keys(workload, {})) {
@@ -150,6 +153,8 @@ TEST_CASE_FIXTURE(Model, "model: rotary may cover a part of a head, or be absent
 TEST_CASE_FIXTURE(Model, "model: a step has the model's norms and rotary") {
   CHECK(llama_with(R"("model_type": "qwen3_moe")", "step") ==
         Classes{"step bf16 32/8 128 rotary 128 norms"});
+  CHECK(llama_with(R"("model_type": "smollm3")", "step") ==
+        Classes{"step bf16 32/8 128 rotary 128", "step bf16 32/8 128 unrotated"});
   CHECK(llama_with(R"("alibi": true)", "step") == Classes{"step bf16 32/8 128 alibi unrotated"});
 }
 
@@ -179,13 +184,13 @@ TEST_CASE_FIXTURE(Model, "model: layers may differ in their heads and their rota
 
 TEST_CASE_FIXTURE(Model, "model: each family's way of saying it is understood") {
   const auto paged = [&](std::string_view text) {
-    return fmt::format("{}", fmt::join(of_file(text, "paged"), ""));
+    return fmt::format("{}", fmt::join(of_file(text, "paged"), ", "));
   };
   CHECK(paged(R"({"text_config": {"model_type": "gemma3_text", "hidden_size": 2560}})") ==
-        "paged bf16 8/4 256");
+        "paged bf16 8/4 256, paged bf16 8/4 256 window 4095");
   CHECK(paged(R"({"vision_config": {}, "thinker_config": {"text_config":
                   {"model_type": "mistral", "use_bidirectional_attention": true}}})") ==
-        "paged bf16 32/8 128");
+        "paged bf16 32/8 128 window 4095");
   CHECK(
       paged(
           R"({"d_model": 6144, "n_heads": 48, "attn_config": {"kv_n_heads": 8, "alibi": true}})") ==
@@ -203,7 +208,7 @@ TEST_CASE_FIXTURE(Model, "model: each decode that an engine can make has a workl
         write("config.json", fmt::format(R"({{{}, "head_dim": {}}})", llama, head_dim));
     std::vector<Key> reachable;
     std::vector<Key> tuned;
-    for (const Workload& call : cli::workloads_of_model(path, gpus)) {
+    for (const Workload& call : calls_of(path, gpus)) {
       if (!call.name.starts_with("decode")) continue;
       reachable = paged.keys(call, {});
       Key& key = tuned.emplace_back(reachable.front());
@@ -238,8 +243,7 @@ TEST_CASE_FIXTURE(Model, "model: an encoder has no mask, no cache and no length 
   CHECK(of_file(R"({"model_type": "bert", "hidden_size": 768, "num_attention_heads": 12,
                     "dtype": "float32", "max_position_embeddings": 512})") ==
         Classes{"flash f32 12/12 64 full"});
-  for (const Workload& call : cli::workloads_of_model(path(), 1))
-    CHECK(call.sequences[0].keys <= 512);
+  for (const Workload& call : calls_of(path(), 1)) CHECK(call.sequences[0].keys <= 512);
   CHECK(llama_with(R"("model_type": "vit", "patch_size": 16)") ==
         Classes{"flash bf16 32/8 128 full"});
   CHECK(
@@ -253,7 +257,7 @@ TEST_CASE_FIXTURE(Model, "model: a wrong file is refused with the cause") {
     check_error(ErrorCode::bad_file, {"config.json", cause}, [&] { std::ignore = of_file(text); });
   };
   check_error(ErrorCode::bad_file, {"no file", "config.json"},
-              [&] { std::ignore = cli::workloads_of_model(path(), 1); });
+              [&] { std::ignore = calls_of(path(), 1); });
   check_refused("{\n\"head_dim\": 64,\n}", "line 3");
   check_refused("\xff\xfe{", "UTF-8");
   check_refused("[]", "array");

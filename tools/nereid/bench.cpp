@@ -6,6 +6,7 @@
 #include "support/fail.hpp"
 #include "support/files.hpp"
 #include "tools/nereid/commands.hpp"
+#include "tools/nereid/messages.hpp"
 #include "tools/nereid/table.hpp"
 #include "tools/nereid/workload_figures.hpp"
 
@@ -33,10 +34,19 @@ Table::Cell warm_call_time(Runtime& runtime, Trial& trial, const Config* config,
   return Figure{total / calls};
 }
 
+void check_output(const Options& options) {
+  for (const std::string& input : {options.workloads.file, options.workloads.model}) {
+    std::error_code absent;
+    require(!std::filesystem::equivalent(input, options.csv, absent),
+            "--csv would replace {}, which is the input", input);
+  }
+  check_writable(options.csv);
+}
+
 }  // namespace
 
 int bench(const Options& options) {
-  if (!options.csv.empty()) check_writable(options.csv);
+  if (!options.csv.empty()) check_output(options);
   Runtime runtime;
   jit::Device& device = *runtime.state().dispatcher(nullptr).device();
   device.require_timer();
@@ -53,8 +63,7 @@ int bench(const Options& options) {
           runtime.synchronize();
         });
         if (const Accuracy accuracy = trial.check(config); !accuracy.passed()) {
-          fmt::print(stderr, "nereid: {} is wrong, and was not timed: {}\n", workload.name,
-                     to_string(accuracy));
+          tell("nereid: {} is wrong, and was not timed: {}", workload.name, to_string(accuracy));
           status = exit_check_failed;
           return;
         }
@@ -63,7 +72,7 @@ int bench(const Options& options) {
                                                 : autotune::time_trial(device, trial, config);
         // The table waits for the last workload, and a run that is cut short should leave its
         // times.
-        fmt::print(stderr, "{}: {:.2f} us\n", workload.name, us);
+        tell("{}: {:.2f} us", workload.name, us);
         table.add({workload.name, "nereid", Figure{us, "{:.2f}"},
                    Figure{flops_of(workload) / us / 1e6, "{:.0f}"},
                    Figure{workload.bytes() / us / 1e3, "{:.0f}"},
@@ -76,7 +85,13 @@ int bench(const Options& options) {
             {workload.name, "nereid-plan-per-step", Figure{plan_us, "{:.2f}"}, {}, {}, {}, {}});
       });
   table.print(options.json);
-  if (!options.csv.empty()) write_file(options.csv, table.csv());
+  if (!options.csv.empty()) {
+    if (table.empty()) {
+      tell("nereid: nothing was timed, so {} was not written", options.csv);
+    } else {
+      write_file(options.csv, table.csv());
+    }
+  }
   return all_ran ? status : exit_error;
 }
 

@@ -6,9 +6,11 @@
 #include <fmt/chrono.h>
 
 #include "autotune/runtime_state.hpp"
+#include "support/dtype.hpp"
 #include "support/fail.hpp"
 #include "support/text.hpp"
 #include "tools/nereid/commands.hpp"
+#include "tools/nereid/messages.hpp"
 #include "tools/nereid/table.hpp"
 
 namespace nereid::cli {
@@ -60,12 +62,21 @@ std::string part_of(const jit::CacheEntry& entry, std::string_view part) {
   return part == "sass" ? disassemble(entry.build.binary) : entry.build.binary;
 }
 
+/// DTYPE=bfloat16 is listed as DTYPE=bf16, and CAUSAL=true as CAUSAL=1.
+std::string as_listed(const std::string& word) {
+  const std::string name = word.substr(0, word.find('=') + 1);
+  const std::string value = word.substr(name.size());
+  if (const auto dtype = find_dtype(value)) return fmt::format("{}{}", name, *dtype);
+  if (const auto number = parse_setting(value)) return fmt::format("{}{}", name, *number);
+  return word;
+}
+
 }  // namespace
 
 bool CacheFilter::passes(const jit::CacheEntry& entry) const {
   const std::string words = fmt::format(" {} ", entry.constants);
   const auto is_set = [&](const std::string& word) {
-    return words.find(fmt::format(" {} ", word)) != std::string::npos;
+    return words.find(fmt::format(" {} ", as_listed(word))) != std::string::npos;
   };
   return entry.kernel.find(kernel) != std::string::npos && entry.arch.starts_with(arch) &&
          std::ranges::all_of(constants, is_set) && (!spills || entry.spilled_bytes() != 0);
@@ -81,7 +92,7 @@ void for_each_entry(const jit::DiskCache& disk, const CacheFilter& filter,
     if (auto entry = disk.read(file.key)) {
       if (filter.passes(*entry)) visit(file, *entry);
     } else if (std::filesystem::exists(file.path)) {  // It may have been evicted meanwhile.
-      fmt::print(stderr, "nereid: {}\n", damage_message(file));
+      tell("nereid: {}", damage_message(file));
     }
   }
 }
@@ -148,6 +159,9 @@ int cache_stats(const Options& options) {
 int cache_verify(const Options& options) {
   Runtime runtime;
   const jit::DiskCache& disk = runtime.state().disk();
+  const std::string& folder = runtime.options().cache_dir;
+  require(!folder.empty(), "there is no folder to verify; set NEREID_CACHE_DIR");
+  require(std::filesystem::is_directory(folder), "there is no folder {} to verify", folder);
   Table damaged({"path", "problem"});
   int failures = 0;
   const auto report = [&](const std::filesystem::path& path, const std::string& problem) {
@@ -160,7 +174,7 @@ int cache_verify(const Options& options) {
       report(file.path, damage_message(file));
     }
   }
-  const auto records = autotune::record_files(runtime.options().cache_dir);
+  const auto records = autotune::record_files(folder);
   for (const std::filesystem::path& path : records) {
     try {
       std::ignore = autotune::RecordText::read(path);
@@ -169,8 +183,8 @@ int cache_verify(const Options& options) {
     }
   }
   if (failures != 0 || options.json) damaged.print(options.json);
-  fmt::print(stderr, "nereid: entries: {}, record files: {}, damaged: {}\n", entries.size(),
-             records.size(), failures);
+  tell("nereid: entries: {}, record files: {}, damaged: {}", entries.size(), records.size(),
+       failures);
   return failures == 0 ? 0 : exit_check_failed;
 }
 

@@ -40,6 +40,10 @@ void for_each_entry(
     const jit::DiskCache& disk, const CacheFilter& filter,
     const std::function<void(const jit::DiskCache::File&, jit::CacheEntry&)>& visit);
 
+/// The values of --older-than in seconds, and of --max-size in bytes.
+[[nodiscard]] std::uint32_t parse_age(const std::string& text);
+[[nodiscard]] std::uint64_t parse_size(const std::string& text);
+
 /// What nvdisasm or cuobjdump prints.
 [[nodiscard]] std::string disassemble(std::string_view cubin);
 

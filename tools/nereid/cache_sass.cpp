@@ -8,14 +8,13 @@
 namespace nereid::cli {
 
 std::string disassemble(std::string_view cubin) {
-  const ScratchDirectory scratch;
-  const std::string file = scratch.path() / "kernel.cubin";
-  write_file(file, cubin);
+  const MemoryFile input(cubin);
+  const std::string file = inherited_path(input);
   using Words = std::vector<std::string>;
   for (const Words& words :
        {Words{"nvdisasm", "--print-code", file}, Words{"cuobjdump", "--dump-sass", file}}) {
     try {
-      const ProcessResult result = run_process(words);
+      const ProcessResult result = run_process(words, {&input});
       if (result.status == 0) return result.output;
       fail(ErrorCode::compile_failed, "{} ended with status {}: {}", words[0], result.status,
            result.errors);

@@ -12,6 +12,7 @@ namespace nereid::cli {
 
 constexpr int exit_check_failed = 1;
 constexpr int exit_error = 2;
+constexpr int exit_interrupted = 130;
 
 struct Options {
   bool json = false;
@@ -27,6 +28,7 @@ struct Options {
 };
 
 int info(const Options& options);
+int info_model(const Options& options);
 int compile(const Options& options);
 int tune(const Options& options);
 int bench(const Options& options);

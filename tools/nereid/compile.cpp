@@ -9,6 +9,7 @@
 #include "support/fail.hpp"
 #include "support/parallel.hpp"
 #include "tools/nereid/commands.hpp"
+#include "tools/nereid/messages.hpp"
 #include "tools/nereid/table.hpp"
 
 namespace nereid::cli {
@@ -70,7 +71,7 @@ class NeededKernels {
         add(workload);
       } catch (const Error& error) {
         if (error.code() != ErrorCode::unsupported) throw;
-        fmt::print(stderr, "nereid: skipped {}: {}\n", workload.name, error.what());
+        tell("nereid: skipped {}: {}", workload.name, error.what());
       }
     }
     require(!specs_.empty(), "no kernel serves this model");
@@ -88,8 +89,7 @@ class NeededKernels {
         add(operation, key, record->config);
       } catch (const Error& error) {
         records.ignore(operation.name(), *nearest);
-        fmt::print(stderr, "nereid: skipped a record of {}: {}\n", records.path().string(),
-                   error.what());
+        tell("nereid: skipped a record of {}: {}", records.path().string(), error.what());
       }
     }
   }

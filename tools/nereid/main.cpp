@@ -6,6 +6,7 @@
 #include "support/fail.hpp"
 #include "support/text.hpp"
 #include "tools/nereid/commands.hpp"
+#include "tools/nereid/messages.hpp"
 #include "tools/nereid/shape_flags.hpp"
 
 namespace nereid::cli {
@@ -15,12 +16,12 @@ std::optional<Config> Options::parsed_config() const {
   Config parsed;
   for (const std::string& word : config) {
     const std::size_t equals = word.find('=');
-    const auto value = parse_integer<int>(std::string_view(word).substr(equals + 1));
-    if (equals == std::string::npos || !value) {
+    const auto value = parse_setting(trimmed(std::string_view(word).substr(equals + 1)));
+    if (equals == std::string::npos || !value || !std::in_range<int>(*value)) {
       fail(ErrorCode::invalid_argument,
            "--config takes NAME=NUMBER, as in BLOCK_WIDTH=64, not '{}'", word);
     }
-    autotune::set(parsed, word.substr(0, equals), *value);
+    autotune::set(parsed, std::string(trimmed(word.substr(0, equals))), static_cast<int>(*value));
   }
   return parsed;
 }
@@ -50,7 +51,12 @@ class Grammar {
         "         nereid cache list --kernel flash\n"
         "Exit status: 0 on success, 1 if a check fails, 2 on any other error.");
 
-    command(app_, "info", "Show the GPU, the compiler and the cache", info, "nereid info");
+    auto& informer =
+        command(app_, "info", "Show the GPU, the compiler and the cache, or a model's layers", info,
+                "nereid info\n"
+                "         nereid info --model config.json --tp 2");
+    CLI::Option* model = add_model_file(informer);
+    informer.callback([this, model] { chosen_ = *model ? info_model : info; });
 
     auto& compiler =
         command(app_, "compile", "Compile kernels into the cache; needs no GPU", compile,
@@ -73,12 +79,15 @@ class Grammar {
                           "nereid bench --only decode --csv results.csv");
     add_workloads(timer);
     add_config(timer);
+    add_model(timer)->excludes("--workloads")->excludes("--config");
     timer.add_option("--csv", options_.csv, "Also write the results to this file");
 
     auto& verifier = command(app_, "verify", "Check the operations against float64", verify,
-                             "NEREID_INTERPRET=1 nereid verify");
+                             "NEREID_INTERPRET=1 nereid verify\n"
+                             "         nereid verify --model config.json --tp 2");
     add_workloads(verifier);
     add_config(verifier);
+    add_model(verifier)->excludes("--workloads")->excludes("--config");
 
     add_cache(*app_.add_subcommand("cache", "Inspect, trim and move the kernel cache"));
   }
@@ -128,17 +137,22 @@ class Grammar {
         ->excludes(op);
   }
 
-  CLI::Option* add_model(CLI::App& sub) {
+  CLI::Option* add_model_file(CLI::App& sub) {
     WorkloadChoice& choice = options_.workloads;
-    CLI::Option* op = sub.get_option("operation");
     CLI::Option* model =
         sub.add_option("--model", choice.model, "A Hugging Face config.json, or its folder")
             ->type_name("PATH")
-            ->excludes(op)
             ->check(CLI::ExistingPath);
     sub.add_option("--tp", choice.tensor_parallel, "The GPUs that share the model's heads")
         ->needs(model)
         ->check(CLI::Range(1, 1 << 16));
+    return model;
+  }
+
+  CLI::Option* add_model(CLI::App& sub) {
+    WorkloadChoice& choice = options_.workloads;
+    CLI::Option* op = sub.get_option("operation");
+    CLI::Option* model = add_model_file(sub)->excludes(op);
     // A model's file does not say how an engine keeps its cache.
     for (const char* name : {"--page-size", "--kv-dtype"}) {
       sub.get_option(name)->remove_needs(op);
@@ -206,16 +220,18 @@ class Grammar {
 
     auto& prune = command(cache, "prune", "Remove the least recently used kernels", cache_prune,
                           "nereid cache prune --older-than 30d --max-size 500M");
-    const std::map<std::string, std::uint32_t> seconds_in = {
-        {"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}, {"w", 604800}};
+    const auto set_age = [&](const std::string& text) {
+      chosen.max_idle_seconds = parse_age(text);
+    };
     prune
-        .add_option("--older-than", chosen.max_idle_seconds, "Since the last use: s, m, h, d or w")
-        ->type_name("AGE")
-        ->transform(CLI::AsNumberWithUnit(seconds_in, CLI::AsNumberWithUnit::UNIT_REQUIRED));
-    prune.add_option("--max-size", chosen.max_bytes, "Bytes, K, M or G [the cache's limit]")
-        ->type_name("SIZE")
-        ->transform(CLI::AsSizeValue(false))
-        ->check(CLI::Range(std::uint64_t{1} << 60));  // CLI11 wraps -1 around.
+        .add_option_function<std::string>("--older-than", set_age,
+                                          "Since the last use: s, m, h, d or w")
+        ->type_name("AGE");
+    const auto set_size = [&](const std::string& text) { chosen.max_bytes = parse_size(text); };
+    prune
+        .add_option_function<std::string>("--max-size", set_size,
+                                          "Bytes, K, M or G [the cache's limit]")
+        ->type_name("SIZE");
     command(cache, "clear", "Remove every kernel, and keep the tuning records", cache_clear,
             "nereid cache clear");
 
@@ -254,8 +270,11 @@ int main(int count, char** words) {
     nereid::require(std::fflush(stdout) == 0 && std::ferror(stdout) == 0,
                     "cannot write the output");
     return status;
+  } catch (const std::bad_alloc&) {
+    std::fputs("nereid: there is not enough memory\n", stderr);
+    return nereid::cli::exit_error;
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "nereid: %s\n", error.what());
+    nereid::cli::tell("nereid: {}", error.what());
     return nereid::cli::exit_error;
   }
 }

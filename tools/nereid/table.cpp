@@ -6,6 +6,8 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
+#include "support/text.hpp"
+
 namespace nereid::cli {
 namespace {
 
@@ -38,7 +40,7 @@ Json object_of(const std::vector<std::string>& columns, const std::vector<Table:
 }
 
 void print_json(const Json& json) {
-  fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace));
+  fmt::print("{}\n", json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
 }
 
 std::string csv_field(const Table::Cell& cell) {
@@ -65,7 +67,7 @@ void Table::print(bool json) const {
     std::vector<std::string> texts = {columns_[column]};
     bool numeric = false;
     for (const auto& row : rows_) {
-      texts.push_back(text_of(row[column]));
+      texts.push_back(printable(text_of(row[column])));
       numeric |= std::holds_alternative<Figure>(row[column]) ||
                  std::holds_alternative<std::int64_t>(row[column]);
     }
@@ -84,7 +86,7 @@ void Table::print_as_record(bool json) const {
   const std::size_t width = std::ranges::max(columns_, {}, &std::string::size).size();
   for (std::size_t i = 0; i < columns_.size(); ++i) {
     if (const std::string text = text_of(rows_.at(0)[i]); !text.empty())
-      fmt::print("{:<{}}  {}\n", columns_[i], width, text);
+      fmt::print("{:<{}}  {}\n", columns_[i], width, printable(text, "\n\t"));
   }
 }
 

@@ -22,6 +22,8 @@ class Table {
 
   void add(std::vector<Cell> row) { rows_.push_back(std::move(row)); }
 
+  [[nodiscard]] bool empty() const { return rows_.empty(); }
+
   void print(bool json) const;
   /// The only row, as lines of name and value, or as one JSON object.
   void print_as_record(bool json) const;

@@ -5,6 +5,7 @@
 #include "support/fail.hpp"
 #include "support/text.hpp"
 #include "tools/nereid/commands.hpp"
+#include "tools/nereid/messages.hpp"
 #include "tools/nereid/table.hpp"
 #include "tools/nereid/tune_supervisor.hpp"
 
@@ -14,8 +15,6 @@ namespace {
 using autotune::Candidate;
 using Cause = TuningEnd::Cause;
 using Status = Job::Status;
-
-constexpr int exit_interrupted = 130;
 
 /// Taking them round-robin gives each shard some of the large ones.
 std::vector<Workload> share_of(const std::vector<Workload>& all, std::string_view shard) {
@@ -109,11 +108,11 @@ int tune(const Options& options) {
   require(run.jobs.empty() || count(Status::skipped) != std::ssize(run.jobs),
           "no workload could be run");
   if (count(Status::tuned) + count(Status::recorded) != 0)
-    fmt::print(stderr, "The records are in {}\n", end.records);
+    tell("The records are in {}", end.records);
   if (end.cause != Cause::finished) {
-    fmt::print(stderr, "{} with {} of {} workloads left. Run it again{} to go on\n",
-               end.cause == Cause::interrupted ? "Interrupted" : "The budget ran out",
-               count(Status::pending), run.jobs.size(), run.retune ? " with --only" : "");
+    tell("{} with {} of {} workloads left. Run it again{} to go on",
+         end.cause == Cause::interrupted ? "Interrupted" : "The budget ran out",
+         count(Status::pending), run.jobs.size(), run.retune ? " with --only" : "");
   }
   if (end.cause == Cause::interrupted) return exit_interrupted;
   return count(Status::failed) == 0 ? 0 : exit_error;

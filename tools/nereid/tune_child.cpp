@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -27,15 +26,6 @@ Result checked(Result result, const char* what) {
   return result;
 }
 
-int divert_interrupts(sigset_t& before) {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  sigaddset(&signals, SIGTERM);
-  sigprocmask(SIG_BLOCK, &signals, &before);
-  return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-}
-
 /// It never returns or unwinds into the parent's code.
 // NOLINTNEXTLINE(bugprone-exception-escape)
 [[noreturn]] void be_child(pid_t parent, const OpenFile& pipe,
@@ -52,15 +42,6 @@ int divert_interrupts(sigset_t& before) {
 }
 
 }  // namespace
-
-Interrupts::Interrupts() : signals_(divert_interrupts(before_), "the signals") {}
-
-Interrupts::~Interrupts() {
-  signalfd_siginfo handled{};
-  while (read(descriptor(), &handled, sizeof handled) > 0) {
-  }
-  sigprocmask(SIG_SETMASK, &before_, nullptr);
-}
 
 Child::Child(const std::function<void(const Send&)>& work) {
   std::array<int, 2> ends{};

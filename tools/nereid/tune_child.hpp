@@ -4,30 +4,15 @@
 #include <sys/types.h>
 
 #include <chrono>
-#include <csignal>
 #include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
 
 #include "support/files.hpp"
+#include "tools/nereid/interrupts.hpp"
 
 namespace nereid::cli {
-
-/// While it lives, SIGINT and SIGTERM wait to be read, and do not reach a new child.
-class Interrupts {
- public:
-  Interrupts();
-  Interrupts(const Interrupts&) = delete;
-  Interrupts& operator=(const Interrupts&) = delete;
-  ~Interrupts();
-
-  [[nodiscard]] int descriptor() const { return signals_.descriptor(); }
-
- private:
-  sigset_t before_{};
-  OpenFile signals_;
-};
 
 class Child {
  public:

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "support/text.hpp"
+
 namespace nereid::cli {
 namespace {
 
@@ -68,7 +70,8 @@ std::string TuningProgress::time_left() const {
 
 void TuningProgress::print(std::string_view line, bool stays) const {
   if (stays || on_terminal_)
-    fmt::print(stderr, "{}{}{}", on_terminal_ ? erase_line : "", line, stays ? "\n" : "");
+    fmt::print(stderr, "{}{}{}", on_terminal_ ? erase_line : "", printable(line, "\n\t"),
+               stays ? "\n" : "");
 }
 
 }  // namespace nereid::cli

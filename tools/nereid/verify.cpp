@@ -6,10 +6,12 @@ namespace nereid::cli {
 int verify(const Options& options) {
   Runtime runtime;
   const std::optional<Config> config = options.parsed_config();
+  WorkloadChoice choice = options.workloads;
+  choice.model_lengths = Lengths::to_check;
   int status = 0;
   Table table({"workload", "device", "error", "limit", "faults", "passed"});
   const bool all_ran = for_each_trial(
-      runtime, options.workloads, "tools/nereid/verify.csv", false,
+      runtime, choice, "tools/nereid/verify.csv", false,
       [&](const Workload& workload, Trial& trial) {
         const Accuracy accuracy = trial.check(config ? &*config : nullptr);
         if (!accuracy.passed()) status = exit_check_failed;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "operations/trials/catalog.hpp"
+#include "tools/nereid/readers/model/workloads.hpp"
 
 namespace nereid::cli {
 
@@ -18,6 +19,7 @@ struct WorkloadChoice {
   std::vector<std::string> prefixes;
   std::string model;
   int tensor_parallel = 1;
+  Lengths model_lengths = Lengths::to_tune;
   std::optional<Dtype> cache_dtype;  ///< For the model, if not its own.
 
   [[nodiscard]] Workload from_flags() const;

@@ -51,7 +51,14 @@ class PagePool(Generic[AnyTensor]):
         runtime: Runtime | None = None,
         stream: int | None = None,
     ) -> None:
-        size = _Size(layers, pages, max_length, max_batch, max_tokens, sliding_window)
+        size = _Size(
+            layers=layers,
+            pages=pages,
+            max_length=max_length,
+            max_batch=max_batch,
+            max_tokens=max_tokens,
+            sliding_window=sliding_window,
+        )
         self._pool = _core.PagePool(runtime, stream, shape, size)
         self._from_dlpack = from_dlpack
         caches = map(self._pool.cache, range(layers))

@@ -53,7 +53,9 @@ def scaled_dot_product_attention(
         and k[1] == v[1]
         and (enable_gqa or k[1] == q[1] or k[1] == 1)
     ):
-        return _broadcast_and_attend(query, key, value, attn_mask, is_causal, scale, enable_gqa)
+        return _broadcast_and_attend(
+            query, key, value, attn_mask, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
+        )
 
     scoring = None
     causal = False
@@ -129,6 +131,7 @@ def _broadcast_and_attend(
     key: torch.Tensor,
     value: torch.Tensor,
     attn_mask: torch.Tensor | None,
+    *,
     is_causal: bool,
     scale: float | None,
     enable_gqa: bool,
@@ -159,5 +162,7 @@ def _broadcast_and_attend(
     if attn_mask is not None and attn_mask.ndim > 3:
         attn_mask = flatten(attn_mask, attn_mask.shape[-3])
     q, k, v = map(flatten, tensors, (heads, kv_heads, kv_heads))
-    out = scaled_dot_product_attention(q, k, v, attn_mask, 0.0, is_causal, scale, True)
+    out = scaled_dot_product_attention(
+        q, k, v, attn_mask, is_causal=is_causal, scale=scale, enable_gqa=True
+    )
     return out.reshape((*batch, *out.shape[1:])[-rank:])

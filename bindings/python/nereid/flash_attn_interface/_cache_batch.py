@@ -38,6 +38,7 @@ class CacheBatch(NamedTuple):
 def checked_batch(
     q: Tensor,
     k_cache: Tensor,
+    *,
     offsets: Tensor | None,
     max_queries: int | None,
     lengths: Tensor | int | None,
@@ -71,5 +72,13 @@ def checked_batch(
             nearest = rows.clamp(0, table.shape[0] - 1)
             table, rows = torch.where((rows == nearest)[:, None], table[nearest], -1), None
     return CacheBatch(
-        q.device, sequences, offsets, max_queries, room, lengths, left_padding, rows, table
+        device=q.device,
+        sequences=sequences,
+        query_offsets=offsets,
+        max_queries=max_queries,
+        room=room,
+        lengths=lengths,
+        left_padding=left_padding,
+        rows=rows,
+        page_table=table,
     )

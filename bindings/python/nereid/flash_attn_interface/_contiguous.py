@@ -78,9 +78,20 @@ def flash_attn_qkvpacked_func(
     With `num_heads_q`, qkv may instead have the heads of q, k and v along one axis.
     """
     q, k, v = split_qkv(qkv, num_heads_q)
-    options = q_descale, k_descale, v_descale, window_size, attention_chunk, softcap
     return flash_attn_func(
-        q, k, v, softmax_scale, causal, None, *options, return_attn_probs=return_attn_probs
+        q,
+        k,
+        v,
+        softmax_scale=softmax_scale,
+        causal=causal,
+        q_descale=q_descale,
+        k_descale=k_descale,
+        v_descale=v_descale,
+        window_size=window_size,
+        attention_chunk=attention_chunk,
+        softcap=softcap,
+        deterministic=deterministic,
+        return_attn_probs=return_attn_probs,
     )
 
 

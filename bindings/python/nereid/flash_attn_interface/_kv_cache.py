@@ -1,5 +1,7 @@
 """Attention over a cache, with or without a page table."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -55,8 +57,16 @@ def flash_attn_with_kvcache(
     [batch, heads, seqlen], or [heads, tokens] with `cu_seqlens_q`. The last two are empty.
     """
     require_strided(q=q, k_cache=k_cache, v_cache=v_cache)
-    places = cache_seqlens, cache_leftpad, cache_batch_idx, page_table
-    batch = checked_batch(q, k_cache, cu_seqlens_q, max_seqlen_q, *places)
+    batch = checked_batch(
+        q,
+        k_cache,
+        offsets=cu_seqlens_q,
+        max_queries=max_seqlen_q,
+        lengths=cache_seqlens,
+        left_padding=cache_leftpad,
+        rows=cache_batch_idx,
+        table=page_table,
+    )
     descales = checked_descales((q_descale, k_descale, v_descale), q, k_cache, batch.sequences)
     if (k is None) != (v is None) or (rotary_cos is None) != (rotary_sin is None):
         raise InvalidArgument("give both or neither of k and v, and of rotary_cos and rotary_sin")
@@ -78,10 +88,12 @@ def flash_attn_with_kvcache(
         if rotary_cos is not None and rotary_sin is not None:
             starts = batch.lengths_on_device() if rotary_seqlens is None else rotary_seqlens
             require_one_each("rotary_seqlens", starts, batch.sequences)
-            rotary = rotary_cos, rotary_sin, rotary_interleaved, False
+            rotate = functools.partial(
+                apply_rotary_emb, cos=rotary_cos, sin=rotary_sin, interleaved=rotary_interleaved
+            )
             is_ordered = causal or max(window_size) >= 0 or attention_chunk > 0
-            q = _rotated_queries(q, rotary, starts, cu_seqlens_q, is_ordered)
-            k = apply_rotary_emb(k, *rotary, starts, cu_seqlens_k_new)
+            q = _rotated_queries(q, rotate, starts, cu_seqlens_q, is_ordered)
+            k = rotate(k, seqlen_offsets=starts, cu_seqlens=cu_seqlens_k_new)
         batch = append(batch, (k_cache, v_cache), k, v, cu_seqlens_k_new)
         k = v = rotary_cos = rotary_sin = None
     if qv is not None:
@@ -147,19 +159,19 @@ def get_scheduler_metadata(
 
 def _rotated_queries(
     q: Tensor,
-    rotary: tuple[Tensor, Tensor, bool, bool],
+    rotate: Callable[..., Tensor],
     starts: Tensor,
     offsets: Tensor | None,
     is_ordered: bool,
 ) -> Tensor:
     """With no mask to order them, FlashAttention gives all queries the first new position."""
     if is_ordered or q.numel() == 0:
-        return apply_rotary_emb(q, *rotary, starts, offsets)
+        return rotate(q, seqlen_offsets=starts, cu_seqlens=offsets)
     if offsets is None:
         starts = starts.repeat_interleave(q.shape[1])
     else:
         starts = starts[locate_tokens(offsets, len(q))[0]]
-    return apply_rotary_emb(q.flatten(0, -3)[:, None], *rotary, starts).view(q.shape)
+    return rotate(q.flatten(0, -3)[:, None], seqlen_offsets=starts).view(q.shape)
 
 
 def _as_keywords(batch: CacheBatch) -> dict[str, Any]:

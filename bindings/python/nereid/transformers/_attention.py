@@ -90,8 +90,16 @@ def attend(
             indices=indices,
         )
         scoring = nereid.Scoring(soft_cap=softcap or 0.0, sinks=s_aux)
-        step = cu_seq_lens_q, cu_seq_lens_k, scaling, scoring, others
-        return _batching.attend(module, (query, key, value), *step), None
+        out = _batching.attend(
+            module,
+            (query, key, value),
+            query_offsets=cu_seq_lens_q,
+            key_offsets=cu_seq_lens_k,
+            scale=scaling,
+            scoring=scoring,
+            arguments=others,
+        )
+        return out, None
 
     sizes = shape[0], shape[2], key.shape[2]
     ranges = kept = bias = None

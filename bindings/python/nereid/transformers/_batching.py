@@ -62,6 +62,7 @@ def require_plain_causal(module: torch.nn.Module, is_causal: bool, **unserved: o
 def attend(
     module: torch.nn.Module,
     qkv: tuple[Tensor, Tensor, Tensor],
+    *,
     query_offsets: Any,
     key_offsets: Any,
     scale: float | None,
@@ -89,8 +90,8 @@ def attend(
         keys.k,
         keys.v,
         (k_pool, v_pool),
-        keys.block_table,
-        keys.offsets.diff(),
+        block_table=keys.block_table,
+        lengths=keys.offsets.diff(),
         max_queries=keys.max_queries,
         **options,
     )
@@ -103,7 +104,9 @@ def _from_layer(
     """In later versions of transformers, the layer has gathered its keys or found its pages."""
     if not isinstance(offsets, Tensor):
         raise nereid.Unsupported(f"{type(module).__name__} has not updated the paged cache")
-    keys = _Keys(k, v, offsets, arguments.get("sliding_window"), arguments["max_length_q"])
+    keys = _Keys(
+        k, v, offsets, window=arguments.get("sliding_window"), max_queries=arguments["max_length_q"]
+    )
     if arguments["block_table"] is None:
         return keys
     table, k_pool, v_pool = arguments["block_table"], arguments["k_cache"], arguments["v_cache"]
@@ -128,18 +131,21 @@ def _from_cache(
     if isinstance(offsets, dict):
         kind = "full_attention" if window == 1 else "sliding_attention"
         offsets, longest = offsets[kind], longest[kind]
+    max_queries = arguments["max_seqlen_q"]
     read, written = arguments["read_index"], arguments["write_index"]
     if window > 1:
         # Its cache is a ring, in which a step's tokens may overwrite keys that the step needs.
         k, v = cache.update(k.transpose(0, 1)[None], v.transpose(0, 1)[None], layer, read, written)
-        return _Keys(k, v, offsets, window, arguments["max_seqlen_q"])
+        return _Keys(k, v, offsets, window=window, max_queries=max_queries)
     if arguments["block_table"] is not None:
         table = arguments["block_table"][group]
     else:
         slots = read[group] if len(read[group]) else written[group]  # No sequence has a past.
         table = _block_table(slots, offsets, longest, cache.block_size)
     pages = tuple(each.unflatten(0, (-1, cache.block_size)) for each in pools)
-    return _Keys(k, v, offsets, None, arguments["max_seqlen_q"], table, pages)
+    return _Keys(
+        k, v, offsets, window=None, max_queries=max_queries, block_table=table, pools=pages
+    )
 
 
 def _block_table(slots: Tensor, offsets: Tensor, longest: int, page_size: int) -> Tensor:

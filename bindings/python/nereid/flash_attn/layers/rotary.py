@@ -23,7 +23,8 @@ def apply_rotary_emb(
     `seqlen_offsets` is the position of each sequence's first token. `max_seqlen` changes nothing.
     """
     out = None if inplace else torch.empty_like(x)
-    rope(x, None, _rotary(x, cos, sin, interleaved, seqlen_offsets, cu_seqlens), q_out=out)
+    rotary = _rotary(x, cos, sin, interleaved, starts=seqlen_offsets, offsets=cu_seqlens)
+    rope(x, None, rotary, q_out=out)
     return x if out is None else out
 
 
@@ -45,7 +46,7 @@ def apply_rotary_emb_qkv_(
     With `num_heads_q`, qkv may instead have the heads of q, k and v along one axis.
     """
     q, k, _ = split_qkv(qkv, num_heads_q)
-    _rotate_both(q, k, (cos, sin), (cos_k, sin_k), interleaved, seqlen_offsets)
+    _rotate_both(q, k, (cos, sin), (cos_k, sin_k), interleaved=interleaved, starts=seqlen_offsets)
     return qkv
 
 
@@ -57,7 +58,8 @@ def apply_rotary_emb_kv_(
     seqlen_offsets: int | Tensor = 0,
 ) -> Tensor:
     """Rotates k in place, in [batch, seqlen, 2, heads, head_dim]."""
-    apply_rotary_emb(unstack("kv", kv, 2, 5)[0], cos, sin, interleaved, True, seqlen_offsets)
+    k, _ = unstack("kv", kv, 2, 5)
+    apply_rotary_emb(k, cos, sin, interleaved, inplace=True, seqlen_offsets=seqlen_offsets)
     return kv
 
 
@@ -129,7 +131,7 @@ class RotaryEmbedding(torch.nn.Module):
             raise InvalidArgument("seqlen_offset is a tensor, so the first call needs max_seqlen")
         q, k = split_qkv(qkv, num_heads_q)[:2] if kv is None else (qkv, unstack("kv", kv, 2, 5)[0])
         tables = (self._cos_cached, self._sin_cached), (self._cos_k_cached, self._sin_k_cached)
-        _rotate_both(q, k, *tables, self.interleaved, seqlen_offset)
+        _rotate_both(q, k, *tables, interleaved=self.interleaved, starts=seqlen_offset)
         return qkv if kv is None else (qkv, kv)
 
     def _pair_fractions(self, device: torch.device | str | None) -> Tensor:
@@ -164,6 +166,7 @@ def _rotate_both(
     k: Tensor,
     tables: tuple[Tensor, Tensor],
     key_tables: tuple[Tensor | None, Tensor | None],
+    *,
     interleaved: bool,
     starts: int | Tensor,
 ) -> None:

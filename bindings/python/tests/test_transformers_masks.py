@@ -3,6 +3,7 @@
 import pytest
 import torch
 import transformers
+from torch.overrides import TorchFunctionMode
 from transformers.masking_utils import create_causal_mask, create_sliding_window_causal_mask
 
 import nereid
@@ -17,7 +18,7 @@ from models import (
     small_model,
 )
 from nereid.transformers import patch
-from support import DEVICE, Q_HEADS, assert_near, integers
+from support import DEVICE, Q_HEADS, assert_near, integers, needs_gpu
 
 
 @pytest.fixture(autouse=True)
@@ -124,22 +125,160 @@ def flattened(**options):
     }
 
 
+def each_alone(model):
+    return torch.cat([model(integers([each], torch.int64))[0] for each in DOCUMENTS], 1)
+
+
 @pytest.mark.parametrize("model_type", ["llama", "mistral"])
-@pytest.mark.parametrize(
-    "has_offsets, has_positions, use_cache",
-    [(True, True, True), (True, True, False), (True, False, True), (False, True, False)],
-)
+@pytest.mark.parametrize("use_cache", [True, False])
+@pytest.mark.parametrize("has_offsets, has_positions", [(True, True), (True, False), (False, True)])
 def test_packed_documents_stay_apart(model_type, has_offsets, has_positions, use_cache):
     model = small_model(model_type)
-    alone = torch.cat([model(integers([each], torch.int64)).logits for each in DOCUMENTS], 1)
+    alone = each_alone(model)
     batch = flattened(return_flash_attn_kwargs=has_offsets, return_position_ids=has_positions)
     assert_near(patch(model)(**batch, use_cache=use_cache).logits, alone, TOLERANCE)
 
 
 def test_packed_documents_stay_apart_in_an_encoder():
     model = small_model("modernbert", transformers.AutoModel)
-    alone = torch.cat([model(integers([each], torch.int64))[0] for each in DOCUMENTS], 1)
+    alone = each_alone(model)
     assert_near(patch(model)(**flattened(return_flash_attn_kwargs=True))[0], alone, TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    "model_type, kind",
+    [
+        ("gpt2", transformers.AutoModelForCausalLM),
+        ("bert", transformers.AutoModel),
+    ],
+)
+def test_positions_alone_keep_documents_apart_under_other_masks(model_type, kind):
+    model = small_model(model_type, kind)
+    alone = each_alone(model)
+    assert_near(patch(model)(**flattened())[0], alone, TOLERANCE)
+
+
+@pytest.mark.parametrize("extra", ["mask of ones", "static cache", "later start", "read mask"])
+def test_positions_keep_documents_apart_with(extra):
+    model, batch = small_model(), flattened()
+    alone = each_alone(model)
+    if extra == "mask of ones":
+        batch["attention_mask"] = torch.ones_like(batch["input_ids"])
+    elif extra == "static cache":
+        batch["past_key_values"] = transformers.StaticCache(model.config, 20)
+    elif extra == "later start":
+        batch["position_ids"] += 2
+    else:
+        model.model.layers[0].register_forward_pre_hook(
+            lambda _, args, kwargs: kwargs["attention_mask"].sum() and None, with_kwargs=True
+        )
+    assert_near(patch(model)(**batch).logits, alone, TOLERANCE)
+
+
+class Logits(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, tokens, positions):
+        return self.model(tokens, position_ids=positions).logits
+
+
+def compiled(module, inputs):
+    torch.compiler.reset()
+    return torch.compile(module, fullgraph=True, backend="eager")
+
+
+def exported(module, inputs):
+    return torch.export.export(module, inputs).module()
+
+
+def captured(module, inputs):
+    def replay(*new):
+        torch._foreach_copy_(inputs, new)
+        graph.replay()
+        return out
+
+    module(*inputs)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        out = module(*inputs)
+    return replay
+
+
+@pytest.mark.parametrize("record", [compiled, exported, pytest.param(captured, marks=needs_gpu)])
+def test_a_graph_of_one_document_also_keeps_several_apart(record):
+    model, batch = small_model(num_hidden_layers=1), flattened()
+    tokens, packed = batch["input_ids"], batch["position_ids"]
+    rising = torch.arange(tokens.shape[1], device=DEVICE)[None]
+    together, alone = model(tokens).logits, each_alone(model)
+    graph = record(Logits(patch(model)), (tokens.clone(), rising.clone()))
+    assert_near(graph(tokens, rising), together, TOLERANCE)
+    assert_near(graph(tokens, packed), alone, TOLERANCE)
+
+
+def test_a_mask_that_is_used_again_follows_the_positions():
+    model, batch = small_model(), flattened()
+    tokens, alone = batch["input_ids"], each_alone(model)
+    positions = torch.arange(tokens.shape[1], device=DEVICE)[None]
+    mask = create_causal_mask(patch(model).config, model.model.embed_tokens(tokens), None, None)
+    model(tokens, mask, positions)
+    assert_near(
+        model(tokens, mask, positions.copy_(batch["position_ids"])).logits, alone, TOLERANCE
+    )
+
+
+@pytest.mark.parametrize(
+    "positions, mask",
+    [
+        ([0, 1, 5, 6], None),
+        ([0, 1, 1, 2], None),
+        ([0, 1, 0, 2], [[1, 1, 0, 1]]),
+        ([0, 0, 1, 1], [[[[0.0, 0.0, 0.0, 0.0]]]]),
+    ],
+    ids=["gap", "repeat", "padding", "user's mask"],
+)
+def test_odd_positions_that_begin_no_document(positions, mask):
+    tokens, mask = prompts("1111")["input_ids"], mask and torch.tensor(mask, device=DEVICE)
+    positions = integers([positions], torch.int64)
+    assert_outputs_alike(
+        small_model(), input_ids=tokens, position_ids=positions, attention_mask=mask
+    )
+
+
+def test_positions_of_several_axes_begin_no_document():
+    def give_a_grid(module, args, kwargs):
+        return args, kwargs | {"position_ids": integers([[[0, 0, 1, 1]], [[0, 1, 0, 1]]])}
+
+    model = small_model()
+    model.model.layers[0].self_attn.register_forward_pre_hook(give_a_grid, with_kwargs=True)
+    assert_outputs_alike(model, **prompts("1111"))
+
+
+class HostReads(TorchFunctionMode):
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.count += function.__name__ in ("__bool__", "__int__", "item", "tolist", "nonzero")
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("is_static", [False, True])
+@pytest.mark.parametrize("drafts", [[3], [3, 3, 4]])
+def test_only_a_prompt_waits_for_its_positions_and_only_once(is_static, drafts):
+    def run(model):
+        cache = transformers.StaticCache(model.config, 20) if is_static else None
+        with HostReads() as prompt:
+            cache = model(tokens[:, :3], past_key_values=cache).past_key_values
+        with HostReads() as step:
+            logits = model(tokens[:, 3:], None, integers([drafts]), past_key_values=cache).logits
+        return logits, (prompt.count, step.count)
+
+    model, tokens = small_model(), prompts("1" * (3 + len(drafts)))["input_ids"]
+    wanted, _ = run(model)
+    patch(model)(tokens)
+    logits, reads = run(model)
+    assert_near(logits, wanted, TOLERANCE)
+    assert reads == (0 if is_static else 1, 0)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import torch
 import nereid
 from nereid._errors import no_dropout
 from nereid.transformers import _batching
-from nereid.transformers._documents import document_ranges
+from nereid.transformers._documents import document_ranges, ranges_from_positions
 from nereid.transformers._range_mask import RangeMask, Sizes
 
 # Models hand their own keyword arguments down to attention. These say nothing about its result.
@@ -16,7 +16,6 @@ _BYSTANDERS = frozenset(
         # The mask already says what FlashAttention needs these for.
         "max_length_k",
         "max_length_q",
-        "position_ids",
         "sliding_window",
         # Nereid's results never vary.
         "deterministic",
@@ -57,6 +56,7 @@ def attend(
     indices: torch.Tensor | None = None,
     cu_seq_lens_q: torch.Tensor | None = None,
     cu_seq_lens_k: torch.Tensor | None = None,
+    position_ids: torch.Tensor | None = None,
     output_attentions: bool | None = False,
     **others: Any,
 ) -> tuple[torch.Tensor, None]:
@@ -79,7 +79,7 @@ def attend(
         dtype = min(query.dtype, key.dtype, value.dtype, key=lambda each: each.itemsize)
         query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
     if is_causal is None:
-        is_causal = getattr(module, "is_causal", False)
+        is_causal = bool(getattr(module, "is_causal", False))
 
     if is_step:
         _batching.require_plain_causal(
@@ -102,7 +102,7 @@ def attend(
         return out, None
 
     sizes = shape[0], shape[2], key.shape[2]
-    ranges = kept = bias = None
+    ranges = kept = bias = documents = None
     if attention_mask is None:  # The model asked for none, so the layer decides, as under SDPA.
         causal = bool(is_causal)
     elif isinstance(attention_mask, RangeMask) and attention_mask.is_described_for(sizes):
@@ -117,6 +117,9 @@ def attend(
         kept = chosen if kept is None else kept & chosen
     if cu_seq_lens_q is not None or cu_seq_lens_k is not None:
         documents = document_ranges(cu_seq_lens_q, cu_seq_lens_k, sizes, query.device)
+    else:
+        documents = ranges_from_positions(module, position_ids, attention_mask, sizes, is_causal)
+    if documents is not None:
         ranges = documents if ranges is None else ranges.clamp(*documents.split(1, -1))
 
     scoring = nereid.Scoring(

@@ -7,6 +7,7 @@ from transformers import masking_utils
 from transformers.utils import is_tracing
 
 import nereid
+from nereid.transformers._documents import packing_for
 from nereid.transformers._range_mask import Visible, range_mask
 
 
@@ -17,6 +18,12 @@ def make_mask(**request: Any) -> torch.Tensor:
         raise nereid.InvalidArgument(
             f"an attention mask must have 2 or 4 axes, but has the shape {list(padding.shape)}"
         )
+    mask = _mask_for(request)
+    mask.packing = packing_for(request)  # type: ignore[attr-defined]  # A tracer's mask too.
+    return mask
+
+
+def _mask_for(request: dict[str, Any]) -> torch.Tensor:
     function = request.get("mask_function", masking_utils.causal_mask_function)
     if function is masking_utils.bidirectional_mask_function:
         return _band_mask(request, causal=False, window=None)

@@ -41,6 +41,7 @@ class RangeMask(torch.Tensor):
     sizes: Sizes
     visible: Visible
     built: torch.Tensor | None  # Once it exists it is the mask, as it may have been written.
+    packing: object  # For _documents.py.
 
     @classmethod
     def __torch_function__(
@@ -77,7 +78,9 @@ class RangeMask(torch.Tensor):
         if target.device == self.device:
             return self
         visible = tree_map_only(torch.Tensor, lambda each: each.to(target.device), self.visible)
-        return range_mask(self.sizes, visible, self.dtype, target.device)
+        moved = range_mask(self.sizes, visible, self.dtype, target.device)
+        moved.packing = self.packing  # type: ignore[attr-defined]
+        return moved
 
 
 def range_mask(

@@ -11,6 +11,7 @@ from transformers.generation.continuous_batching import continuous_api
 
 import nereid
 from models import TOLERANCE, nereids_calls, patched_copy, small_model
+from models.any_type import tiny_config, tiny_model
 from nereid.transformers import patch, unpatch
 from support import DEVICE, assert_near, integers, needs_gpu
 
@@ -104,3 +105,29 @@ def test_a_layer_that_a_paged_step_cannot_serve_fails_its_requests():
     model.model.layers[0].self_attn.register_forward_pre_hook(add_a_bias, with_kwargs=True)
     results = generate_batch(model, use_cuda_graph=False)
     assert results and all("'position_bias'" in result.error for result in results)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    "model_type, words",
+    [
+        ("bart", "position_ids"),
+        ("camembert", "count from 0"),
+        ("recurrent_gemma", "mixes tokens"),
+        ("diffllama", "more than once"),
+        ("hrm_text", "more than once"),
+    ],
+)
+def test_a_model_that_a_continuous_batch_would_get_wrong_is_refused(model_type, words, dtype):
+    config = tiny_config(model_type, is_decoder=True)
+    model = transformers.AutoModelForCausalLM.from_config(
+        config, attn_implementation="nereid", dtype=dtype
+    )
+    with pytest.raises(nereid.Unsupported, match=words):
+        generate_batch(model.to(DEVICE))
+    assert model.config._attn_implementation == "nereid"
+
+
+def test_a_model_with_learned_positions_that_takes_them_is_served():
+    stock = tiny_model(transformers.AutoModelForCausalLM, tiny_config("gpt2"))
+    assert_as_alone(generate_batch(patched_copy(stock)), stock)

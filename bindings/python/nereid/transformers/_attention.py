@@ -6,7 +6,7 @@ import torch
 
 import nereid
 from nereid._errors import no_dropout
-from nereid.transformers import _batching
+from nereid.transformers import _batching, _batching_trial
 from nereid.transformers._documents import document_ranges, ranges_from_positions
 from nereid.transformers._range_mask import RangeMask, Sizes
 
@@ -65,6 +65,8 @@ def attend(
         raise no_dropout(dropout)
     if output_attentions:
         raise nereid.Unsupported("Nereid never forms the attention weights, so cannot output them")
+    if trial := others.get(_batching_trial.ARGUMENT):
+        return trial.attend(module, query, key, value), None
     is_step = _batching.is_step(module, others) and cu_seq_lens_q is not None
     for name, given in others.items():
         is_known = name in _BYSTANDERS or (is_step and name in _batching.ARGUMENTS)

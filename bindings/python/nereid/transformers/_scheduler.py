@@ -11,6 +11,7 @@ from typing import Any
 from transformers import AttentionInterface
 from transformers.generation.continuous_batching import cache, continuous_api, initialization
 
+from nereid.transformers._batching_trial import require_batchable
 from nereid.transformers._selection import NAME, PAGED_NAME, is_selected
 
 Function = Callable[..., Any]
@@ -41,7 +42,10 @@ def _keeping_nereid(stock: Function, manager: Any, model: Any, *args: Any, **kwa
     """The scheduler would switch to FlashAttention wherever that is installed."""
     if not is_selected(model.config):
         stock(manager, model, *args, **kwargs)
-    elif model.config._attn_implementation == NAME and "paged|sdpa" in AttentionInterface():
+        return
+    if getattr(manager, "model", None) is not model:  # A manager that is used again has tried it.
+        require_batchable(model.eval())
+    if model.config._attn_implementation == NAME and "paged|sdpa" in AttentionInterface():
         model.set_attn_implementation(PAGED_NAME)  # The model makes no mask under this name.
         manager._original_attn_impl = NAME
 

@@ -37,7 +37,8 @@ def truth_of(model_type, folder):
     )
     config = transformers.AutoConfig.from_pretrained(folder)
     layers = built_layers(auto, config)
-    if model_type == "moshi":  # Its eager attention forgets the window that its layers have.
+    # The probe misses their windows: Doge makes its own mask, and Moshi's eager attention has none.
+    if model_type in ("doge", "moshi"):
         layers = [layer | {"window": config.sliding_window} for layer in layers]
     return layers
 
@@ -55,7 +56,9 @@ def outcome(model_type, folder):
         assert not wanted or any(cause in message for cause in CAUSES), message
         return "refused" if wanted else "without attention"
     assert wanted, "it has no attention layers"
-    assert kinds(json.loads(result.stdout), wanted[0]) == kinds(wanted, wanted[0])
+    # The probe sees only one side of a window that reaches both ways.
+    names = [name for name in wanted[0] if name != "window" or wanted[0].get("causal", True)]
+    assert kinds(json.loads(result.stdout), names) == kinds(wanted, names)
     return "right"
 
 

@@ -64,7 +64,7 @@ def other_values(name, value):
         return [value // 2 or 2]
     if isinstance(value, float):
         return [value / 2]
-    if name == "layer_types" and value:
+    if name == "layer_types" and value and "hybrid" not in value[0]:
         return [["sliding_attention", *value[1:]], ["full_attention"] * len(value)]
     if value is None:
         guesses = {"window": 96, "head_dim": 96, "heads": 2, "position": "rope", "softcap": 20.0}

@@ -87,8 +87,10 @@ bool is_encoder(const ModelSettings& model) {
 
 int window_of(const ModelSettings& layer) {
   if (!layer.flag("use_sliding_window").value_or(true)) return 0;
-  const int window = std::max(layer.count("sliding_window", -1).value_or(0), 0);
-  return layer.is_on("halves_window") ? window / 2 : window;
+  if (const auto window = layer.count("sliding_window", -1)) return std::max(*window, 0);
+  if (layer.is_null("sliding_window")) return 0;
+  const int both_sides = std::max(layer.count("local_attention", -1).value_or(0), 0);
+  return layer.is_on("halves_local_attention") ? both_sides / 2 : both_sides;
 }
 
 bool skips_rotary(const ModelSettings& layer, int index) {

@@ -1,6 +1,7 @@
 #include "tools/nereid/readers/model/layers.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "support/dtype.hpp"
 #include "support/fail.hpp"
@@ -35,7 +36,11 @@ class Heads {
 
   [[nodiscard]] int queries() const {
     if (const auto own = own_count("num_attention_heads")) return *own;
-    return layer_.required_count("num_attention_heads");
+    if (!layer_.is_on("queries_have_experts")) return layer_.required_count("num_attention_heads");
+    const std::int64_t heads = std::int64_t{layer_.required_count("num_key_value_heads")} *
+                               layer_.required_count("num_experts_per_tok");
+    require(std::in_range<int>(heads), "num_experts_per_tok gives it {} heads", heads);
+    return static_cast<int>(heads);
   }
 
   [[nodiscard]] int keys() const {
@@ -81,7 +86,8 @@ class Heads {
 
   /// Gemma 4's earlier files have these, and its later ones `per_layer_config`.
   [[nodiscard]] bool takes_global_sizes() const {
-    return reach_ == Reach::full && !layer_.has("per_layer_config");
+    return reach_ == Reach::full && !layer_.has("per_layer_config") &&
+           !layer_.is_null("per_layer_config");
   }
 
   [[nodiscard]] int share_of_hidden_size() const {

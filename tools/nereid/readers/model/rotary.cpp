@@ -62,14 +62,16 @@ std::optional<LayerRotary> rotary_of(const ModelSettings& layer, int index, cons
   if (shape.alibi || !model_rotates(layer) || !layer_rotates(layer, index, type, shape.window != 0))
     return std::nullopt;
   const int apart = layer.count("qk_rope_head_dim", 0).value_or(0);
-  const int dim = apart != 0 ? apart : rotary_dim_of(layer, shape.head_dim);
+  // DeepSeek-V4, whose heads have no qk_nope_head_dim, goes by the factor if there is one.
+  const bool has_factor = layer.has("partial_rotary_factor") && !layer.has("qk_nope_head_dim");
+  const int dim = apart != 0 && !has_factor ? apart : rotary_dim_of(layer, shape.head_dim);
   require(dim <= shape.head_dim, "its rotary_dim of {} exceeds its head_dim of {}", dim,
           shape.head_dim);
   if (dim == 0) return std::nullopt;
-  const bool is_interleaved =
-      layer.flag("rope_interleave")
-          .value_or(apart != 0 || !layer.flag("is_neox_style").value_or(true) ||
-                    layer.text("position_embedding_type") == "rope_gptj");
+  const bool is_implied = (apart != 0 && !layer.is_null("rope_interleave")) ||
+                          !layer.flag("is_neox_style").value_or(true) ||
+                          layer.text("position_embedding_type") == "rope_gptj";
+  const bool is_interleaved = layer.flag("rope_interleave").value_or(is_implied);
   return LayerRotary{dim, is_interleaved ? Pairing::interleaved : Pairing::half_split,
                      position_axes_of(layer), apart != 0};
 }

@@ -15,7 +15,7 @@ std::string stand_in(const jit::Signature::Type& type) {
   using Kind = jit::Signature::Type::Kind;
   if (type.kind == Kind::pointer) return "void*";
   if (type.kind == Kind::structure) return fmt::format("char[{}]", type.bytes);
-  if (type.kind == Kind::floating) return type.bytes == 8 ? "double" : "float";
+  if (type.kind == Kind::floating && type.bytes > 2) return type.bytes == 8 ? "double" : "float";
   return fmt::format("nereid::hw::u{}", 8 * type.bytes);
 }
 

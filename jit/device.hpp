@@ -7,9 +7,11 @@
 #include <optional>
 #include <string_view>
 
+#include "jit/tma_format.hpp"
 #include "jit/toolchain.hpp"
 #include "kernel_templates/hw/types.h"
 #include "nereid/chip.hpp"
+#include "nereid/error.hpp"
 #include "nereid/selection.hpp"
 
 namespace nereid::jit {
@@ -19,7 +21,7 @@ class Kernel {
   virtual ~Kernel() = default;
 
   /// `arguments` points at the value of each parameter. The grid is not empty, and each of its
-  /// programs is a cluster of `cluster_blocks` along x.
+  /// programs is a cluster of `cluster_blocks` along x. On y and z, it counts blocks.
   virtual void launch_grid(const Grid& grid, int cluster_blocks, const void* const* arguments,
                            Stream stream) const = 0;
 
@@ -63,6 +65,11 @@ class Device {
   /// As `Selection::describe`, which checks the arguments.
   [[nodiscard]] virtual TensorDescriptor describe_for_tma(const Tensor& tensor,
                                                           const Box& box) const = 0;
+  /// For Triton's kernels, which only a GPU runs.
+  [[nodiscard]] virtual TensorDescriptor encode_for_tma(const Tensor& /*tensor*/,
+                                                        const TmaFormat& /*format*/) const {
+    throw Error(ErrorCode::unsupported, "only a GPU takes Triton's TMA descriptors");
+  }
 
   [[nodiscard]] virtual std::shared_ptr<void> allocate(std::size_t bytes, Placement placement) = 0;
   /// Host or device memory on either side. The host's may be used only after `synchronize`.

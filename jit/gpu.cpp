@@ -38,7 +38,9 @@ class GpuKernel final : public Kernel {
         threads_(spec.threads),
         shared_bytes_(spec.shared_bytes),
         starts_early_(spec.starts_early && chip.capability >= 90),
-        cooperative_(spec.cooperative) {
+        cooperative_(spec.cooperative),
+        cluster_y_(spec.cluster_y),
+        cluster_z_(spec.cluster_z) {
     const ContextScope scope(context_);
     const BesideCaptures beside_captures;
     // A library, unlike a module, can be unloaded safely after its context has gone.
@@ -78,9 +80,9 @@ class GpuKernel final : public Kernel {
       add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
           .programmaticStreamSerializationAllowed = 1;
     if (cooperative_) add(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
-    if (cluster_blocks > 1)
+    if (cluster_blocks > 1 || (cluster_y_ | cluster_z_) > 1)
       add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {
-          static_cast<unsigned>(cluster_blocks), 1, 1};
+          static_cast<unsigned>(cluster_blocks), cluster_y_, cluster_z_};
     const CUlaunchConfig config =
         config_for({grid.x * cluster_blocks, grid.y, grid.z}, {attributes.data(), count}, stream);
     const ContextScope scope(context_);
@@ -130,6 +132,8 @@ class GpuKernel final : public Kernel {
   unsigned shared_bytes_;
   bool starts_early_;
   bool cooperative_;
+  unsigned cluster_y_;
+  unsigned cluster_z_;
   std::vector<int> resident_clusters_;  // By their size.
 };
 
@@ -151,6 +155,11 @@ class Gpu final : public Device {
   [[nodiscard]] TensorDescriptor describe_for_tma(const Tensor& tensor,
                                                   const Box& box) const override {
     return tensor_maps_->describe(tensor, box);
+  }
+
+  [[nodiscard]] TensorDescriptor encode_for_tma(const Tensor& tensor,
+                                                const TmaFormat& format) const override {
+    return tensor_maps_->encode(tensor, format);
   }
 
   std::shared_ptr<void> allocate(std::size_t bytes, Placement placement) override {

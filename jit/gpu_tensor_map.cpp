@@ -8,27 +8,27 @@
 namespace nereid::jit {
 namespace {
 
-constexpr int rank = 4;
-
-void encode(CUtensorMap* map, const Tensor& tensor, const Box& box) {
+void encode_into(CUtensorMap* map, const Tensor& tensor, const TmaFormat& format) {
+  const int rank = tensor.rank();
   const int element = size_of(tensor.dtype());
-  std::array<cuuint64_t, rank> sizes{};
-  std::array<cuuint64_t, rank> strides{};
-  std::array<cuuint32_t, rank> extents{};
+  std::array<cuuint64_t, Tensor::max_rank> sizes{};
+  std::array<cuuint64_t, Tensor::max_rank> strides{};
+  std::array<cuuint32_t, Tensor::max_rank> extents{};
   for (int axis = 0; axis < rank; ++axis) {  // The driver counts axes from the innermost.
     const int from = rank - 1 - axis;
     sizes[axis] = tensor.size(from);
     strides[axis] = tensor.size(from) == 1 ? 0 : tensor.stride(from) * element;
-    extents[axis] = box[from];
+    extents[axis] = format.box[from];
   }
-  constexpr std::array types = {CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
-                                CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT64};
-  constexpr std::array<cuuint32_t, rank> steps = {1, 1, 1, 1};
+  constexpr std::array<cuuint32_t, Tensor::max_rank> steps = {1, 1, 1, 1, 1};
   check(driver().cuTensorMapEncodeTiled(
-            map, types[std::countr_zero(static_cast<unsigned>(element))], rank, tensor.data(),
-            sizes.data(), &strides[1], extents.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-            CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_NONE,
-            CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+            map, static_cast<CUtensorMapDataType>(format.type), rank, tensor.data(), sizes.data(),
+            &strides[1], extents.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+            static_cast<CUtensorMapSwizzle>(format.swizzle),
+            format.promotes_to_l2 ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B
+                                  : CU_TENSOR_MAP_L2_PROMOTION_NONE,
+            format.pads_with_nan ? CU_TENSOR_MAP_FLOAT_OOB_FILL_NAN_REQUEST_ZERO_FMA
+                                 : CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         "describe a tensor for TMA");
 }
 
@@ -46,11 +46,21 @@ void mend_small_map(TensorDescriptor& map, const Tensor& tensor, const Chip& chi
 
 }  // namespace
 
-void TensorMaps::encode_and_keep(TensorDescriptor& map, const Tensor& tensor, const Box& box) {
+TensorDescriptor TensorMaps::encode(const Tensor& tensor, const TmaFormat& format) const {
+  TensorDescriptor map;
   static_assert(sizeof map == sizeof(CUtensorMap));
   const ContextScope scope(context_);
-  encode(reinterpret_cast<CUtensorMap*>(&map), tensor, box);
+  encode_into(reinterpret_cast<CUtensorMap*>(&map), tensor, format);
   mend_small_map(map, tensor, chip_);
+  return map;
+}
+
+void TensorMaps::encode_and_keep(TensorDescriptor& map, const Tensor& tensor, const Box& box) {
+  constexpr std::array types = {CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                                CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT64};
+  map = encode(tensor, {types[std::countr_zero(static_cast<unsigned>(size_of(tensor.dtype())))],
+                        CU_TENSOR_MAP_SWIZZLE_128B,
+                        {box[0], box[1], box[2], box[3]}});
   Known& known = place_of(tensor);
   if (known.in_use.test_and_set(std::memory_order_acquire)) return;
   known.map = map;

@@ -22,6 +22,8 @@ class TensorMaps {
     if (!find(map, tensor, box)) encode_and_keep(map, tensor, box);
     return map;
   }
+  /// It keeps nothing.
+  [[nodiscard]] TensorDescriptor encode(const Tensor& tensor, const TmaFormat& format) const;
 
  private:
   struct Known {

@@ -37,6 +37,9 @@ struct KernelSpec {
   int cluster_blocks = 1;               ///< Each program of a grid is this many blocks, along x.
   bool cooperative = false;             ///< All blocks must be resident at once.
   std::vector<std::string> preludes{};  ///< Sources that come before the template.
+  /// How many of `cluster_blocks` lie along y and z instead. Only older Tritons ask for that.
+  int cluster_y = 1;
+  int cluster_z = 1;
 
   bool operator==(const KernelSpec&) const = default;
 };

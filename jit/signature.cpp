@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "jit/kernel_spec.hpp"
+#include "kernel_templates/hw/host/float16.h"
 #include "support/dtype.hpp"
 #include "support/fail.hpp"
 #include "support/text.hpp"
@@ -13,7 +15,7 @@ namespace {
 
 using Kind = Signature::Type::Kind;
 
-constexpr std::array<Signature::Type, 9> number_types = {
+constexpr std::array<Signature::Type, 11> number_types = {
     {{"i1", Kind::integer, 1, 0, 1},
      {"i8", Kind::integer, 1, INT8_MIN, INT8_MAX},
      {"i16", Kind::integer, 2, INT16_MIN, INT16_MAX},
@@ -21,11 +23,13 @@ constexpr std::array<Signature::Type, 9> number_types = {
      {"i64", Kind::integer, 8},
      {"u32", Kind::integer, 4, 0, UINT32_MAX},
      {"u64", Kind::integer, 8},
+     {"f16", Kind::floating, 2},
+     {"bf16", Kind::floating, 2},
      {"f32", Kind::floating, 4},
      {"f64", Kind::floating, 8}}};
 
 Signature::Type type_of(std::string_view kernel, const KernelParameter& parameter) {
-  if (parameter.type.starts_with('*')) return {"*", Kind::pointer, sizeof(void*)};
+  if (parameter.type.starts_with('*') || !descriptor_element(parameter.type).empty()) return {"*", Kind::pointer, sizeof(void*)};
   if (std::string_view size = parameter.type; size.starts_with("struct[") && size.ends_with(']')) {
     size.remove_prefix(size.find('[') + 1);
     size.remove_suffix(1);
@@ -44,6 +48,8 @@ Signature::Type type_of(std::string_view kernel, const KernelParameter& paramete
 
 /// What a pointer's tensor must hold, or nothing if any dtype will do.
 std::string_view element_of(std::string_view type, std::span<const KernelConstant> constants) {
+  if (!type.starts_with('*'))
+    return find_dtype(descriptor_element(type)) ? descriptor_element(type) : "";
   const std::string_view element = type.substr(1);
   for (const KernelConstant& constant : constants) {
     if (constant.name() == element) return name_of(dtype_in(constant.value(), element));
@@ -51,10 +57,27 @@ std::string_view element_of(std::string_view type, std::span<const KernelConstan
   return element;
 }
 
+/// By way of a float it would be rounded twice.
+template <class Half>
+std::uint16_t nearest_bits(Dtype dtype, double value) {
+  if (std::isfinite(value)) {
+    const double unit = unit_in_last_place(dtype, value);
+    value = std::nearbyint(value / unit) * unit;
+  }
+  return hw::host::narrow<Half>(static_cast<float>(value)).bits;
+}
+
 }  // namespace
 
-Signature::Signature(std::string kernel, std::vector<KernelParameter> parameters)
-    : kernel_(std::move(kernel)), parameters_(std::move(parameters)) {
+std::string_view descriptor_element(std::string_view type) {
+  constexpr std::string_view opening = "tensordesc<";
+  if (!type.starts_with(opening)) return {};
+  type.remove_prefix(opening.size());
+  return type.substr(0, type.find('['));
+}
+
+Signature::Signature(std::string kernel, std::vector<KernelParameter> parameters, Bf16 bf16)
+    : kernel_(std::move(kernel)), parameters_(std::move(parameters)), bf16_(bf16) {
   require_supported(parameters_.size() <= max_parameters,
                     "{} has {} parameters, and {} is the most", kernel_, parameters_.size(),
                     max_parameters);
@@ -98,8 +121,11 @@ std::uint64_t Signature::bits_of(std::size_t index, const KernelArgument::Value&
   require(integer != nullptr || number != nullptr, "{}: {} takes a number", kernel_,
           parameter.name);
   const double wide = number != nullptr ? *number : static_cast<double>(*integer);
-  return type.bytes == 8 ? std::bit_cast<std::uint64_t>(wide)
-                         : std::bit_cast<std::uint32_t>(static_cast<float>(wide));
+  if (type.bytes == 8) return std::bit_cast<std::uint64_t>(wide);
+  const auto single = std::bit_cast<std::uint32_t>(static_cast<float>(wide));
+  if (type.bytes == 4) return single;
+  if (type.name == "f16") return nearest_bits<hw::f16>(Dtype::f16, wide);
+  return bf16_ == Bf16::truncated ? single >> 16 : nearest_bits<hw::bf16>(Dtype::bf16, wide);
 }
 
 std::uint64_t Signature::checked_bits_of(std::size_t index, const KernelArgument::Value& value,

@@ -53,7 +53,10 @@ class Signature {
     std::int64_t most = INT64_MAX;
   };
 
-  Signature(std::string kernel, std::vector<KernelParameter> parameters);
+  /// Triton's launcher drops the low bits of a bf16 argument.
+  enum class Bf16 : std::uint8_t { rounded, truncated };
+
+  Signature(std::string kernel, std::vector<KernelParameter> parameters, Bf16 bf16 = Bf16::rounded);
 
   [[nodiscard]] const std::vector<KernelParameter>& parameters() const { return parameters_; }
   [[nodiscard]] const Type& type(std::size_t index) const { return types_[index]; }
@@ -86,7 +89,12 @@ class Signature {
   std::string kernel_;
   std::vector<KernelParameter> parameters_;
   std::vector<Type> types_;
+  Bf16 bf16_;
 };
+
+/// The "f16" of "tensordesc<f16[32,64]>", and empty for any other type. To a `Signature`, such a
+/// parameter is a pointer.
+[[nodiscard]] std::string_view descriptor_element(std::string_view type);
 
 /// For example "x: *f16:16, n: i32", where x is a multiple of 16.
 [[nodiscard]] std::string to_string(const Signature& signature);

@@ -1,11 +1,12 @@
 #include "jit/triton_cache.hpp"
 
-#include <elf.h>
-
 #include <algorithm>
-#include <cstring>
 
 #include "jit/cache_entry.hpp"
+#include "jit/cubin.hpp"
+#include "jit/triton_ir.hpp"
+#include "nereid/selection.hpp"
+#include "support/dtype.hpp"
 #include "support/fail.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"
@@ -14,8 +15,6 @@
 namespace nereid::jit {
 namespace fs = std::filesystem;
 namespace {
-
-constexpr std::string_view verified_version = "3.6.0";
 
 std::string read_beside(fs::path cubin, const char* extension, std::uint64_t max_bytes) {
   const fs::path& path = cubin.replace_extension(extension);
@@ -28,100 +27,118 @@ std::string read_beside(fs::path cubin, const char* extension, std::uint64_t max
   return std::move(*content);
 }
 
-YAML::Node scalar(const YAML::Node& parent, const char* name) {
-  if (!parent || !parent.IsMap() || !parent[name] || !parent[name].IsScalar()) {
-    throw YAML::Exception(YAML::Mark::null_mark(), fmt::format("'{}' is missing", name));
-  }
-  return parent[name];
-}
-
-int number(const YAML::Node& parent, const char* name, int least = 0, int most = INT32_MAX) {
-  const std::string text = scalar(parent, name).Scalar();
-  const auto value = parse_integer<int>(text);
-  if (value && *value >= least && *value <= most) return *value;
-  throw YAML::Exception(YAML::Mark::null_mark(),
-                        fmt::format("'{}' is {}, not from {} to {}", name, text, least, most));
-}
-
-/// What follows `begin`, up to one of the letters of `ends`. It is empty if `begin` is not there.
-std::string_view text_after(std::string_view text, std::string_view begin, std::string_view ends) {
-  const std::size_t at = text.find(begin);
-  if (at == std::string_view::npos) return {};
-  text.remove_prefix(at + begin.size());
-  return text.substr(0, text.find_first_of(ends));
-}
-
-/// From `%x: !tt.ptr<f32> {tt.divisibility = 16 : i32} loc(...)`.
-KernelParameter parse_parameter(std::string_view text) {
-  std::string type(text_after(text, ": ", " )"));
-  if (type.starts_with("!tt.ptr<") && type.ends_with('>')) {
-    std::string_view element = text_after(type, "<", ">");
-    if (element == "i1") element = name_of(Dtype::boolean);
-    if (element == "f8E4M3FN") element = name_of(Dtype::e4m3);
-    type = fmt::format("*{}", element);
-  }
-  return {std::string(text_after(text, "%", ":")), type,
-          parse_integer<int>(text_after(text, "tt.divisibility = ", " ")).value_or(1)};
-}
-
-/// The JSON has no signature, and the PTX has neither names nor what was assumed of the values.
-Signature read_signature(const fs::path& cubin, const std::string& name) {
-  const std::string ttir = read_beside(cubin, ".ttir", max_text_bytes);
-  std::string_view list = text_after(ttir, fmt::format("tt.func public @{}(", name), "\r\n");
-  if (!list.ends_with('{')) {
+/// From Triton 3.4 on, `.source` has the IR as it was before any pass. Only there is a descriptor
+/// still one parameter on a GPU with no TMA.
+std::vector<KernelParameter> read_parameters(const fs::path& cubin, const std::string& name) {
+  const auto source = read_file(fs::path(cubin).replace_extension(".source"));
+  auto parameters = declared_parameters(source.value_or(""), name);
+  if (!parameters) parameters = declared_parameters(read_beside(cubin, ".ttir", max_text_bytes), name);
+  if (!parameters) {
     fail(ErrorCode::bad_file, "the .ttir in {} does not declare {}", cubin.parent_path().string(),
          name);
   }
-  std::vector<KernelParameter> parameters;
-  while (list.starts_with('%')) {
-    const std::size_t end = list.find(", %");
-    parameters.push_back(parse_parameter(list.substr(0, end)));
-    list = end == std::string_view::npos ? "" : list.substr(end + 2);
-  }
-  return {name, std::move(parameters)};
+  return std::move(*parameters);
 }
 
-/// The driver takes a cubin with no length, and Triton keeps no checksum. The tables come last, so
-/// a file that holds them has not been cut short.
-std::string read_cubin(const fs::path& path) {
-  std::string cubin = read_beside(path, ".cubin", CacheEntry::max_bytes);
-  Elf64_Ehdr header{};
-  std::memcpy(&header, cubin.data(), std::min(cubin.size(), sizeof header));
-  const auto holds = [&](std::size_t offset, std::size_t count, std::size_t bytes_each) {
-    return offset <= cubin.size() && count * bytes_each <= cubin.size() - offset;
-  };
-  if (!cubin.starts_with(ELFMAG) || cubin.size() < sizeof header ||
-      !holds(header.e_shoff, header.e_shnum, header.e_shentsize) ||
-      !holds(header.e_phoff, header.e_phnum, header.e_phentsize)) {
+/// The first number in a name such as bf16 or f8E5M2. Nereid's own names go by their dtypes.
+int bytes_of(std::string_view element) {
+  if (const auto dtype = find_dtype(element)) return size_of(*dtype);
+  element.remove_prefix(std::min(element.find_first_of("123456789"), element.size()));
+  return parse_integer<int>(element.substr(0, element.find('E'))).value_or(0) / 8;
+}
+
+/// Takes each descriptor's sizes and strides out of the list, since its tensor has them.
+std::vector<TritonDescriptor> gather_descriptors(std::vector<KernelParameter>& parameters,
+                                                 const TritonMetadata& metadata) {
+  const std::string& kernel = metadata.spec.name;
+  std::vector<TritonDescriptor> descriptors;
+  for (std::size_t index = 0; index < parameters.size(); ++index) {
+    const KernelParameter& parameter = parameters[index];
+    const std::string_view element = descriptor_element(parameter.type);
+    if (element.empty()) continue;
+    const int rank = static_cast<int>(std::ranges::count(parameter.type, ',')) + 1;
+    const auto layout = parameters.begin() + index + 1;
+    bool is_known = rank <= Tensor::max_rank && parameters.end() - layout >= 2 * rank;
+    for (int at = 0; is_known && at < 2 * rank; ++at)
+      is_known = layout[at].type == (at < rank ? "i32" : "i64") && layout[at].multiple_of == 1;
+    require_supported(is_known && bytes_of(element) > 0,
+                      "{}: {} is a {} that Nereid does not know how to pass", kernel, parameter.name,
+                      parameter.type);
+    descriptors.push_back({index, rank, bytes_of(element), element[0] != 'i' && element != "boolean"});
+    parameters.erase(layout, layout + 2 * rank);
+  }
+  require_supported(descriptors.size() <= TritonEntry::max_descriptors,
+                    "{} has {} tensor descriptors, and {} is the most", kernel, descriptors.size(),
+                    TritonEntry::max_descriptors);
+  const std::vector<TmaFormat>& maps = metadata.tensor_maps;
+  for (std::size_t index = 0; index < maps.size(); ++index) {
+    require_supported(
+        maps.size() == descriptors.size() &&
+            std::ranges::count(maps[index].box, 0) == Tensor::max_rank - descriptors[index].rank,
+        "the 'tensordesc_meta' of {} does not match its tensor descriptors", kernel);
+    descriptors[index].tma = maps[index];
+  }
+  return descriptors;
+}
+
+/// The bytes of each value that a launch would pass.
+std::vector<int> passed_sizes(const TritonEntry& entry) {
+  std::vector<int> sizes;
+  const auto add = [&](int count, int bytes) { sizes.insert(sizes.end(), count, bytes); };
+  for (std::size_t index = 0; index < entry.signature.parameters().size(); ++index) {
+    const auto found = std::ranges::find(entry.descriptors, index, &TritonDescriptor::parameter);
+    if (found == entry.descriptors.end()) {
+      add(1, entry.signature.type(index).bytes);
+      continue;
+    }
+    if (found->tma) {
+      add(1, sizeof(TensorDescriptor));
+    } else {
+      add(1 + 2 * found->rank, 8);
+      add(found->flags, 1);
+    }
+    add(found->rank, 4);
+    add(found->rank, 8);
+  }
+  add(entry.scratch_pointers, sizeof(void*));
+  return sizes;
+}
+
+/// The driver reads each parameter that the cubin has, whatever it is given. Only the cubin says how
+/// many flags a descriptor has, which is one more in some releases than in those before.
+void fit_to_cubin(TritonEntry& entry, const fs::path& path) {
+  const auto real = parameter_sizes(entry.cubin, entry.spec.name);
+  if (!real) fail(ErrorCode::bad_file, "{} does not hold {}", path.string(), entry.spec.name);
+  const std::vector<int> with_no_flags = passed_sizes(entry);
+  for (int flags = 0; flags <= 2; ++flags) {
+    for (TritonDescriptor& descriptor : entry.descriptors) descriptor.flags = flags;
+    if (passed_sizes(entry) != *real) continue;
+    require_supported(real->size() <= PackedArguments::capacity,
+                      "{} has {} parameters in its cubin, and {} is the most", entry.spec.name,
+                      real->size(), PackedArguments::capacity);
+    return;
+  }
+  fail(ErrorCode::unsupported,
+       "{}({}) has a calling convention that Nereid does not know: its cubin takes parameters of {} "
+       "bytes, but its IR and its JSON account for {}",
+       entry.spec.name, to_string(entry.signature), *real, with_no_flags);
+}
+
+TritonEntry read_entry(const fs::path& path) {
+  const TritonMetadata metadata = TritonMetadata::parse(read_beside(path, ".json", max_yaml_bytes));
+  const std::string& name = metadata.spec.name;
+  std::vector<KernelParameter> parameters = read_parameters(path, name);
+  std::vector<TritonDescriptor> descriptors = gather_descriptors(parameters, metadata);
+  TritonEntry entry{metadata,
+                    {name, std::move(parameters), Signature::Bf16::truncated},
+                    std::move(descriptors),
+                    read_beside(path, ".cubin", CacheEntry::max_bytes)};
+  entry.spec.path = path;
+  // Triton keeps no checksum.
+  if (!is_whole_cubin(entry.cubin))
     fail(ErrorCode::bad_file, "{} is not a whole cubin", path.string());
-  }
-  return cubin;
-}
-
-TritonEntry read_entry(const fs::path& cubin) {
-  const YAML::Node json = parse_yaml(read_beside(cubin, ".json", max_yaml_bytes));
-  const std::string name = scalar(json, "name").Scalar();
-  const auto version = json["triton_version"].as<std::string>("of an unknown version");
-  require_supported(version == verified_version,
-                    "{} was compiled by Triton {}, and only the calling convention of {} is "
-                    "verified; compile it with that",
-                    name, version, verified_version);
-  require_supported(number(json, "profile_scratch_size") == 0,
-                    "{} was instrumented by a profiler; compile it without", name);
-  KernelSpec spec{.name = name,
-                  .path = cubin,
-                  .threads = 32 * number(json, "num_warps", 1, 32),
-                  .shared_bytes = static_cast<std::size_t>(number(json, "shared")),
-                  .starts_early = scalar(json, "launch_pdl").as<bool>(),
-                  .cluster_blocks = number(json, "num_ctas", 1, 16),
-                  .cooperative = scalar(json, "launch_cooperative_grid").as<bool>()};
-  return {std::move(spec),
-          read_signature(cubin, name),
-          number(json["target"], "arch"),
-          number(json, "num_stages"),
-          static_cast<std::size_t>(number(json, "global_scratch_size")),
-          static_cast<std::size_t>(number(json, "global_scratch_align", 1)),
-          read_cubin(cubin)};
+  fit_to_cubin(entry, path);
+  return entry;
 }
 
 }  // namespace

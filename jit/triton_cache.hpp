@@ -3,25 +3,35 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "jit/kernel_spec.hpp"
 #include "jit/signature.hpp"
+#include "jit/triton_metadata.hpp"
 
 namespace nereid::jit {
 
-struct TritonEntry {
-  KernelSpec spec;  ///< Its name, and how it is launched.
+/// A tensor descriptor that the host makes. One argument stands for several real parameters.
+struct TritonDescriptor {
+  std::size_t parameter;  ///< Of the signature.
+  int rank;
+  int element_bytes;
+  bool holds_floats;
+  /// With none, the kernel takes the tensor's address and layout, and then the flags.
+  std::optional<TmaFormat> tma{};
+  int flags = 0;  ///< The first pads with NaN, and the second rounds to TF32.
+};
+
+struct TritonEntry : TritonMetadata {
+  static constexpr std::size_t max_descriptors = 32;
+
   Signature signature;
-  int capability;
-  int num_stages;
-  std::size_t scratch_bytes_per_block;
-  std::size_t scratch_alignment;
+  std::vector<TritonDescriptor> descriptors;
   std::string cubin;
 
   /// Throws `bad_file` for a damaged folder, and `unsupported` for a kernel that cannot be launched
-  /// from here, as one of a version of Triton whose calling convention has not been verified.
+  /// from here, as one whose cubin takes other parameters than its IR and its JSON account for.
   [[nodiscard]] static TritonEntry read(const std::filesystem::path& folder);
 };
 

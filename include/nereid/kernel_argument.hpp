@@ -15,8 +15,9 @@ namespace nereid {
 
 struct KernelParameter {
   std::string name;
-  /// A number: i1, i8, i16, i32, i64, u32, u64, f32 or f64. Or a pointer: "*" alone, or before a
-  /// dtype or the name of a constant that is one, as in "*f16" and "*DTYPE". Or a `struct_type`.
+  /// A number: i1, i8, i16, i32, i64, u32, u64, f16, bf16, f32 or f64. Or a pointer: "*" alone, or
+  /// before a dtype or the name of a constant that is one, as in "*f16" and "*DTYPE". Or a
+  /// `struct_type`. Triton's kernels also have tensor descriptors, as in "tensordesc<f16[32,64]>".
   std::string type;
   /// What the kernel assumes of an integer or an address. Each launch checks it.
   int multiple_of = 1;
@@ -30,6 +31,12 @@ template <class Struct>
   return "struct[" + std::to_string(sizeof(Struct)) + "]";
 }
 
+/// How one of Triton's tensor descriptors loads its tensor.
+struct DescriptorOptions {
+  bool pads_with_nan = false;  ///< Outside the tensor, in place of zeros.
+  bool rounds_to_tf32 = false;
+};
+
 /// A launch converts it to its parameter's type. A tensor is passed as its address.
 class KernelArgument {
  public:
@@ -37,15 +44,19 @@ class KernelArgument {
   using Value = std::variant<Tensor, const void*, std::int64_t, double, Bytes>;
 
   KernelArgument(const Tensor& tensor) : value_(tensor) {}
+  KernelArgument(const Tensor& tensor, DescriptorOptions options)
+      : value_(tensor), descriptor_options_(options) {}
   KernelArgument(const void* address) : value_(address) {}
   KernelArgument(std::integral auto integer) : value_(static_cast<std::int64_t>(integer)) {}
   KernelArgument(std::floating_point auto number) : value_(static_cast<double>(number)) {}
   explicit KernelArgument(Bytes of_struct) : value_(of_struct) {}
 
   [[nodiscard]] const Value& value() const { return value_; }
+  [[nodiscard]] DescriptorOptions descriptor_options() const { return descriptor_options_; }
 
  private:
   Value value_;
+  DescriptorOptions descriptor_options_;
 };
 
 /// A struct as an argument. It is copied at the launch, so it must last until then.

@@ -29,7 +29,7 @@ bool reaches_into(const KernelArgument& argument, std::span<const std::byte> ext
 }
 
 /// Poison would reach an input that is the output too, or that lies in its gaps.
-bool can_be_poisoned(const Tensor& output, const KernelCall& call) {
+bool can_be_poisoned(const Tensor& output, const Call& call) {
   const auto users = std::ranges::count_if(call.arguments, [&](const KernelArgument& argument) {
     return reaches_into(argument, extent_of(output));
   });
@@ -39,11 +39,10 @@ bool can_be_poisoned(const Tensor& output, const KernelCall& call) {
 /// Each run ends by undoing itself, so the tensors are in order however the tuning ends.
 class ArgumentTrial final : public Trial {
  public:
-  ArgumentTrial(const JitKernel& kernel, const KernelCall& call, Runtime& runtime, const Key& key,
-                Stream stream)
-      : kernel_(kernel), call_(call), runtime_(runtime), key_(key), stream_(stream) {
-    for (const WrittenParameter& parameter : kernel.operation().written()) {
-      const auto& tensor = std::get<Tensor>(std::data(call.arguments)[parameter.index].value());
+  ArgumentTrial(const Call& call, Runtime& runtime, const Key& key, Stream stream)
+      : call_(call), runtime_(runtime), key_(key), stream_(stream) {
+    for (const WrittenParameter& parameter : call.operation.written()) {
+      const auto& tensor = std::get<Tensor>(call.arguments[parameter.index].value());
       Saved& saved =
           saved_.emplace_back(Saved{parameter, tensor.dtype(), extent_of(tensor), nullptr});
       if (saved.start == Start::poison && !can_be_poisoned(tensor, call))
@@ -89,7 +88,9 @@ class ArgumentTrial final : public Trial {
   };
 
   void run(const Config* config, Stream stream) const {
-    kernel_.launch(runtime_, {call_.arguments, call_.constants, config, call_.grid}, stream);
+    Call with_config = call_;
+    with_config.config = config;
+    with_config.launch(runtime_, stream);
   }
 
   [[nodiscard]] Result result_of(const Config& config) const {
@@ -122,7 +123,7 @@ class ArgumentTrial final : public Trial {
     for (std::size_t index = 0; index < saved_.size(); ++index) {
       const std::string difference =
           disagreement(saved_[index].dtype, wanted.tensors[index], got.tensors[index],
-                       kernel_.operation().definition().tolerance);
+                       call_.operation.definition().tolerance);
       if (difference.empty()) continue;
       const std::string reason =
           fmt::format("{} disagrees with {} on {}: {}", to_string(got.config),
@@ -142,8 +143,7 @@ class ArgumentTrial final : public Trial {
     }
   }
 
-  const JitKernel& kernel_;
-  const KernelCall& call_;
+  const Call& call_;
   Runtime& runtime_;
   Key key_;
   Stream stream_;
@@ -176,10 +176,10 @@ std::vector<WrittenParameter> written_parameters(const KernelDefinition& definit
   return written;
 }
 
-MakeTrial trial_for(const JitKernel& kernel, const KernelCall& call) {
-  const KernelDefinition& definition = kernel.operation().definition();
-  for (const WrittenParameter& parameter : kernel.operation().written()) {
-    const Tensor* tensor = tensor_in(std::data(call.arguments)[parameter.index]);
+MakeTrial trial_for(const Call& call) {
+  const KernelDefinition& definition = call.operation.definition();
+  for (const WrittenParameter& parameter : call.operation.written()) {
+    const Tensor* tensor = tensor_in(call.arguments[parameter.index]);
     require(tensor != nullptr,
             "{}: tuning resets {}, so it must be a tensor and not a bare pointer", definition.name,
             parameter.name);
@@ -187,8 +187,8 @@ MakeTrial trial_for(const JitKernel& kernel, const KernelCall& call) {
             "{}: reset_to_zero needs {} to be dense", definition.name, parameter.name);
   }
   if (definition.trial) return std::cref(definition.trial);
-  return [&kernel, &call](Runtime& runtime, const Key& key, Stream stream) {
-    return std::make_unique<ArgumentTrial>(kernel, call, runtime, key, stream);
+  return [&call](Runtime& runtime, const Key& key, Stream stream) {
+    return std::make_unique<ArgumentTrial>(call, runtime, key, stream);
   };
 }
 

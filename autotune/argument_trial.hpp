@@ -1,8 +1,8 @@
 // Tuning on a caller's own arguments, for a kernel whose inputs Nereid cannot make up.
 #pragma once
 
+#include "autotune/call.hpp"
 #include "jit/signature.hpp"
-#include "nereid/jit_kernel.hpp"
 
 namespace nereid::autotune {
 
@@ -22,6 +22,6 @@ struct WrittenParameter {
 
 /// The definition's trial, or else one on the call's own tensors. Every call is checked for that,
 /// so that a mistake does not wait for the day when tuning is turned on.
-[[nodiscard]] MakeTrial trial_for(const JitKernel& kernel, const KernelCall& call);
+[[nodiscard]] MakeTrial trial_for(const Call& call);
 
 }  // namespace nereid::autotune

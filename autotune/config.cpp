@@ -76,6 +76,12 @@ void check_ranges(const Config& config) {
           "maxnreg must be from 24 to 255");
 }
 
+Config completed(Config config) {
+  check_ranges(config);
+  if (config.num_warps == 0) config.num_warps = 4;
+  return config;
+}
+
 Config overlay(Config base, const Config& changes) {
   for (const auto& [name, value] : changes.constants) {
     if (!base.constants.contains(name)) {

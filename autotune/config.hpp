@@ -21,6 +21,8 @@ void set(Config& config, const std::string& name, int value);
 
 /// Throws if a named field has a value that no kernel can take.
 void check_ranges(const Config& config);
+/// Checked, and with the usual `num_warps` if it has none.
+[[nodiscard]] Config completed(Config config);
 
 /// `base` with every setting of `changes`. A constant that `base` lacks is an error.
 [[nodiscard]] Config overlay(Config base, const Config& changes);

@@ -12,12 +12,6 @@
 namespace nereid::autotune {
 namespace {
 
-Config completed(Config config) {
-  check_ranges(config);
-  if (config.num_warps == 0) config.num_warps = 4;
-  return config;
-}
-
 /// A misspelt name would otherwise widen a rule, or turn a search off.
 void check_names(const YAML::Node& node, std::initializer_list<std::string_view> known) {
   for (const auto& [name, value] : entries_in(node)) {

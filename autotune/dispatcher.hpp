@@ -40,6 +40,9 @@ class Dispatcher {
   }
   /// Loads, in parallel, what `select` would choose for these keys.
   void prepare(const Operation& operation, std::span<const Key> keys);
+  void prepare(const Operation& operation, const Key& key, const Config& requested) {
+    load(operation, key, &requested, false);
+  }
   /// Finds the best config, records it, and uses it from then on.
   Tuning tune(const Operation& operation, const Key& key, Trial& trial);
   /// The same, among given candidates. The record is kept for the key that the trial really has.

@@ -1,10 +1,13 @@
 #include "nereid/key.hpp"
 
 #include <cstring>
+#include <mutex>
+#include <set>
 #include <vector>
 
 #include "jit/kernel_spec.hpp"
 #include "support/fail.hpp"
+#include "support/lasting.hpp"
 
 namespace nereid {
 namespace {
@@ -15,6 +18,15 @@ namespace {
 }
 
 }  // namespace
+
+Literal Literal::interned(std::string_view name) {
+  static auto& mutex = lasting<std::mutex>();
+  static auto& names = lasting<std::set<std::string, std::less<>>>();
+  const std::scoped_lock lock(mutex);
+  if (const auto known = names.find(name); known != names.end()) return Literal(*known);
+  jit::check_identifier(name);
+  return Literal(*names.emplace(name).first);
+}
 
 void Key::fail_on_count() {
   fail(ErrorCode::invalid_argument, "a key has {} constants and sizes at most", capacity);

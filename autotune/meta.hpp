@@ -1,9 +1,9 @@
 // What a definition's functions are shown.
 #pragma once
 
+#include "autotune/call.hpp"
 #include "jit/kernel_spec.hpp"
 #include "jit/signature.hpp"
-#include "nereid/jit_kernel.hpp"
 #include "support/fail.hpp"
 
 namespace nereid::autotune {
@@ -12,7 +12,7 @@ namespace nereid::autotune {
 class NamedValues final : public Meta {
  public:
   NamedValues(const Key& key, const Config& config, const Chip& chip, const Constants& constants,
-              const jit::Signature* signature = nullptr, const KernelCall* call = nullptr)
+              const jit::Signature* signature = nullptr, const Call* call = nullptr)
       : Meta(key, config, chip), constants_(constants), signature_(signature), call_(call) {}
 
   std::int64_t operator[](std::string_view name) const override {
@@ -36,12 +36,12 @@ class NamedValues final : public Meta {
   using Kind = jit::Signature::Type::Kind;
 
   [[nodiscard]] const KernelArgument::Value& argument(std::string_view name, Kind kind) const {
-    return std::data(call_->arguments)[signature_->index_of(name, kind)].value();
+    return call_->arguments[signature_->index_of(name, kind)].value();
   }
 
   const Constants& constants_;
   const jit::Signature* signature_;
-  const KernelCall* call_;
+  const Call* call_;
 };
 
 }  // namespace nereid::autotune

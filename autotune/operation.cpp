@@ -58,9 +58,17 @@ Operation::Operation(KernelDefinition definition)
       written_(written_parameters(definition_, signature_)),
       serial_(next_serial()) {
   check_names();
-  require(!definition_.source.empty() || definition_.heuristics, "{} has no source", name());
-  require(!has_several_configs() || definition_.trial || !written_.empty(),
+  const bool is_tritons = definition_.triton_folder != nullptr;
+  require(!definition_.source.empty() || definition_.heuristics || is_tritons, "{} has no source",
+          name());
+  // Triton's autotuner checks no output, so its kernels need name none.
+  require(!has_several_configs() || definition_.trial || !written_.empty() || is_tritons,
           "{} has several configs, so give it a trial or name what it writes in outputs", name());
+  for (const KernelParameter& parameter : definition_.parameters) {
+    require(is_tritons || jit::descriptor_element(parameter.type).empty(),
+            "{}: only Triton's kernels have a tensordesc; pass {} as a struct", name(),
+            parameter.name);
+  }
   require(definition_.key.size() < Key::capacity, "{} has too many parameters in its key", name());
   for (const Literal& size : definition_.key)
     sizes_.push_back(signature_.index_of(size.text, jit::Signature::Type::Kind::integer));
@@ -71,6 +79,7 @@ Operation::Operation(KernelDefinition definition)
 /// `Meta`, the source and the records all find these by name alone.
 void Operation::check_names() const {
   if (!definition_.record_name.empty()) jit::check_identifier(definition_.record_name);
+  if (definition_.triton_folder) return;  // It has no source, and names such as "sizes.0".
   for (const Rule& rule : space_.defaults) {
     std::set<std::string_view> taken = {"NUM_WARPS", "NUM_STAGES", "NUM_CTAS"};
     const auto take = [&](std::string_view wanted) {
@@ -84,6 +93,7 @@ void Operation::check_names() const {
 
 /// Unlike Triton, NVRTC neither pipelines a loop nor divides a program among blocks.
 void Operation::check_is_heeded(const Config& config, bool heuristics_set_ctas) const {
+  if (definition_.triton_folder) return;
   require(config.num_stages <= 1 || definition_.heuristics || source_.mentions("NUM_STAGES"),
           "{} does not use NUM_STAGES, so num_stages can only be 1", name());
   require(config.num_ctas <= 1 || heuristics_set_ctas || source_.mentions("NUM_CTAS"),
@@ -92,12 +102,25 @@ void Operation::check_is_heeded(const Config& config, bool heuristics_set_ctas) 
           "{} has __launch_bounds__, which would override maxnreg; use NEREID_BOUNDS", name());
 }
 
-Key Operation::key_of(const KernelCall& call, jit::PackedArguments& packed) const {
+bool Operation::is_setting(const std::string& keyword) const {
+  require(!definition_.triton_folder,
+          "{} has no parameter {}; its folder fixes its constants and its config", name(), keyword);
+  const auto sets = [&](const Rule& rule) { return rule.config.constants.contains(keyword); };
+  if (is_named_field(keyword) || std::ranges::any_of(space_.defaults, sets)) return true;
+  const bool may_be_read = definition_.heuristics || definition_.prune;
+  require(source_.mentions(keyword) ||
+              definition_.configs_yaml.find(keyword) != std::string::npos ||
+              (may_be_read && named_field_near(keyword).empty()),
+          "{} has no parameter, constant or setting named {}", name(), keyword);
+  return false;
+}
+
+Key Operation::key_of(const Call& call, jit::PackedArguments& packed) const {
   signature_.pack(call.arguments, call.constants, packed);
   std::array<KernelConstant, Key::capacity> sizes;
   for (std::size_t index = 0; index < sizes_.size(); ++index) {
     sizes[index] = {definition_.key[index],
-                    std::get<std::int64_t>(std::data(call.arguments)[sizes_[index]].value())};
+                    std::get<std::int64_t>(call.arguments[sizes_[index]].value())};
   }
   return {call.constants, std::span(sizes).first(sizes_.size())};
 }
@@ -134,8 +157,15 @@ Specialisation Operation::specialise(const Key& key, const Config& config, const
   check_is_heeded(config, made.constants.contains("NUM_CTAS"));
   if (source_.mentions("NUM_CTAS")) made.constants["NUM_CTAS"] = std::max(config.num_ctas, 1);
   if (source_.mentions("NUM_STAGES")) made.constants.try_emplace("NUM_STAGES", 1);
+  // These have no text to tell them apart once loaded, and may have a NUM_STAGES of their own.
+  if (definition_.triton_folder) made.path = fmt::format("<{} {}>", serial_, to_string(config));
   if (made.path.empty()) made.path = KernelSource::path;
   return made;
+}
+
+jit::TritonFolder Operation::triton_folder(const Config& config, const Constants& constants) const {
+  if (!definition_.triton_folder) return {};
+  return {[this, config, constants] { return definition_.triton_folder(config, constants); }};
 }
 
 jit::KernelSpec Operation::spec(const Key& key, const Config& config, const Chip& chip) const {
@@ -155,6 +185,7 @@ jit::KernelSpec Operation::spec(const Key& key, const Config& config, const Chip
     FileSet files;
     if (key.headers != nullptr) files.insert(key.headers->begin(), key.headers->end());
     files.insert(source_.files().begin(), source_.files().end());
+    jit::TritonFolder folder = triton_folder(config, made.constants);
     return {.name = definition_.name,
             .path = std::move(made.path),
             .constants = std::move(made.constants),
@@ -165,7 +196,8 @@ jit::KernelSpec Operation::spec(const Key& key, const Config& config, const Chip
             .starts_early = definition_.launch_pdl,
             .files = std::move(files),
             .cluster_blocks = std::max(config.num_ctas, 1),
-            .preludes = std::move(made.preludes)};
+            .preludes = std::move(made.preludes),
+            .triton_folder = std::move(folder)};
   } catch (const Error& error) {
     fail(error.code(), "{} cannot run with {} on {}: {}", name(), to_string(config), chip.arch(),
          error.what());

@@ -43,8 +43,12 @@ class Operation {
   /// Unlike its address, this is never another operation's.
   [[nodiscard]] std::uint64_t serial() const { return serial_; }
 
+  /// For a name that a call gives a value, and that is no parameter's: whether it is a part of the
+  /// config, and not a constant of the key. Throws if the kernel has no use for it.
+  [[nodiscard]] bool is_setting(const std::string& keyword) const;
+
   /// Checks the call, and packs its arguments.
-  [[nodiscard]] Key key_of(const KernelCall& call, jit::PackedArguments& packed) const;
+  [[nodiscard]] Key key_of(const Call& call, jit::PackedArguments& packed) const;
   /// The key as its record has it.
   [[nodiscard]] Key recorded(const Key& whole) const;
 
@@ -82,6 +86,8 @@ class Operation {
   [[nodiscard]] std::vector<Config> preferred(const Key& key, const Chip& chip,
                                               bool is_exact) const;
   [[nodiscard]] const std::vector<Estimate>& estimates(const Key& key, const Chip& chip) const;
+  [[nodiscard]] jit::TritonFolder triton_folder(const Config& config,
+                                                const Constants& constants) const;
   void check_names() const;
   void check_is_heeded(const Config& config, bool heuristics_set_ctas) const;
   [[nodiscard]] Specialisation specialise(const Key& key, const Config& config,

@@ -33,4 +33,10 @@ void TritonKernel::launch(const Grid& grid, std::span<const KernelArgument> argu
   state_->launcher.launch(grid, arguments, stream, scratch);
 }
 
+void TritonKernel::launch(const Grid& grid, std::span<const KernelArgument> arguments,
+                          Stream stream,
+                          std::reference_wrapper<const AllocateScratch> allocate) const {
+  state_->launcher.launch(grid, arguments, stream, &allocate.get());
+}
+
 }  // namespace nereid

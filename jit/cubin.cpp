@@ -43,8 +43,8 @@ std::optional<std::string_view> find_section(std::string_view elf, const std::st
 
 /// The section `.nv.info.<kernel>` is a list of these.
 struct Attribute {
-  static constexpr std::uint8_t has_payload = 4;     // EIFMT_SVAL
-  static constexpr std::uint8_t parameter = 0x17;    // EIATTR_KPARAM_INFO
+  static constexpr std::uint8_t has_payload = 4;      // EIFMT_SVAL
+  static constexpr std::uint8_t parameter = 0x17;     // EIATTR_KPARAM_INFO
   static constexpr std::uint8_t parameter_v2 = 0x45;  // EIATTR_KPARAM_INFO_V2
 
   std::uint8_t format;

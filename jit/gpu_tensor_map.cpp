@@ -47,10 +47,11 @@ void mend_small_map(TensorDescriptor& map, const Tensor& tensor, const Chip& chi
 }  // namespace
 
 TensorDescriptor TensorMaps::encode(const Tensor& tensor, const TmaFormat& format) const {
-  TensorDescriptor map;
-  static_assert(sizeof map == sizeof(CUtensorMap));
+  // The driver wants it aligned, and GCC does not always align the place for a returned value.
+  CUtensorMap aligned;
   const ContextScope scope(context_);
-  encode_into(reinterpret_cast<CUtensorMap*>(&map), tensor, format);
+  encode_into(&aligned, tensor, format);
+  auto map = std::bit_cast<TensorDescriptor>(aligned);
   mend_small_map(map, tensor, chip_);
   return map;
 }

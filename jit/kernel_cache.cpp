@@ -4,6 +4,7 @@
 
 #include <chrono>
 
+#include "jit/triton_launcher.hpp"
 #include "support/fail.hpp"
 
 namespace nereid::jit {
@@ -66,12 +67,22 @@ std::unique_ptr<Kernel> KernelCache::load_or_rebuild(const KernelSpec& spec,
   return load_or_rebuild(spec, found);
 }
 
-LoadedKernel KernelCache::load(const KernelSpec& spec) {
-  const auto start = std::chrono::steady_clock::now();
+LoadedKernel KernelCache::find_or_build(const KernelSpec& spec) {
+  if (spec.triton_folder.find) {
+    const std::string folder = spec.triton_folder.find();
+    return {std::make_unique<TritonLauncher>(device_, TritonEntry::read(folder)),
+            {spec.name, to_string(spec.constants), folder}};
+  }
   DiskCache::Result found = disk_.find_or_build(spec, device_.toolchain());
   std::unique_ptr<Kernel> kernel = load_or_rebuild(spec, found);
+  return {std::move(kernel), {spec.name, found.entry.constants, found.entry.key, found.compiled}};
+}
+
+LoadedKernel KernelCache::load(const KernelSpec& spec) {
+  const auto start = std::chrono::steady_clock::now();
+  auto [kernel, info] = find_or_build(spec);
   const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
-  KernelInfo info{spec.name, found.entry.constants, found.entry.key, found.compiled, took.count()};
+  info.milliseconds = took.count();
   log_(LogTopic::kernel, "{} {} in {:.1f} ms: {}", info.compiled ? "compiled" : "loaded", info.name,
        info.milliseconds, info.constants);
   return {std::move(kernel), std::move(info)};

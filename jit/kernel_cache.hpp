@@ -38,6 +38,7 @@ class KernelCache {
   };
 
   [[nodiscard]] LoadedKernel load(const KernelSpec& spec);
+  [[nodiscard]] LoadedKernel find_or_build(const KernelSpec& spec);
   [[nodiscard]] std::unique_ptr<Kernel> load_or_rebuild(const KernelSpec& spec,
                                                         DiskCache::Result& found);
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,14 @@ namespace nereid::jit {
 
 /// Throws unless the name can be written into source as it is.
 void check_identifier(std::string_view name);
+
+/// For a kernel that Triton compiles. It is asked only when the kernel is loaded.
+struct TritonFolder {
+  std::function<std::string()> find{};
+
+  /// The rest of a spec says which kernel it is.
+  bool operator==(const TritonFolder& /*other*/) const { return true; }
+};
 
 /// One specialisation of a kernel template.
 struct KernelSpec {
@@ -40,6 +49,7 @@ struct KernelSpec {
   /// How many of `cluster_blocks` lie along y and z instead. Only older Tritons ask for that.
   int cluster_y = 1;
   int cluster_z = 1;
+  TritonFolder triton_folder{};
 
   bool operator==(const KernelSpec&) const = default;
 };

@@ -29,7 +29,8 @@ constexpr std::array<Signature::Type, 11> number_types = {
      {"f64", Kind::floating, 8}}};
 
 Signature::Type type_of(std::string_view kernel, const KernelParameter& parameter) {
-  if (parameter.type.starts_with('*') || !descriptor_element(parameter.type).empty()) return {"*", Kind::pointer, sizeof(void*)};
+  if (parameter.type.starts_with('*') || !descriptor_element(parameter.type).empty())
+    return {"*", Kind::pointer, sizeof(void*)};
   if (std::string_view size = parameter.type; size.starts_with("struct[") && size.ends_with(']')) {
     size.remove_prefix(size.find('[') + 1);
     size.remove_suffix(1);

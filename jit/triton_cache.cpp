@@ -32,7 +32,8 @@ std::string read_beside(fs::path cubin, const char* extension, std::uint64_t max
 std::vector<KernelParameter> read_parameters(const fs::path& cubin, const std::string& name) {
   const auto source = read_file(fs::path(cubin).replace_extension(".source"));
   auto parameters = declared_parameters(source.value_or(""), name);
-  if (!parameters) parameters = declared_parameters(read_beside(cubin, ".ttir", max_text_bytes), name);
+  if (!parameters)
+    parameters = declared_parameters(read_beside(cubin, ".ttir", max_text_bytes), name);
   if (!parameters) {
     fail(ErrorCode::bad_file, "the .ttir in {} does not declare {}", cubin.parent_path().string(),
          name);
@@ -62,9 +63,10 @@ std::vector<TritonDescriptor> gather_descriptors(std::vector<KernelParameter>& p
     for (int at = 0; is_known && at < 2 * rank; ++at)
       is_known = layout[at].type == (at < rank ? "i32" : "i64") && layout[at].multiple_of == 1;
     require_supported(is_known && bytes_of(element) > 0,
-                      "{}: {} is a {} that Nereid does not know how to pass", kernel, parameter.name,
-                      parameter.type);
-    descriptors.push_back({index, rank, bytes_of(element), element[0] != 'i' && element != "boolean"});
+                      "{}: {} is a {} that Nereid does not know how to pass", kernel,
+                      parameter.name, parameter.type);
+    descriptors.push_back(
+        {index, rank, bytes_of(element), element[0] != 'i' && element != "boolean"});
     parameters.erase(layout, layout + 2 * rank);
   }
   require_supported(descriptors.size() <= TritonEntry::max_descriptors,
@@ -104,8 +106,8 @@ std::vector<int> passed_sizes(const TritonEntry& entry) {
   return sizes;
 }
 
-/// The driver reads each parameter that the cubin has, whatever it is given. Only the cubin says how
-/// many flags a descriptor has, which is one more in some releases than in those before.
+/// The driver reads each parameter that the cubin has, whatever it is given. Only the cubin says
+/// how many flags a descriptor has, which is one more in some releases than in those before.
 void fit_to_cubin(TritonEntry& entry, const fs::path& path) {
   const auto real = parameter_sizes(entry.cubin, entry.spec.name);
   if (!real) fail(ErrorCode::bad_file, "{} does not hold {}", path.string(), entry.spec.name);
@@ -118,10 +120,11 @@ void fit_to_cubin(TritonEntry& entry, const fs::path& path) {
                       real->size(), PackedArguments::capacity);
     return;
   }
-  fail(ErrorCode::unsupported,
-       "{}({}) has a calling convention that Nereid does not know: its cubin takes parameters of {} "
-       "bytes, but its IR and its JSON account for {}",
-       entry.spec.name, to_string(entry.signature), *real, with_no_flags);
+  fail(
+      ErrorCode::unsupported,
+      "{}({}) has a calling convention that Nereid does not know: its cubin takes parameters of {} "
+      "bytes, but its IR and its JSON account for {}",
+      entry.spec.name, to_string(entry.signature), *real, with_no_flags);
 }
 
 TritonEntry read_entry(const fs::path& path) {

@@ -19,8 +19,8 @@ const Tensor& checked_tensor(const TritonEntry& entry, const TritonDescriptor& d
   const auto* tensor = std::get_if<Tensor>(&argument.value());
   require(tensor != nullptr && tensor->rank() == descriptor.rank &&
               size_of(tensor->dtype()) == descriptor.element_bytes,
-          "{}: {} is a {}, so it takes a tensor with {} axes and elements of {} bytes", kernel, name,
-          type, descriptor.rank, descriptor.element_bytes);
+          "{}: {} is a {}, so it takes a tensor with {} axes and elements of {} bytes", kernel,
+          name, type, descriptor.rank, descriptor.element_bytes);
   const auto is_size = [](std::int64_t size) { return size >= 1 && size <= INT32_MAX; };
   require(std::ranges::all_of(tensor->shape(), is_size),
           "{}: the sizes of {} must be from 1 to 2^31 - 1, but are {}", kernel, name,
@@ -36,8 +36,8 @@ const Tensor& checked_tensor(const TritonEntry& entry, const TritonDescriptor& d
           "strides {}",
           kernel, name, tensor->data(), tensor->strides());
   const auto [pads_with_nan, rounds_to_tf32] = argument.descriptor_options();
-  require(!pads_with_nan || descriptor.holds_floats, "{}: {} cannot be padded with NaN, as it is a {}",
-          kernel, name, type);
+  require(!pads_with_nan || descriptor.holds_floats,
+          "{}: {} cannot be padded with NaN, as it is a {}", kernel, name, type);
   require(!rounds_to_tf32 || tensor->dtype() == Dtype::f32,
           "{}: {} cannot be rounded to TF32, as it is a {}", kernel, name, type);
   require_supported(descriptor.tma || descriptor.flags >= (rounds_to_tf32 ? 2 : int{pads_with_nan}),
@@ -103,6 +103,22 @@ void TritonLauncher::launch(const Grid& grid, std::span<const KernelArgument> ar
     }
   }
   launch_packed(grid, packed, stream, scratch);
+}
+
+void TritonLauncher::launch(const Grid& grid, std::span<const KernelArgument> arguments,
+                            Stream stream, const AllocateScratch* allocate) const {
+  const auto bytes = static_cast<std::int64_t>(scratch_bytes(grid));
+  if (bytes == 0) return launch(grid, arguments, stream, Tensor());
+  require(allocate != nullptr && *allocate,
+          "{} needs {} bytes of scratch memory, so the call must give allocate_scratch",
+          entry_.spec.name, bytes);
+  launch(grid, arguments, stream, Tensor((*allocate)(bytes), Dtype::i8, {bytes}));
+}
+
+void TritonLauncher::launch_grid(const Grid& /*grid*/, int /*cluster_blocks*/,
+                                 const void* const* /*arguments*/, Stream /*stream*/) const {
+  fail(ErrorCode::unsupported, "{} is Triton's, so launch it by a call and not by its Selection",
+       entry_.spec.name);
 }
 
 void TritonLauncher::add_descriptor(const TritonDescriptor& descriptor,

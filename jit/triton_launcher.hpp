@@ -10,7 +10,7 @@
 namespace nereid::jit {
 
 /// One of Triton's folders, loaded. It passes arguments as Triton's own launcher would.
-class TritonLauncher {
+class TritonLauncher final : public Kernel {
  public:
   /// The device must outlive it.
   TritonLauncher(Device& device, TritonEntry entry);
@@ -19,8 +19,18 @@ class TritonLauncher {
   [[nodiscard]] std::size_t scratch_bytes(const Grid& grid) const;
   void launch(const Grid& grid, std::span<const KernelArgument> arguments, Stream stream,
               const Tensor& scratch) const;
+  /// `allocate` may be null or empty if the kernel needs no scratch memory.
+  void launch(const Grid& grid, std::span<const KernelArgument> arguments, Stream stream,
+              const AllocateScratch* allocate) const;
+
+  [[nodiscard]] int resident_clusters(int blocks) const override {
+    return kernel_->resident_clusters(blocks);
+  }
 
  private:
+  /// Refused: packed values have lost their tensors' layouts, and come with no scratch memory.
+  void launch_grid(const Grid& grid, int cluster_blocks, const void* const* arguments,
+                   Stream stream) const override;
   [[nodiscard]] std::int64_t blocks_of(const Grid& grid) const;
   void add_descriptor(const TritonDescriptor& descriptor, const KernelArgument& argument,
                       TensorDescriptor& map, PackedArguments& packed) const;

@@ -33,9 +33,10 @@ bool is_off(const YAML::Node& value) {
 
 /// Most new fields only steer the compiler, and those must not keep a later release out.
 bool speaks_of_launch(std::string_view field) {
-  constexpr std::array words = {"launch", "grid",   "cluster", "cga",     "ctas",  "warp",  "thread",
-                                "block",  "shared", "smem",    "scratch", "stream", "pdl",   "cooperative",
-                                "desc",   "tma",    "param",   "args",    "priority"};
+  constexpr std::array words = {"launch",  "grid",   "cluster", "cga",         "ctas",
+                                "warp",    "thread", "block",   "shared",      "smem",
+                                "scratch", "stream", "pdl",     "cooperative", "desc",
+                                "tma",     "param",  "args",    "priority"};
   return std::ranges::any_of(
       words, [&](const char* word) { return field.find(word) != std::string_view::npos; });
 }
@@ -148,10 +149,11 @@ TritonMetadata TritonMetadata::parse(std::string json) {
   spec.cooperative = fields.is_on("launch_cooperative_grid");
   read_cluster(fields, spec);
 
-  require_supported(fields["global_scratch_size"].IsDefined(),
-                    "{} has no 'global_scratch_size', as before Triton 3.3; compile it with a later "
-                    "release",
-                    spec.name);
+  require_supported(
+      fields["global_scratch_size"].IsDefined(),
+      "{} has no 'global_scratch_size', as before Triton 3.3; compile it with a later "
+      "release",
+      spec.name);
   made.scratch_bytes_per_block = fields.number("global_scratch_size");
   made.scratch_alignment = fields.number("global_scratch_align", 1);
   made.scratch_pointers = fields["profile_scratch_size"].IsDefined() ? 2 : 1;

@@ -10,7 +10,8 @@
 
 namespace nereid::jit {
 
-/// Releases differ in their fields. What a kernel has decides its launch, and its version never does.
+/// Releases differ in their fields. What a kernel has decides its launch, and its version never
+/// does.
 struct TritonMetadata {
   KernelSpec spec;  ///< Its name, and how it is launched.
   int capability = 0;
@@ -22,8 +23,8 @@ struct TritonMetadata {
   /// One for each tensor descriptor, or none if the GPU has no TMA.
   std::vector<TmaFormat> tensor_maps{};
 
-  /// Throws `YAML::Exception` if it is damaged, and `unsupported`, naming the field, if one bears on
-  /// the launch in a way that is not known here.
+  /// Throws `YAML::Exception` if it is damaged, and `unsupported`, naming the field, if one bears
+  /// on the launch in a way that is not known here.
   [[nodiscard]] static TritonMetadata parse(std::string json);
 };
 

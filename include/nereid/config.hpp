@@ -47,7 +47,7 @@ struct Grid {
 struct KernelInfo {
   std::string name;
   std::string constants;    ///< All that it is specialised on, as "NAME=value" words.
-  std::string key;          ///< Its entry in the disk cache.
+  std::string key;          ///< Its entry in the disk cache, or its folder in Triton's.
   bool compiled = false;    ///< False if it came from the disk cache.
   double milliseconds = 0;  ///< What compiling and loading took.
 };

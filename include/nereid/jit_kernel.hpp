@@ -106,14 +106,23 @@ struct KernelDefinition {
   /// none, the tensors of the two lists above are compared.
   std::vector<std::string> outputs{};
   std::optional<double> tolerance{};  ///< Relative, for outputs of floats. Each dtype has its own.
+
+  /// In place of compiling: the folder that Triton made for a config and a call's constants. It may
+  /// be asked from any thread. `source` then only tells records apart, and may be left out.
+  std::function<std::string(const Config&, const Constants&)> triton_folder{};
 };
+
+/// A `triton_folder` for folders that were compiled ahead of time, one for each of `configs`.
+[[nodiscard]] NEREID_API std::function<std::string(const Config&, const Constants&)>
+folder_by_config(std::vector<Config> configs, std::vector<std::string> folders);
 
 /// Its key is its constants, with the arguments that the definition's `key` names as sizes.
 struct KernelCall {
   std::initializer_list<KernelArgument> arguments{};
   std::initializer_list<KernelConstant> constants{};
   const Config* config = nullptr;
-  std::optional<Grid> grid{};  ///< One that is the same for all configs.
+  std::optional<Grid> grid{};          ///< One that is the same for all configs.
+  AllocateScratch allocate_scratch{};  ///< For a kernel of Triton's that needs it.
 };
 
 /// Make one, and keep it. Threads and runtimes may share it, and copies are the same kernel.

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -58,6 +59,9 @@ class KernelArgument {
   Value value_;
   DescriptorOptions descriptor_options_;
 };
+
+/// Gives device memory that lasts until the launch has ended, and that no other launch is using.
+using AllocateScratch = std::function<void*(std::size_t bytes)>;
 
 /// A struct as an argument. It is copied at the launch, so it must last until then.
 template <class Struct>

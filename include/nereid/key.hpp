@@ -28,8 +28,13 @@ using Headers = std::map<std::string, std::string>;
 /// A name that lasts, so that a key can keep its address.
 struct Literal {
   consteval Literal(const char* literal) : text(literal) {}
+  /// For a name that is known only at run time. Each is kept for the life of the process.
+  [[nodiscard]] NEREID_API static Literal interned(std::string_view name);
 
   const char* text;
+
+ private:
+  explicit Literal(const std::string& lasting) : text(lasting.c_str()) {}
 };
 
 /// A named value, in two words, since every call copies and compares some twenty.

@@ -1,5 +1,5 @@
 // The C API. It mirrors the C++ one, whose headers give each tensor's shape and each option's
-// meaning.
+// meaning. kernels.h adds your own kernels and Triton's.
 //
 // - A function returns NEREID_OK, or a status that `nereid_last_error` explains. None throws.
 // - In a struct, a field that is 0 or NULL is left out, and has its default.

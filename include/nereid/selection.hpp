@@ -18,7 +18,8 @@ namespace nereid {
 
 namespace autotune {
 class Dispatcher;
-}
+struct Call;
+}  // namespace autotune
 namespace jit {
 class Device;
 class Kernel;
@@ -72,7 +73,7 @@ class NEREID_API Selection {
 
  private:
   friend autotune::Dispatcher;
-  friend class JitKernel;
+  friend autotune::Call;
 
   explicit Selection(const Key& key) : key_(key) {}
   NEREID_HIDDEN void launch_packed(const Grid& grid, const jit::PackedArguments& arguments,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <span>
@@ -32,6 +33,9 @@ class NEREID_API TritonKernel {
               Stream stream = nullptr, const Tensor& scratch = {}) const {
     launch(grid, std::span(arguments), stream, scratch);
   }
+  /// `allocate` is asked only if the launch needs scratch memory.
+  void launch(const Grid& grid, std::span<const KernelArgument> arguments, Stream stream,
+              std::reference_wrapper<const AllocateScratch> allocate) const;
 
  private:
   struct NEREID_HIDDEN State;

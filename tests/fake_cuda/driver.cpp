@@ -10,6 +10,7 @@
 
 #include "tests/fake_cuda/contexts.hpp"
 #include "tests/fake_cuda/settings.hpp"
+#include "tests/fake_cuda/watching.hpp"
 
 namespace {
 
@@ -18,17 +19,12 @@ constexpr size_t most_bytes = 64 << 20;
 
 bool is_forked = false;
 
-template <class Handle>
-CUresult give_handle(Handle* handle) {
-  static char object;
-  *handle = reinterpret_cast<Handle>(&object);
-  return CUDA_SUCCESS;
-}
-
 int cluster_blocks_of(const CUlaunchConfig& config) {
   for (const CUlaunchAttribute& attribute : std::span(config.attrs, config.numAttrs)) {
-    if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
-      return static_cast<int>(attribute.value.clusterDim.x);
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
+      const auto [x, y, z] = attribute.value.clusterDim;
+      return static_cast<int>(x * y * z);
+    }
   }
   return 1;
 }
@@ -105,7 +101,19 @@ CUresult cuLibraryLoadData(CUlibrary* library, const void* cubin, CUjit_option* 
   int compiler = 0;
   std::memcpy(&compiler, cubin, sizeof compiler);
   const bool too_new = compiler / 1000 > version_in("FAKE_DRIVER_VERSION") / 1000;
-  return too_new ? CUDA_ERROR_INVALID_IMAGE : give_handle(library);
+  if (too_new && !is_elf(cubin)) return CUDA_ERROR_INVALID_IMAGE;
+  *library = std::bit_cast<CUlibrary>(hash_of(cubin));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary library, const char* /*name*/) {
+  *kernel = reinterpret_cast<CUkernel>(library);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuKernelGetFunction(CUfunction* function, CUkernel kernel) {
+  *function = reinterpret_cast<CUfunction>(kernel);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuOccupancyMaxPotentialClusterSize(int* size, CUfunction /*function*/,
@@ -123,24 +131,23 @@ CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction /*function*/,
   return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction /*function*/, void** /*params*/,
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** params,
                           void** /*extra*/) {
   expect(config->gridDimX >= 1 && config->gridDimX <= INT32_MAX, "1 to 2^31 - 1 blocks");
   expect(config->blockDimX >= 1 && config->blockDimX <= 1024, "1 to 1,024 threads");
   expect(config->sharedMemBytes <= most_shared_bytes, "no more shared memory than it has");
   if (is_forked) return unless_forked();
+  show_launch(config, function, params);
   return cluster_blocks_of(*config) <= current_context()->largest_cluster
              ? CUDA_SUCCESS
              : CUDA_ERROR_INVALID_CLUSTER_SIZE;
 }
 
-CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType /*type*/, cuuint32_t rank,
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank,
                                 void* data, const cuuint64_t* sizes, const cuuint64_t* strides,
-                                const cuuint32_t* box, const cuuint32_t* /*steps*/,
-                                CUtensorMapInterleave /*interleave*/,
-                                CUtensorMapSwizzle /*swizzle*/,
-                                CUtensorMapL2promotion /*promotion*/,
-                                CUtensorMapFloatOOBfill /*fill*/) {
+                                const cuuint32_t* box, const cuuint32_t* steps,
+                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
   expect(std::bit_cast<CUdeviceptr>(map) % 64 == 0, "a tensor map aligned to 64 bytes");
   expect(std::bit_cast<CUdeviceptr>(data) % 16 == 0, "a tensor aligned to 16 bytes");
   expect(std::all_of(sizes, sizes + rank, [](auto size) { return size >= 1 && size <= 1UL << 32; }),
@@ -151,6 +158,14 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType /*type*/, 
   expect(std::all_of(box, box + rank, [](auto size) { return size >= 1 && size <= 256; }),
          "a box with sides from 1 to 256");
   std::memset(map, 0xff, sizeof *map);  // So that a test can see which bits were cleared since.
+  if (!is_watched()) return CUDA_SUCCESS;
+  cuuint64_t* word = &map->opaque[2];
+  *word++ = std::bit_cast<CUdeviceptr>(data);
+  *word++ = type | rank << 8 | interleave << 12 | swizzle << 16 | promotion << 20 | fill << 24;
+  for (unsigned axis = 0; axis < rank; ++axis) {
+    *word++ = sizes[axis] << 16 | box[axis] << 4 | steps[axis];
+    *word++ = axis == 0 ? 0 : strides[axis - 1];
+  }
   return CUDA_SUCCESS;
 }
 

@@ -1,4 +1,4 @@
-// bindings/python/tests/test_triton_kernel.py holds the same code against Triton's own releases.
+// bindings/python/tests/in_triton/ holds the same code against Triton's own releases.
 #include "tests/harness/pretend_gpu.hpp"
 #include "tests/harness/triton_folders.hpp"
 
@@ -105,7 +105,8 @@ TEST_CASE_FIXTURE(FakeCache,
   check_refused(folder, unsupported, {"a has type '!ttng.tensordesc_im2col"});
 }
 
-TEST_CASE_FIXTURE(FakeCache, "triton: a later release loads, unless a new field bears on the launch") {
+TEST_CASE_FIXTURE(FakeCache,
+                  "triton: a later release loads, unless a new field bears on the launch") {
   const TritonKernel later(gpu, write({{"triton_version", "7.1.0"},
                                        {"enable_new_pass", true},
                                        {"launch_priority", 0},
@@ -143,7 +144,8 @@ TEST_CASE_FIXTURE(FakeCache, "triton: 16-bit scalars, and an older release's clu
                 {"'cluster_dims' is [2, 1, 1]"});
 }
 
-TEST_CASE_FIXTURE(FakeCache, "triton: with no TMA, a descriptor is its tensor's address and layout") {
+TEST_CASE_FIXTURE(FakeCache,
+                  "triton: with no TMA, a descriptor is its tensor's address and layout") {
   const Echo described = {
       "%out: !tt.ptr<f32>, %a: !tt.tensordesc<tensor<8x16xf32, #shared>>, %a_0: i32, %a_1: i32, "
       "%a_2: i64, %a_3: i64, %n: i32",
@@ -192,7 +194,8 @@ TEST_CASE_FIXTURE(FakeCache, "triton: a damaged folder is refused, with the file
     sandbox.write("triton/KEY/" + file, content);
     check_refused(folder, ErrorCode::bad_file, {folder, cause});
   };
-  check_damage("echo.cubin", usual.binary().substr(0, usual.binary().size() - 1), "not a whole cubin");
+  check_damage("echo.cubin", usual.binary().substr(0, usual.binary().size() - 1),
+               "not a whole cubin");
   check_damage("echo.cubin", "", "not a whole cubin");
   check_damage("echo.json", R"({"name": "ech)", "echo.json");
   check_damage("echo.json", "", "'name' is missing");

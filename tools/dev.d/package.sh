@@ -122,7 +122,7 @@ check_shared_library() {
   ! grep -E '::(State|jit|autotune|kernel|hw|c)::' <<<"$names" || die "the library exports internals"
   ! grep -oE '\w+' <<<"$names" | grep -vxFf <(grep -ohE '\w+' "$1"/include/nereid/*) ||
     die "the library exports names that no header has"
-  diff <(grep '^nereid_' <<<"$names") <(grep -oP '\bnereid_\w+(?=\()' "$1/include/nereid/nereid.h" | sort -u)
+  diff <(grep '^nereid_' <<<"$names") <(grep -ohP '\bnereid_\w+(?=\()' "$1"/include/nereid/*.h | sort -u)
   bytes=$(stat -Lc %s "$library")
   ((bytes < 10000000)) || die "the stripped library has $bytes bytes"
   say "the stripped library has $bytes bytes, and exports $(wc -l <<<"$names") names"

@@ -96,6 +96,7 @@ test_python() {
   {
     pip_into "$python_environment" "${python_test_packages[@]}"
     (($#)) || install_vllm "$oldest_vllm"
+    (($#)) || install_tritons "${usual_tritons[@]}"
   } &
   local download=$!
 
@@ -112,6 +113,7 @@ test_python() {
   local status=0
   "$python_environment/bin/mypy" --cache-dir build/mypy || status=1
   "$python_environment/bin/pytest" --quiet "$@" || status=1
+  (($#)) || test_in_tritons "${usual_tritons[@]}" || status=1
   (($#)) || pytest_in_vllm "$oldest_vllm" -m 'not slow' || status=1
   return "$status"
 }

@@ -15,6 +15,8 @@ from nereid._frequencies import (
     YarnScaling,
 )
 from nereid._interop import Tensor
+from nereid._jit_kernel import JitKernel
+from nereid._kernel import Choice, cdiv
 from nereid._page_pool import PagedBatch, PagePool
 from nereid._paged import PagedPlan, append, attention_step, find_shared_prefixes, paged_attention
 from nereid._rope import Rotary, rope, triton_rotate_half_
@@ -28,13 +30,16 @@ from nereid._shapes import (
     RotaryAppendShape,
     StepShape,
 )
+from nereid._triton_kernel import TritonKernel
 
 __all__ = [
+    "Choice",
     "DeviceInfo",
     "DynamicNtkScaling",
     "Error",
     "FlashShape",
     "InvalidArgument",
+    "JitKernel",
     "KernelInfo",
     "LinearScaling",
     "Llama3Scaling",
@@ -54,11 +59,13 @@ __all__ = [
     "Scoring",
     "StepShape",
     "Tensor",
+    "TritonKernel",
     "Unsupported",
     "YarnScaling",
     "__version__",
     "append",
     "attention_step",
+    "cdiv",
     "device",
     "find_shared_prefixes",
     "flash_attention",

@@ -38,6 +38,16 @@ def output_like(q: Any, v: Any, heads_first: bool = False, kin: Any = None) -> A
     return q.__array_namespace__().empty(shape, dtype=q.dtype, device=q.device)
 
 
+def scratch_like(tensor: Any, size: int) -> Any:
+    """So many bytes, from the allocator of the tensor's own library."""
+    if is_torch(tensor):
+        return tensor.new_empty(size, dtype=_modules["torch"].uint8)
+    if not hasattr(tensor, "__array_namespace__"):
+        raise TypeError(f"cannot allocate scratch memory like a {type(tensor).__name__}")
+    library = tensor.__array_namespace__()
+    return library.empty(size, dtype=library.uint8, device=tensor.device)
+
+
 def quick_allocators() -> tuple[Any, Any, Any, Any]:
     """The type that they make, those for the CPU and the current GPU, and what names that GPU.
 

@@ -35,6 +35,17 @@ Dtype convert(const char* name, nb::handle object) {
   return found->second;
 }
 
+template <>
+Config convert(const char* name, nb::handle object) {
+  if (!nb::isinstance<nb::dict>(object)) fail_on_type(name, object);
+  Config config;
+  for (const auto [setting, value] : nb::borrow<nb::dict>(object)) {
+    const auto text = convert<std::string>("a name in config", setting);
+    autotune::set(config, text, convert<int>(text.c_str(), value));
+  }
+  return config;
+}
+
 Runtime& runtime_from(nb::handle wrapper) {
   if (!wrapper.is_none()) return *native<Runtime>("runtime", wrapper);
   // Never destroyed, since graphs may hold its kernels to the very end.
@@ -46,6 +57,15 @@ int current_gpu() {
   CUdevice gpu = 0;
   jit::check(jit::driver().cuCtxGetDevice(&gpu), "find the context's device");
   return gpu;
+}
+
+Place place_from(const Runtime& runtime, nb::handle stream) {
+  if (runtime.options().interpret) return {};
+  const nb::object place = interop("current_place")(stream);
+  Stream chosen = stream_from(place[1]);
+  if (!place[0].is_none()) return {nb::cast<int>(place[0]), chosen};
+  const jit::ContextScope scope(jit::context_of(chosen));
+  return {current_gpu(), chosen};
 }
 
 Arguments::Arguments(const Given& given)
@@ -88,11 +108,7 @@ std::vector<Tensor> Arguments::inputs(const char* name, nb::handle list) {
 const Config* Arguments::config() {
   const nb::handle settings = next("config");
   if (settings.is_none()) return nullptr;
-  if (!nb::isinstance<nb::dict>(settings)) fail_on_type("config", settings);
-  for (const auto [name, value] : nb::borrow<nb::dict>(settings)) {
-    const auto text = convert<std::string>("a name in config", name);
-    autotune::set(config_, text, convert<int>(text.c_str(), value));
-  }
+  config_ = convert<Config>("config", settings);
   return &config_;
 }
 

@@ -36,6 +36,8 @@ template <>
 
 template <>
 [[nodiscard]] Dtype convert(const char* name, nb::handle object);
+template <>
+[[nodiscard]] Config convert(const char* name, nb::handle object);
 
 /// From `nereid.Runtime` or one of its like, or null from None.
 template <class T>
@@ -144,6 +146,9 @@ class Arguments {
 /// The ordinal of the current context's GPU.
 [[nodiscard]] int current_gpu();
 
+/// Where a call with no tensors goes. Unless torch chooses the GPU, it is the stream's.
+[[nodiscard]] Place place_from(const Runtime& runtime, nb::handle stream);
+
 /// Whether the thread's current context is one of this GPU: its primary one, or a green one, say.
 [[nodiscard]] inline bool has_context_on(int gpu) {
   CUcontext current = nullptr;
@@ -161,7 +166,20 @@ auto run_at(const Place& place, Work work) {
   return work(place.stream);
 }
 
+/// A library whose stream is not known would not wait for the call.
+inline void wait_if_unordered(const TensorImporter& tensors, Stream stream) {
+  if (tensors.has_unknown_stream() && tensors.gpu() != no_gpu)
+    jit::check(jit::driver().cuStreamSynchronize(stream), "wait for the call");
+}
+
+/// Inside a handler, it has nanobind convert the exception into Python's.
+inline void raise_current_exception() {
+  Py_XDECREF(PyObject_CallNoArgs(nb::cpp_function([] { throw; }).ptr()));
+}
+
 void define_operations(nb::module_& module);
 void define_objects(nb::module_& module);
+void define_jit_kernel(nb::module_& module);
+void define_triton_function(nb::module_& module);
 
 }  // namespace nereid::python

@@ -62,16 +62,39 @@ constexpr std::array<DtypeName, 8> dtypes = {{{Dtype::bf16, kDLBfloat},
                                               {Dtype::i8, kDLInt},
                                               {Dtype::boolean, kDLBool}}};
 
-Dtype dtype_of(const char* name, nb::handle object, DLDataType given) {
+std::optional<Dtype> find_dtype(DLDataType given) {
   for (const auto [ours, code] : dtypes) {
     if (given.code == code && given.bits == 8 * size_of(ours) && given.lanes == 1) return ours;
   }
+  return std::nullopt;
+}
+
+Dtype dtype_of(const char* name, nb::handle object, DLDataType given) {
+  if (const std::optional<Dtype> ours = find_dtype(given)) return *ours;
   fail(ErrorCode::unsupported, "{} is {}, which no kernel takes", name,
        nb::str(nb::getattr(object, "dtype", nb::str("of a dtype"))).c_str());
 }
 
 const std::byte* data_of(const DLTensor& view) {
   return static_cast<const std::byte*>(view.data) + view.byte_offset;
+}
+
+[[gnu::always_inline]] inline Tensor tensor_of(const DLTensor& view, Dtype dtype) {
+  if (view.ndim == 0) return {data_of(view), dtype, {1}};
+  return {data_of(view), dtype, std::span(view.shape, view.ndim),
+          std::span(view.strides, view.strides == nullptr ? 0 : view.ndim)};
+}
+
+/// All the memory that it spans, as one axis.
+Tensor flattened(const char* name, const DLTensor& view, Dtype dtype) {
+  std::int64_t elements = 1;
+  for (int axis = 0; axis < view.ndim; ++axis) {
+    if (view.shape[axis] == 0) return {data_of(view), dtype, {0}};
+    const std::int64_t stride = view.strides != nullptr ? view.strides[axis] : elements;
+    require(stride >= 0, "{} has {} axes, so it cannot have a negative stride", name, view.ndim);
+    elements += (view.shape[axis] - 1) * stride;
+  }
+  return {data_of(view), dtype, {elements}};
 }
 
 /// torch adds a view's offset to the null pointer of a storage that has been freed, as FSDP's are.
@@ -130,7 +153,9 @@ void TensorImporter::ask_torch(nb::handle object) {
   torch_.require_plain(object);
 }
 
-Tensor TensorImporter::view_of(const char* name, nb::handle object, Access access) {
+[[gnu::always_inline]] inline DLTensor TensorImporter::dlpack_view_of(const char* name,
+                                                                      nb::handle object,
+                                                                      Access access) {
   if (access != Access::fresh) ask_torch(object);
   const TensorType type = type_of(object);
   DLTensor view;
@@ -152,15 +177,29 @@ Tensor TensorImporter::view_of(const char* name, nb::handle object, Access acces
     stream_ = static_cast<Stream>(current);
   }
 
-  const Dtype dtype = dtype_of(name, object, view.dtype);
-  require(view.ndim <= Tensor::max_rank, "{} has {} axes, which is too many", name, view.ndim);
   const std::span shape(view.shape, view.ndim);
   require(access == Access::fresh || has_memory(object, type, view) ||
               std::ranges::find(shape, 0) != shape.end(),
           "{} has no memory: its data pointer is null", name);
-  if (view.ndim == 0) return {data_of(view), dtype, {1}};
-  return {data_of(view), dtype, shape,
-          std::span(view.strides, view.strides == nullptr ? 0 : view.ndim)};
+  return view;
+}
+
+Tensor TensorImporter::view_of(const char* name, nb::handle object, Access access) {
+  const DLTensor view = dlpack_view_of(name, object, access);
+  const Dtype dtype = dtype_of(name, object, view.dtype);
+  require(view.ndim <= Tensor::max_rank, "{} has {} axes, which is too many", name, view.ndim);
+  return tensor_of(view, dtype);
+}
+
+AnyTensor TensorImporter::import_any(const char* name, nb::handle object, Access access) {
+  const DLTensor view = dlpack_view_of(name, object, access);
+  DLDataType like = view.dtype;
+  if (like.code == kDLUInt) like.code = kDLInt;
+  const bool has_stand_in = !find_dtype(like);
+  if (has_stand_in) like.code = like.bits == 16 ? kDLFloat : kDLInt;
+  const Dtype dtype = dtype_of(name, object, like);
+  return {view.ndim <= Tensor::max_rank ? tensor_of(view, dtype) : flattened(name, view, dtype),
+          view.dtype, has_stand_in};
 }
 
 void TensorImporter::follow_stream_of(nb::handle object) {

@@ -40,6 +40,15 @@ enum class Access : std::uint8_t {
 /// Whether torch may yet have a say in a call.
 enum class Caller : std::uint8_t { user, dispatcher };
 
+/// A tensor for a user's kernel, which may take any dtype and any number of axes.
+struct AnyTensor {
+  /// Unsigned integers are seen as signed, and too many axes as one. Where Nereid has no dtype for
+  /// the elements, it has one of their size.
+  Tensor view;
+  DLDataType dtype;
+  bool has_stand_in_dtype;
+};
+
 /// Gives views of one call's tensors, which last as long as it does.
 class TensorImporter {
  public:
@@ -51,8 +60,10 @@ class TensorImporter {
   [[nodiscard]] Tensor import(const char* name, nb::handle object, Access access) {
     return object.is_none() ? Tensor() : view_of(name, object, access);
   }
+  [[nodiscard]] AnyTensor import_any(const char* name, nb::handle object, Access access);
   /// Throws `NeedsDispatcher` if this is a tensor about which torch has something to say.
   void ask_torch(nb::handle object);
+  [[nodiscard]] bool has_tensors() const { return first_name_ != nullptr; }
   /// That of the tensors so far.
   [[nodiscard]] int gpu() const {
     return device_.device_type == kDLCUDA ? device_.device_id : no_gpu;
@@ -67,6 +78,7 @@ class TensorImporter {
 
  private:
   [[nodiscard]] Tensor view_of(const char* name, nb::handle object, Access access);
+  [[nodiscard]] DLTensor dlpack_view_of(const char* name, nb::handle object, Access access);
   void follow_stream_of(nb::handle object);
   [[nodiscard]] DLManagedTensorVersioned export_once(const char* name, nb::handle object);
   [[nodiscard]] DLTensor writable_view(const char* name, nb::handle object);

@@ -26,5 +26,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("is_torch_watching", nereid::python::is_torch_watching);
   module.def("move_versions", nereid::python::move_versions);
   nereid::python::define_objects(module);
+  nereid::python::define_jit_kernel(module);
+  nereid::python::define_triton_function(module);
   nereid::python::define_operations(module);
 }

@@ -34,16 +34,6 @@ class Fields {
   nb::handle object_;
 };
 
-/// Where a call with no tensors goes. Unless torch chooses the GPU, it is the stream's.
-Place place_from(const Runtime& runtime, nb::handle stream) {
-  if (runtime.options().interpret) return {};
-  const nb::object place = interop("current_place")(stream);
-  Stream chosen = stream_from(place[1]);
-  if (!place[0].is_none()) return {nb::cast<int>(place[0]), chosen};
-  const jit::ContextScope scope(jit::context_of(chosen));
-  return {current_gpu(), chosen};
-}
-
 RuntimeOptions options_from(const nb::dict& changes) {
   RuntimeOptions options = RuntimeOptions::from_environment();
   const auto change = [&]<class T>(const char* name, T& option) {

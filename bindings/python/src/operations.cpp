@@ -34,8 +34,7 @@ class Call : public Arguments {
     require_all_read();
     run_at(place(), [&](Stream stream) {
       work(stream);
-      if (tensors.has_unknown_stream() && tensors.gpu() != no_gpu)
-        jit::check(jit::driver().cuStreamSynchronize(stream), "wait for the call");
+      wait_if_unordered(tensors, stream);
     });
     tensors.finish();
   }
@@ -306,11 +305,6 @@ nb::object call_kv_cache_attention(const Given& given) {
   call.launch(
       [&](Stream stream) { kv_cache_attention(call.owner(), args, std::ref(allocate), stream); });
   return call.result();
-}
-
-/// Inside a handler, it has nanobind convert the exception into Python's.
-void raise_current_exception() {
-  Py_XDECREF(PyObject_CallNoArgs(nb::cpp_function([] { throw; }).ptr()));
 }
 
 /// Passes a call on to the function of the same name in _torch/calls.py.

@@ -8,6 +8,7 @@ import torch
 if not torch.cuda.is_available():
     os.environ["NEREID_INTERPRET"] = "1"
 pytest.register_assert_rewrite("support")
+collect_ignore = ["in_triton"]  # It needs processes of its own, which `tools/dev` gives it.
 
 
 def pytest_addoption(parser):

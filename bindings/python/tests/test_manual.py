@@ -31,8 +31,9 @@ extern nereid::Grid blockIdx, threadIdx;
 extern float radians;
 """
 C_NAMES = """
-#include <nereid/nereid.h>
+#include <nereid/kernels.h>
 #include <stdio.h>
+extern nereid_runtime* runtime;
 extern nereid_stream stream;
 extern void *q, *k, *v, *out;
 extern int batch, tokens;
@@ -70,6 +71,8 @@ def test_samples_compile(language, compiler, names):
     [pytest.param(*each, id=f"{each[0].name}:{each[1]}") for each in samples("python")],
 )
 def test_a_python_sample_runs(page, line, code, tmp_path):
+    if page.name == "triton.md":
+        pytest.skip("in_triton/ runs it")
     model = small_model()
     model.save_pretrained(tmp_path)
     q, k, v = (normal(1, 100, heads, 128, dtype=torch.bfloat16) for heads in (32, 8, 8))

@@ -153,7 +153,7 @@ Block::Mbarrier& Block::mbarrier_at(u32 address) {
 void Block::end_phase_if_due(Mbarrier& barrier, bool awaited) {
   if (barrier.missing != 0 || barrier.bytes_missing != 0) return;
   if (!barrier.copies.empty() && !awaited && barrier.sleepers.empty()) return;
-  for (const BoxCopy& copy : barrier.copies) copy.perform(memory_);
+  for (const auto& perform : barrier.copies) perform();
   barrier.copies.clear();
   barrier.missing = barrier.arrivals;
   barrier.parity ^= 1;
@@ -178,12 +178,26 @@ void Block::mbarrier_wait(u32 barrier, u32 parity, Place place) {
   while (state.parity == parity) sleep(state.sleepers, {"the mbarrier at", barrier, place});
 }
 
-void Block::tma_load(u32 address, const hw::TensorMap& map, const int* index, u32 barrier) {
+void Block::start_tma_copy(u32 barrier, u32 bytes, std::function<void()> perform) {
   Mbarrier& state = mbarrier_at(barrier);
-  const BoxCopy& copy = state.copies.emplace_back(address, map, index);
-  memory_.poison(address, copy.bytes(), 128);
-  state.bytes_missing -= copy.bytes();
+  state.copies.push_back(std::move(perform));
+  state.bytes_missing -= bytes;
   end_phase_if_due(state, false);
+}
+
+void Block::tma_load(u32 address, const hw::TensorMap& map, const int* index, u32 barrier) {
+  const BoxCopy copy(address, map, index);
+  memory_.poison(address, copy.bytes(), 128);
+  start_tma_copy(barrier, copy.bytes(), [this, copy] { copy.perform(memory_); });
+}
+
+void Block::bulk_load(u32 address, const void* global, u32 bytes, u32 barrier) {
+  if ((reinterpret_cast<std::uintptr_t>(global) | bytes) % 16 != 0) {
+    fail(ErrorCode::device_failed, "thread {} copies {} bytes from {}, off a 16-byte boundary",
+         thread, bytes, global);
+  }
+  memory_.poison(address, bytes, 16);
+  start_tma_copy(barrier, bytes, [=, this] { std::memcpy(shared + address, global, bytes); });
 }
 
 void Block::copy_async(u32 address, const void* global) {

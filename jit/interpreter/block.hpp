@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -72,7 +73,7 @@ class Block final : public hw::host::Machine {
     int missing = 0;
     long bytes_missing = 0;
     u32 parity = 0;
-    std::vector<BoxCopy> copies{};
+    std::vector<std::function<void()>> copies{};
     std::vector<u32> sleepers{};
   };
 
@@ -85,6 +86,7 @@ class Block final : public hw::host::Machine {
   void mbarrier_arrive(u32 barrier, u32 expected_bytes) override;
   void mbarrier_wait(u32 barrier, u32 parity, Place place) override;
   void tma_load(u32 address, const hw::TensorMap& map, const int* index, u32 barrier) override;
+  void bulk_load(u32 address, const void* global, u32 bytes, u32 barrier) override;
   void copy_async(u32 address, const void* global) override;
   void commit_copies() override;
   void wait_for_copies(int pending) override;
@@ -102,6 +104,8 @@ class Block final : public hw::host::Machine {
   void wake(std::vector<u32>& sleepers);
   [[nodiscard]] Mbarrier& mbarrier_at(u32 address);
   void end_phase_if_due(Mbarrier& barrier, bool awaited);
+  /// `perform` runs when the barrier's phase ends.
+  void start_tma_copy(u32 barrier, u32 bytes, std::function<void()> perform);
   [[nodiscard]] std::string describe_waits() const;
 
   Chip chip_;

@@ -17,6 +17,7 @@ TEST_CASE("hw: every probe compiles for the oldest chip that has its operations"
           doctest::test_suite("host")) {
   check_words(assembler_log("threads.cuh", "sm_80"), {"'named_barriers' for 'sm_80'"});
   check_words(assembler_log("numbers.cuh", "sm_80"), {"'conversions' for 'sm_80'"});
+  check_words(assembler_log("pairs.cuh", "sm_80"), {"'pair_arithmetic' for 'sm_80'"});
   check_words(assembler_log("ampere.cuh", "sm_80"), {"'mma_f16' for 'sm_80'"});
 
   const std::string log = assembler_log("hopper.cuh", "sm_90a");

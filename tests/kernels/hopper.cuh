@@ -1,9 +1,11 @@
 // Probes of the operations that came with Hopper.
+#include "kernel_templates/hw/bulk.cuh"
 #include "kernel_templates/hw/tma.cuh"
 #include "kernel_templates/hw/wgmma.cuh"
 #include "tests/kernels/copies.h"
 #include "tests/kernels/matrices.h"
 #include "tests/kernels/threads.h"
+#include "tests/kernels/weights.h"
 
 namespace nereid::test {
 
@@ -21,6 +23,24 @@ NEREID_KERNEL(cluster_sums, 64, 1, Probe<ClusterData>) {
   for (int rank = 0; rank < ClusterData::blocks; ++rank) sum += hw::in_block(own, rank);
   params.data->sums[blockIdx.x][threadIdx.x] = sum;
   hw::leave_cluster();
+}
+
+NEREID_KERNEL(bulk_copy, 32, 1, Probe<BulkCopyData>) {
+  struct Shared {
+    u32 words[32];
+    hw::Mbarrier full;
+  };
+  auto& shared = hw::shared_memory<Shared>();
+  shared.words[threadIdx.x] = 0;
+  if (threadIdx.x == 0) shared.full.init(1);
+  hw::fence_async_proxy();
+  hw::sync_block();
+  if (threadIdx.x == 0) {
+    shared.full.arrive_expecting(80);
+    hw::bulk_load(hw::shared_address(&shared.words[4]), &params.data->source[8], 80, shared.full);
+  }
+  shared.full.wait(0);
+  params.data->arrived[threadIdx.x] = shared.words[threadIdx.x];
 }
 
 NEREID_KERNEL(register_hand_over, 384, 1, Probe<u32[384]>) {

@@ -71,6 +71,7 @@ class Machine {
   virtual void mbarrier_arrive(u32 barrier, u32 expected_bytes) = 0;
   virtual void mbarrier_wait(u32 barrier, u32 parity, Place place) = 0;
   virtual void tma_load(u32 address, const TensorMap& map, const int* index, u32 barrier) = 0;
+  virtual void bulk_load(u32 address, const void* global, u32 bytes, u32 barrier) = 0;
 
   /// A null `global` writes zeros.
   virtual void copy_async(u32 address, const void* global) = 0;

@@ -16,7 +16,7 @@ target_compile_definitions(nereid_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERT
 add_executable(nereid_interpret programs/interpret.cpp)
 target_link_libraries(nereid_interpret PRIVATE nereid_internals)
 add_dependencies(nereid_tests nereid_interpret nereid_command nereid_continuous_batching
-                 nereid_own_kernel nereid_c_example)
+                 nereid_own_kernel nereid_gptq_example nereid_c_example)
 
 add_executable(nereid_pretend_tuning programs/pretend_tuning.cpp harness/pretend_gpu.cpp
                "$<FILTER:$<TARGET_OBJECTS:nereid_command>,EXCLUDE,tune_runtime>")

@@ -347,6 +347,74 @@ NEREID_API nereid_status nereid_prepare_merge(nereid_runtime* runtime,
                                               const nereid_merge_shape* shape,
                                               const nereid_limits* limits, nereid_stream stream);
 
+// Quantized linear layers: linear.hpp -------------------------------------------------------------
+
+typedef struct nereid_gptq_tensors {
+  nereid_tensor qweight;
+  nereid_tensor qzeros;
+  nereid_tensor scales;
+  nereid_tensor g_idx;
+} nereid_gptq_tensors;
+
+/// As `nereid_packed_format_of` fills it. No field has a default.
+typedef struct nereid_packed_format {
+  int32_t inputs;
+  int32_t outputs;
+  int32_t bits;
+  int32_t groups;
+  int32_t group_size;
+  int32_t depth;
+  int32_t reordered;
+  int32_t common_zero;
+  int32_t zero_offset;
+} nereid_packed_format;
+
+typedef struct nereid_packed_weights {
+  nereid_tensor data;
+  nereid_packed_format format;
+} nereid_packed_weights;
+
+typedef struct nereid_linear_args {
+  size_t size;
+  nereid_tensor x;
+  nereid_packed_weights weights;
+  nereid_tensor out;
+  nereid_tensor bias;
+  nereid_tensor workspace;
+  const nereid_config* config;
+} nereid_linear_args;
+
+typedef struct nereid_linear_shape {
+  size_t size;
+  nereid_dtype dtype;
+  nereid_packed_format format;
+  bool strided;
+} nereid_linear_shape;
+
+NEREID_API nereid_status nereid_packed_format_of(nereid_runtime* runtime,
+                                                 const nereid_gptq_tensors* tensors, int32_t bits,
+                                                 bool v2, nereid_stream stream,
+                                                 nereid_packed_format* format);
+NEREID_API nereid_status nereid_packed_bytes(const nereid_packed_format* format, size_t* bytes);
+NEREID_API nereid_status nereid_pack_weights(nereid_runtime* runtime,
+                                             const nereid_gptq_tensors* tensors,
+                                             const nereid_packed_weights* weights,
+                                             nereid_stream stream);
+NEREID_API nereid_status nereid_unpack_weights(nereid_runtime* runtime,
+                                               const nereid_packed_weights* weights,
+                                               const nereid_gptq_tensors* tensors,
+                                               nereid_stream stream);
+NEREID_API nereid_status nereid_dequantize_weights(nereid_runtime* runtime,
+                                                   const nereid_packed_weights* weights,
+                                                   const nereid_tensor* dense,
+                                                   nereid_stream stream);
+NEREID_API nereid_status nereid_quantized_linear(nereid_runtime* runtime,
+                                                 const nereid_linear_args* args,
+                                                 nereid_stream stream);
+NEREID_API nereid_status nereid_prepare_linear(nereid_runtime* runtime,
+                                               const nereid_linear_shape* shape,
+                                               const nereid_limits* limits, nereid_stream stream);
+
 // Paged attention, append and the step: paged.hpp, append.hpp and step.hpp ------------------------
 
 /// The workspace and the error flags of paged calls. Calls that may overlap in time, as on two

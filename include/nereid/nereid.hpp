@@ -7,6 +7,7 @@
 #include "nereid/error.hpp"
 #include "nereid/flash.hpp"
 #include "nereid/jit_kernel.hpp"
+#include "nereid/linear.hpp"
 #include "nereid/merge.hpp"
 #include "nereid/page_pool.hpp"
 #include "nereid/paged.hpp"

@@ -1,7 +1,10 @@
 #include "operations/trials/catalog.hpp"
 
+#include <algorithm>
 #include <array>
 
+#include "operations/linear/operation.hpp"
+#include "operations/trials/linear.hpp"
 #include "operations/trials/trial_parts.hpp"
 #include "operations/untuned.hpp"
 #include "support/fail.hpp"
@@ -9,8 +12,8 @@
 namespace nereid {
 
 std::span<const CatalogEntry> catalog() {
-  static const std::array entries = {rope_entry(), flash_entry(), paged_entry(), append_entry(),
-                                     merge_entry()};
+  static const std::array entries = {rope_entry(),   flash_entry(), paged_entry(),
+                                     append_entry(), merge_entry(), linear_entry()};
   return entries;
 }
 
@@ -39,12 +42,14 @@ std::vector<Workload> by_kernel(const std::vector<Workload>& workloads) {
 }
 
 std::vector<jit::KernelSpec> untuned_specs(const Workload& workload, const Chip& chip) {
-  if (!workload.attends_over_pages()) return {};
   std::vector<jit::KernelSpec> specs;
   const auto add = [&](const Untuned& each) {
     const autotune::Operation& operation = each.kernel.operation();
     specs.push_back(operation.spec(each.key, operation.default_config(each.key, chip), chip));
   };
+  if (workload.op == "linear")
+    std::ranges::for_each(untuned_kernels_of(linear_shape_of(workload)), add);
+  if (!workload.attends_over_pages()) return specs;
   const PagedShape shape = paged_shape_of(workload);
   add(page_copy(shape));
   add(token_move(shape));

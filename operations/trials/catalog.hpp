@@ -39,6 +39,7 @@ std::unique_ptr<Trial> make_trial(Runtime& runtime, const Workload& workload, St
 
 [[nodiscard]] CatalogEntry append_entry();
 [[nodiscard]] CatalogEntry flash_entry();
+[[nodiscard]] CatalogEntry linear_entry();
 [[nodiscard]] CatalogEntry merge_entry();
 [[nodiscard]] CatalogEntry paged_entry();
 [[nodiscard]] CatalogEntry rope_entry();

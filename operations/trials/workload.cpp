@@ -16,6 +16,11 @@ std::int64_t Workload::query_tokens() const {
 double Workload::bytes() const {
   const auto queries = static_cast<double>(query_tokens());
   if (op == "merge") return 3 * queries * q_heads * head_dim * size_of(dtype);
+  if (op == "linear") {
+    const double weights = static_cast<double>(linear.inputs) * linear.outputs;
+    return weights * (linear.bits / 8.0 + 2.0 / linear.group_size) +
+           queries * (linear.inputs + linear.outputs) * size_of(dtype);
+  }
   if (op == "append")
     return 2 * queries * kv_heads * head_dim * (size_of(dtype) + size_of(kv_dtype));
   double keys = shared_prefix;

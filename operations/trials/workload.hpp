@@ -42,6 +42,17 @@ struct StepFeatures {
   bool slots = true;  ///< And positions. Otherwise both follow from the batch.
 };
 
+/// The weights of a quantized linear layer. Each query is a row of its input.
+struct LinearFeatures {
+  int inputs = 4096;
+  int outputs = 4096;
+  int bits = 4;
+  int group_size = 128;
+  bool asymmetric = false;
+  bool act_order = false;
+  bool bias = false;
+};
+
 /// A call to verify, tune or time.
 struct Workload {
   std::string name{};
@@ -62,6 +73,7 @@ struct Workload {
   int rotary_dim = 0;  ///< If 0, rope and a step rotate whole heads, and append rotates nothing.
   Pairing pairing = Pairing::half_split;
   StepFeatures step{};
+  LinearFeatures linear{};
 
   [[nodiscard]] bool attends_over_pages() const { return op == "paged" || op == "step"; }
   [[nodiscard]] std::int64_t batch() const { return std::ssize(sequences); }

@@ -144,6 +144,9 @@ class Defaults {
   }
 
   void add_usual_shapes() {
+    // Its shapes have no heads, and linear_test.cpp has the tiles between these.
+    if (name() == "linear")
+      return add_served({{.linear = {.inputs = 512, .outputs = 128}}}, Coverage::new_defaults);
     add_served(common_shapes(), Coverage::all_sizes);
     if (name() == "flash") add_served(masked_kinds(), Coverage::all_sizes);
     if (name() == "paged") add_served(paged_kinds(), Coverage::greatest_size);

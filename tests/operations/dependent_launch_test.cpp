@@ -1,3 +1,4 @@
+#include "operations/trials/catalog.hpp"
 #include "tests/operations/flash_support.hpp"
 #include "tests/operations/paged_support.hpp"
 
@@ -53,6 +54,12 @@ TEST_CASE("no kernel lets the next start before the one ahead has finished" * ne
   check_between("rope", [&] { rope(runtime(), {.q = flash.q, .positions = positions}); });
   const std::array<AttentionResult, 1> parts = {{{flash.out, flash.lse}}};
   check_between("merge", [&] { merge(runtime(), {parts, parts[0]}); });
+  for (const bool act_order : {false, true}) {
+    const Workload layer = {
+        .op = "linear", .sequences = {{9, 9}}, .linear = {512, 128, 4, 128, false, act_order}};
+    const auto trial = catalog_entry(layer.op).trial(runtime(), layer, nullptr);
+    check_between("linear", [&] { trial->launch(nullptr, 0, nullptr); });
+  }
   for (const PagedRequest request : {PagedRequest{1, 90}, {1, 20000}, {70, 90}}) {
     PagedCall call(runtime(), {request});
     check_between("paged", [&] { paged_attention(call.plan, call.args); });

@@ -97,6 +97,16 @@ TEST_CASE("workloads: every shape flag is a column") {
   CHECK(row_with("rope", "window,sinks,value_dim,rotary", "0,false,64,1").value_dim == 0);
 }
 
+TEST_CASE("workloads: a linear layer has its own columns, and needs no heads") {
+  const LinearFeatures layer =
+      rows_of(columns + ",inputs,outputs,bits,group_size,asymmetric,act_order,add_bias" +
+              "\nup,linear,f16,,,,,,,,1x5:5,256,96,8,64,1,1,1")
+          .at(0)
+          .linear;
+  CHECK((layer.inputs == 256 && layer.outputs == 96 && layer.bits == 8 && layer.group_size == 64));
+  CHECK((layer.asymmetric && layer.act_order && layer.bias));
+}
+
 TEST_CASE("workloads: a wrong file is refused with the line and the cause") {
   const auto check_refused = [](const std::string& text, std::string_view line,
                                 std::string_view cause) {

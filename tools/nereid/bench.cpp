@@ -68,8 +68,9 @@ int bench(const Options& options) {
           return;
         }
         std::this_thread::sleep_for(150ms);  // The card recovers from its power limit.
-        const double us = workload.op == "step" ? time_between_kernels(runtime, trial, config)
-                                                : autotune::time_trial(device, trial, config);
+        const bool is_alone = workload.op == "step" || workload.op == "linear";
+        const double us = is_alone ? time_between_kernels(runtime, trial, config)
+                                   : autotune::time_trial(device, trial, config);
         // The table waits for the last workload, and a run that is cut short should leave its
         // times.
         tell("{}: {:.2f} us", workload.name, us);

@@ -31,8 +31,8 @@ CLI::Option* add_flag(CLI::App& command, const ShapeSetting& setting, Workload& 
 }  // namespace
 
 CLI::Option* add_shape_flags(CLI::App& command, Workload& shape) {
-  CLI::Option* op =
-      command.add_option("operation", shape.op, "rope, flash, paged, step, append or merge");
+  CLI::Option* op = command.add_option("operation", shape.op,
+                                       "rope, flash, paged, step, append, merge or linear");
   for (const ShapeSetting& setting : shape_settings()) {
     CLI::Option* option = add_flag(command, setting, shape)->needs(op);
     if (setting.operations.empty()) continue;

@@ -37,6 +37,10 @@ namespace nereid {
 }
 
 [[nodiscard]] inline double flops_of(const Workload& workload) {
+  if (workload.op == "linear") {
+    return 2 * static_cast<double>(workload.query_tokens()) * workload.linear.inputs *
+           workload.linear.outputs;
+  }
   if (workload.op != "flash" && !workload.attends_over_pages()) return 0;
   const auto triangle = [](std::int64_t side) {
     return side > 0 ? static_cast<double>(side) * static_cast<double>(side + 1) / 2 : 0;

@@ -20,6 +20,8 @@ Field& field_of(Workload& workload, Field Part::* member) {
     return workload.*member;
   } else if constexpr (std::is_same_v<Part, AttentionFeatures>) {
     return workload.features.*member;
+  } else if constexpr (std::is_same_v<Part, LinearFeatures>) {
+    return workload.linear.*member;
   } else {
     return workload.step.*member;
   }
@@ -60,13 +62,14 @@ std::vector<ShapeSetting> all_settings() {
   constexpr int most = 1 << 20;
   constexpr int longest = 1 << 30;
   using Features = AttentionFeatures;
+  const std::vector<Text> heads = {"rope", "flash", "paged", "step", "append", "merge"};
   const std::vector<Text> cache = {"paged", "step", "append"};
   const std::vector<Text> attention = {"flash", "paged", "step"};
   const std::vector<Text> paged = {"paged", "step"};
   return {
       {"dtype", {}, dtype(&Workload::dtype, &Workload::kv_dtype), "f16, bf16, f32 or e4m3 [bf16]"},
-      {"head_dim", {}, count(&Workload::head_dim, widest), "[128]"},
-      {"q_heads", {}, count(&Workload::q_heads, most), "[32]"},
+      {"head_dim", heads, count(&Workload::head_dim, widest), "[128]"},
+      {"q_heads", heads, count(&Workload::q_heads, most), "[32]"},
       {"kv_heads",
        {"rope", "flash", "paged", "step", "append"},
        count(&Workload::kv_heads, most),
@@ -76,7 +79,7 @@ std::vector<ShapeSetting> all_settings() {
        count(&Workload::value_dim, widest),
        "[the head dim]"},
       {"strided",
-       {"flash", "paged", "step", "append", "merge"},
+       {"flash", "paged", "step", "append", "merge", "linear"},
        flag(&Features::strided),
        "Rows that are not 16-byte aligned"},
       {"out_dtype",
@@ -111,7 +114,15 @@ std::vector<ShapeSetting> all_settings() {
       {"slots",
        {"step"},
        flag(&StepFeatures::slots),
-       "Without, the batch gives slots and positions"}};
+       "Without, the batch gives slots and positions"},
+
+      {"inputs", {"linear"}, count(&LinearFeatures::inputs, most), "K [4096]"},
+      {"outputs", {"linear"}, count(&LinearFeatures::outputs, most), "N [4096]"},
+      {"bits", {"linear"}, count(&LinearFeatures::bits, 8), "2, 4 or 8 [4]"},
+      {"group_size", {"linear"}, count(&LinearFeatures::group_size, most), "[128]"},
+      {"asymmetric", {"linear"}, flag(&LinearFeatures::asymmetric), "Zero points that differ"},
+      {"act_order", {"linear"}, flag(&LinearFeatures::act_order), "A shuffled g_idx"},
+      {"add_bias", {"linear"}, flag(&LinearFeatures::bias), "A bias for each output"}};
 }
 
 }  // namespace

@@ -17,6 +17,14 @@ from nereid._frequencies import (
 from nereid._interop import Tensor
 from nereid._jit_kernel import JitKernel
 from nereid._kernel import Choice, cdiv
+from nereid._linear import (
+    GptqTensors,
+    PackedWeights,
+    dequantize_weights,
+    pack_weights,
+    quantized_linear,
+    unpack_weights,
+)
 from nereid._page_pool import PagedBatch, PagePool
 from nereid._paged import PagedPlan, append, attention_step, find_shared_prefixes, paged_attention
 from nereid._rope import Rotary, rope, triton_rotate_half_
@@ -24,7 +32,9 @@ from nereid._runtime import DeviceInfo, KernelInfo, Runtime, device, kernels, pr
 from nereid._scoring import Scales, ScoreFunction, Scoring
 from nereid._shapes import (
     FlashShape,
+    LinearShape,
     MergeShape,
+    PackedFormat,
     PagedShape,
     RopeShape,
     RotaryAppendShape,
@@ -38,13 +48,17 @@ __all__ = [
     "DynamicNtkScaling",
     "Error",
     "FlashShape",
+    "GptqTensors",
     "InvalidArgument",
     "JitKernel",
     "KernelInfo",
     "LinearScaling",
+    "LinearShape",
     "Llama3Scaling",
     "LongRopeScaling",
     "MergeShape",
+    "PackedFormat",
+    "PackedWeights",
     "PagePool",
     "PagedBatch",
     "PagedPlan",
@@ -66,27 +80,32 @@ __all__ = [
     "append",
     "attention_step",
     "cdiv",
+    "dequantize_weights",
     "device",
     "find_shared_prefixes",
     "flash_attention",
     "kernels",
     "merge",
+    "pack_weights",
     "paged_attention",
     "prepare",
+    "quantized_linear",
     "rope",
     "triton_rotate_half_",
+    "unpack_weights",
 ]
 
 # These import torch, so they are loaded at their first use.
 if TYPE_CHECKING:
     from nereid import flash_attn as flash_attn
     from nereid import flash_attn_interface as flash_attn_interface
+    from nereid import gptq as gptq
     from nereid import transformers as transformers
     from nereid._sdpa import scaled_dot_product_attention as scaled_dot_product_attention
 else:
 
     def __getattr__(name: str) -> Any:
-        if name in ("flash_attn", "flash_attn_interface", "transformers"):
+        if name in ("flash_attn", "flash_attn_interface", "gptq", "transformers"):
             return importlib.import_module(f"nereid.{name}")
         if name == "scaled_dot_product_attention":
             globals()[name] = getattr(importlib.import_module("nereid._sdpa"), name)

@@ -32,10 +32,18 @@ def output_like(q: Any, v: Any, heads_first: bool = False, kin: Any = None) -> A
             return output_like(q.transpose(-2, -3), v, kin=kin).transpose(-2, -3)
         dtype = _modules["torch"].bfloat16 if q.itemsize == 1 else q.dtype
         return (q if kin is None else kin).new_empty((*q.shape[:-1], v.shape[-1]), dtype=dtype)
-    if not hasattr(q, "__array_namespace__"):
-        raise TypeError(f"cannot allocate a result like a {type(q).__name__}; give `out`")
-    shape = (*q.shape[:-1], v.shape[-1])
-    return q.__array_namespace__().empty(shape, dtype=q.dtype, device=q.device)
+    return empty(q, *q.shape[:-1], v.shape[-1])
+
+
+def empty(like: Any, *shape: int, dtype: str | None = None) -> Any:
+    """A dense tensor from the allocator of `like`, with its dtype unless one is named."""
+    if is_torch(like):
+        return like.new_empty(shape, dtype=getattr(_modules["torch"], dtype) if dtype else None)
+    if not hasattr(like, "__array_namespace__"):
+        raise TypeError(f"cannot allocate a result like a {type(like).__name__}; give `out`")
+    library = like.__array_namespace__()
+    kind = getattr(library, dtype) if dtype else like.dtype
+    return library.empty(shape, dtype=kind, device=like.device)
 
 
 def scratch_like(tensor: Any, size: int) -> Any:

@@ -1,6 +1,7 @@
 """What kernels are specialised on. A dtype is torch's or NumPy's, or a name such as "bf16"."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from nereid._scoring import Scoring
 
@@ -68,4 +69,27 @@ class MergeShape:
     result_dtype: object = None
 
 
-Shape = RopeShape | FlashShape | PagedShape | RotaryAppendShape | StepShape | MergeShape
+class PackedFormat(NamedTuple):
+    """How one layer's weights are packed. `pack_weights` chooses it."""
+
+    inputs: int
+    outputs: int
+    bits: int
+    groups: int
+    group_size: int
+    depth: int
+    reordered: int
+    common_zero: int
+    zero_offset: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearShape:
+    dtype: object
+    format: PackedFormat
+    strided: bool = False
+
+
+Shape = (
+    RopeShape | FlashShape | PagedShape | RotaryAppendShape | StepShape | MergeShape | LinearShape
+)

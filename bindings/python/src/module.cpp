@@ -1,4 +1,5 @@
 #include "bindings/python/src/arguments.hpp"
+#include "bindings/python/src/weights.hpp"
 
 namespace nb = nanobind;
 
@@ -28,5 +29,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   nereid::python::define_objects(module);
   nereid::python::define_jit_kernel(module);
   nereid::python::define_triton_function(module);
+  nereid::python::define_weights(module);
   nereid::python::define_operations(module);
 }

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "bindings/python/src/arguments.hpp"
+#include "bindings/python/src/weights.hpp"
 
 namespace nereid::python {
 namespace {
@@ -168,6 +169,11 @@ std::size_t prepare_shape(nb::handle wrapper, nb::handle stream, nb::handle shap
   if (read.is("MergeShape")) {
     MergeShape s;
     read("dtype", s.dtype)("dtype", s.result_dtype)("result_dtype", s.result_dtype)("dim", s.dim);
+    return load(s);
+  }
+  if (read.is("LinearShape")) {
+    LinearShape s = {.format = format_from(read.at("format"))};
+    read("dtype", s.dtype)("strided", s.strided);
     return load(s);
   }
   if (read.is("RotaryAppendShape"))

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "bindings/python/src/arguments.hpp"
+#include "bindings/python/src/weights.hpp"
 #include "operations/flash/drop_ins.hpp"
 #include "operations/kv_cache/attention.hpp"
 #include "operations/paged/plan.hpp"
@@ -307,6 +308,43 @@ nb::object call_kv_cache_attention(const Given& given) {
   return call.result();
 }
 
+PackedWeights read_weights(Arguments& call) {
+  return {call.input("packed"), format_from(call.next("format"))};
+}
+
+/// A workspace comes from the allocator of x, which keeps it for the stream or the graph.
+nb::object call_quantized_linear(const Given& given) {
+  Call<Runtime> call(given);
+  const Imported x = call.imported("x");
+  const PackedWeights weights = read_weights(call);
+  Argument("x", x.view).has_shape("[rows, inputs]", {any_size, weights.format.inputs});
+  const auto allocate = [&](int columns) {
+    return interop("empty")(x.object, x.view.size(0), columns);
+  };
+  const nb::handle given_out = call.next("out");
+  const bool is_new = given_out.is_none();
+  nb::object out = is_new ? allocate(weights.format.outputs) : nb::borrow(given_out);
+  LinearArgs args = {.x = x.view,
+                     .weights = weights,
+                     .out = call.tensors.import("out", out, is_new ? Access::fresh : Access::write),
+                     .bias = call.input("bias"),
+                     .config = call.config()};
+  nb::object workspace;
+  if (needs_workspace(args)) {
+    workspace = allocate(weights.format.depth);
+    args.workspace = call.tensors.import("the workspace", workspace, Access::fresh);
+  }
+  call.launch(quantized_linear, args);
+  return out;
+}
+
+void call_dequantize_weights(const Given& given) {
+  Call<Runtime> call(given);
+  const PackedWeights weights = read_weights(call);
+  const Tensor dense = call.output("dense");
+  call.launch([&](Stream stream) { dequantize_weights(call.owner(), weights, dense, stream); });
+}
+
 /// Passes a call on to the function of the same name in _torch/calls.py.
 [[gnu::cold]] PyObject* call_through_dispatcher(const char* name, const Given& given) {
   const nb::object function = nb::module_::import_("nereid._torch.calls").attr(name);
@@ -358,6 +396,8 @@ void add_calls(nb::handle module) {
       method<call_attention_step, caller>("attention_step"),
       method<call_find_shared_prefixes, caller>("find_shared_prefixes"),
       method<call_kv_cache_attention, caller>("kv_cache_attention"),
+      method<call_quantized_linear, caller>("quantized_linear"),
+      method<call_dequantize_weights, caller>("dequantize_weights"),
       PyMethodDef{}};
   if (PyModule_AddFunctions(module.ptr(), methods.data()) != 0) throw nb::python_error();
 }

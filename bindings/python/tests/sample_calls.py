@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 import nereid
+from gptq_support import quantize
 from nereid.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 from support import DIM, KV_HEADS, Q_HEADS, SIZES, heads, integers, normal
 
@@ -109,6 +110,18 @@ def shared_prefixes(q, k_cache, v_cache, table, lengths):
     nereid.find_shared_prefixes(PLAN, table, lengths)
     cache = k_cache, v_cache
     return [nereid.paged_attention(PLAN, q, cache, table, lengths, shared_prefixes=True)]
+
+
+def weights():
+    return nereid.pack_weights(nereid.GptqTensors(**quantize(normal(256, 64))[0]))
+
+
+FORMAT = weights().format
+
+
+@operation(lambda: [normal(3, 256), weights().data, normal(64)])
+def quantized_linear(x, data, bias):
+    return [nereid.quantized_linear(x, nereid.PackedWeights(data, FORMAT), bias)]
 
 
 @operation(lambda: list(heads(1, 3, 5)))

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from gptq_support import save_quantized
 from models import prompts, small_model
 from support import DEVICE, normal
 
@@ -20,6 +21,7 @@ extern nereid::Runtime runtime;
 extern nereid::Stream stream;
 extern nereid::Tensor q, k, v, qkv, out, positions, x, y, out_a, lse_a, out_b, lse_b;
 extern nereid::Tensor k_pool, v_pool, table, lengths, offsets, slots;
+extern nereid::Tensor qweight, qzeros, scales, g_idx;
 extern nereid::PagedShape shape;
 extern nereid::PagedPlan plan;
 extern nereid::PagedArgs args;
@@ -80,4 +82,7 @@ def test_a_python_sample_runs(page, line, code, tmp_path):
     names = {"q": q, "k": k, "v": v, "query": query, "key": key, "value": value}
     names |= {"positions": torch.arange(100, device=DEVICE), "device": DEVICE}
     names |= {"model": model, "name": tmp_path, "inputs": prompts("111")}
+    if "checkpoint" in code:
+        names["checkpoint"] = tmp_path / "gptq"
+        save_quantized(small_model(), names["checkpoint"])
     exec(compile("\n" * (line - 1) + code, page, "exec"), names)

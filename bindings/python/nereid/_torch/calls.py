@@ -22,7 +22,7 @@ def _define(schema: Schema, count_flops: flops.Formula | None = None) -> Callabl
 
     def dispatch(slots: Arguments) -> Any:
         outputs = schema.outputs(slots)
-        if schema.values is not None and not outputs:
+        if schema.makes_out and not outputs:
             return functional(*slots.values())[0]
         for out in new_out(schema, slots, slots[outputs[0]] if outputs else None):
             slots["out"] = out
@@ -68,6 +68,8 @@ paged_attention = _define(schemas.PAGED_ATTENTION, flops.of_paged_attention)
 attention_step = _define(schemas.ATTENTION_STEP, flops.of_paged_attention)
 find_shared_prefixes = _define(schemas.FIND_SHARED_PREFIXES)
 kv_cache_attention = _define(schemas.KV_CACHE_ATTENTION, flops.of_kv_cache_attention)
+quantized_linear = _define(schemas.QUANTIZED_LINEAR)
+dequantize_weights = _define(schemas.DEQUANTIZE_WEIGHTS)
 
 
 def usual_sdpa(query: Any, key: Any, value: Any, **_: Any) -> None:

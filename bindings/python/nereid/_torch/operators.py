@@ -36,6 +36,8 @@ _library.impl(_copy, lambda tensor: tensor.clone(), "CompositeExplicitAutograd")
 
 def new_out(schema: Schema, slots: Arguments, kin: torch.Tensor | None = None) -> list[Any]:
     """The result that the call has to allocate, if any."""
+    if schema.out_shape is not None and slots["out"] is None:
+        return [slots["x"].new_empty(schema.out_shape(slots))]
     if schema.values is None or slots["out"] is not None:
         return []
     values = given(slots, schema.values)

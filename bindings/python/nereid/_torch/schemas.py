@@ -14,6 +14,7 @@ from nereid._errors import Unsupported
 from nereid._frequencies import RopeFrequencies
 from nereid._handles import Resource
 from nereid._scoring import ScoreFunction
+from nereid._shapes import PackedFormat
 
 Arguments = dict[str, Any]
 
@@ -50,13 +51,17 @@ class Schema:
         parameters: str,
         *,
         values: str | None = None,
+        out_shape: Callable[[Arguments], tuple[Any, ...]] | None = None,
         is_written: Callable[[str, Arguments], bool] = lambda name, arguments: False,
         writes_plan: bool = False,
     ) -> None:
-        """`values` names the tensor that `out` is as wide as. `is_written` decides for a *."""
+        """`values` names the tensor that `out` is as wide as. Or `out` is like x, but of
+        `out_shape`. `is_written` decides for a *."""
         self.name = name
         self.parameters = _parse(parameters)
         self.values = values
+        self.out_shape = out_shape
+        self.makes_out = values is not None or out_shape is not None
         self.is_written = is_written
         self.writes_plan = writes_plan
         self.slots = dict(_slots_of(self.parameters))
@@ -236,4 +241,13 @@ KV_CACHE_ATTENTION = Schema(
     "float softmax_scale, Scoring scoring, bool batch_invariant",
     values="v_cache",
     is_written=lambda name, arguments: arguments.get("k") is not None,
+)
+QUANTIZED_LINEAR = Schema(
+    "quantized_linear",
+    "Tensor x, Tensor packed, int[] format, Tensor! out, Tensor bias, Config config, "
+    f"{_ON_RUNTIME}",
+    out_shape=lambda slots: (*slots["x"].shape[:-1], PackedFormat(*slots["format"]).outputs),
+)
+DEQUANTIZE_WEIGHTS = Schema(
+    "dequantize_weights", f"Tensor packed, int[] format, Tensor! dense, {_ON_RUNTIME}"
 )

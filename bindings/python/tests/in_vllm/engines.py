@@ -4,6 +4,7 @@ import contextlib
 import gc
 from unittest import mock
 
+import pytest
 import torch
 from vllm import LLM, SamplingParams
 from vllm.distributed import cleanup_dist_env_and_memory
@@ -24,6 +25,9 @@ SMALL_ENGINE = {
     "kv_cache_memory_bytes": 64 << 20,
     "gpu_memory_utilization": 0.05,
 }
+needs_two_devices = pytest.mark.skipif(
+    DEVICE == "cuda" and torch.cuda.device_count() < 2, reason="needs two GPUs, or none"
+)
 
 
 @contextlib.contextmanager
@@ -40,6 +44,13 @@ def engine(model, **options):
             llm.llm_engine.engine_core.shutdown()
             cleanup_dist_env_and_memory()
             gc.collect()
+
+
+def graphs(mode):
+    compilation = {"cudagraph_mode": mode, "cudagraph_capture_sizes": [2, 8, 32]}
+    if DEVICE == "cpu":
+        compilation["backend"] = "eager"  # Inductor takes minutes there, and never sees attention.
+    return {"enforce_eager": False, "compilation_config": compilation}
 
 
 def saved(model, folder):

@@ -8,7 +8,7 @@ from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_b
 import nereid.vllm
 
 
-def test_the_plugin_only_registers_a_name():
+def test_the_plugin_only_registers_names():
     script = """if True:
         import sys, torch, vllm.plugins
         from vllm.v1.attention.backends.registry import AttentionBackendEnum as Backends
@@ -16,7 +16,8 @@ def test_the_plugin_only_registers_a_name():
         vllm.plugins.load_general_plugins()
         assert [each for each in Backends if each.is_overridden()] == [Backends.CUSTOM]
         assert Backends.CUSTOM.get_path().startswith("nereid.vllm.")
-        assert not [name for name in sys.modules if name.startswith("nereid.vllm.")]
+        imported = [name for name in sys.modules if name.startswith(("nereid.vllm.", "nereid.gp"))]
+        assert imported == ["nereid.vllm._gptq_config"]
         assert not torch.cuda.is_initialized()
     """
     subprocess.run([sys.executable, "-c", script], check=True)

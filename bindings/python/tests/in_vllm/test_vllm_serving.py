@@ -17,7 +17,9 @@ from engines import (
     assert_generates_alike,
     engine,
     generate,
+    graphs,
     metric,
+    needs_two_devices,
     nereids_calls,
     random_tokens,
     saved,
@@ -26,9 +28,6 @@ from models import small_model
 from support import DEVICE
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
-needs_two_devices = pytest.mark.skipif(
-    DEVICE == "cuda" and torch.cuda.device_count() < 2, reason="needs two GPUs, or none"
-)
 
 
 @pytest.fixture
@@ -41,13 +40,6 @@ def sharing_prompts(shared=300):
     """Enough that reading their prefix once pays, on the interpreter's few multiprocessors."""
     (prefix,) = random_tokens(shared)
     return [prefix + own for own in random_tokens(*range(1, 9))]
-
-
-def graphs(mode):
-    compilation = {"cudagraph_mode": mode, "cudagraph_capture_sizes": [2, 8, 32]}
-    if DEVICE == "cpu":
-        compilation["backend"] = "eager"  # Inductor takes minutes there, and never sees attention.
-    return {"enforce_eager": False, "compilation_config": compilation}
 
 
 def smollm2():

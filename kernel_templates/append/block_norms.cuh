@@ -1,6 +1,6 @@
 // The norms of one token's heads, which a block works out in shared memory.
 //
-// Constants: those of norm.cuh, and Q_HEADS, K_HEADS, Q_NORM, K_NORM and MOVER_WARPS.
+// Constants: those of norm.cuh, and DTYPE, Q_HEADS, K_HEADS, Q_NORM, K_NORM and MOVER_WARPS.
 #pragma once
 
 #include "kernel_templates/append/norm.cuh"
@@ -18,8 +18,8 @@ class BlockNorms {
   NEREID_DEVICE void fill(const Params& params, u32 batch, u32 token) {
     const auto& tokens = params.tokens;
     for (u32 column = threadIdx.x; column < HEAD_DIM; column += threads) {
-      if (Q_NORM) weight(0, column) = weight_at(tokens.q_norm, column);
-      if (K_NORM) weight(1, column) = weight_at(tokens.k_norm, column);
+      if (Q_NORM) weight(0, column) = weight_at<DTYPE>(tokens.q_norm, column);
+      if (K_NORM) weight(1, column) = weight_at<DTYPE>(tokens.k_norm, column);
     }
     NEREID_NO_UNROLL
     for (u32 first = warp_index() * warp_size / 4; first < heads; first += threads / 4) {

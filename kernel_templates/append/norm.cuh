@@ -1,6 +1,6 @@
 // The RMS norm of a head.
 //
-// Constants: DTYPE, HEAD_DIM and VECTOR (elements per access).
+// Constants: HEAD_DIM and VECTOR (elements per access).
 #pragma once
 
 #include "kernel_templates/append/params.h"
@@ -9,17 +9,19 @@
 
 namespace nereid::kernel {
 
+template <class T>
 NEREID_DEVICE float weight_at(const NormWeights& weights, u32 column) {
   const i64 at = column * weights.stride;
   return weights.is_f32 ? static_cast<const float*>(weights.data)[at]
-                        : hw::widen(static_cast<const DTYPE*>(weights.data)[at]);
+                        : hw::widen(static_cast<const T*>(weights.data)[at]);
 }
 
 /// `rsqrt(mean(x^2) + eps)`, for one head in each quad of a whole warp. The order of the sum does
 /// not depend on VECTOR, so neither do the bits.
-NEREID_DEVICE float inverse_rms(const DTYPE* head, i64 element_stride, float eps) {
+template <class T>
+NEREID_DEVICE float inverse_rms(const T* head, i64 element_stride, float eps) {
   constexpr u32 run = 8;  // The quad's lanes take these in rotation.
-  const auto* parts = reinterpret_cast<const Elements<DTYPE, VECTOR>*>(head);
+  const auto* parts = reinterpret_cast<const Elements<T, VECTOR>*>(head);
   float sum = 0;
   NEREID_UNROLL
   for (u32 first = 0; first < HEAD_DIM; first += 4 * run) {

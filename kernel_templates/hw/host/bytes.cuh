@@ -24,6 +24,8 @@ inline u32 permute_bytes(u32 low, u32 high, u32 selector) {
   return result;
 }
 
+inline float widen(e4m3 value) { return host::widen(value); }
+
 inline u32 e4m3_pair_to_f16(u32 bytes) {
   if (host::machine->capability < 89) {
     float first = 0;

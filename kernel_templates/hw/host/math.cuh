@@ -22,7 +22,11 @@ namespace nereid::hw {
 using host::bits_of;
 using host::float_from_bits;
 using host::narrow;
-using host::widen;
+
+// As on the device, e4m3's comes only with bytes.cuh.
+inline float widen(f32 value) { return host::widen(value); }
+inline float widen(bf16 value) { return host::widen(value); }
+inline float widen(f16 value) { return host::widen(value); }
 
 template <class T>
 u32 pack(float first, float second) {

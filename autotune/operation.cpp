@@ -321,6 +321,9 @@ std::vector<Config> Operation::candidates(const Key& key, const Chip& chip) cons
         wider.push_back(config);
       }
     }
+    // Where none of the values fits, the other settings must still be searched.
+    if (definition_.perf_model && std::ranges::count(wider, usual) == 0)
+      std::ranges::copy(space, std::back_inserter(wider));
     space = std::move(wider);
   }
   std::ranges::copy(modelled_configs(key, chip), std::back_inserter(space));

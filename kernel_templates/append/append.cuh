@@ -6,7 +6,7 @@
 
 namespace nereid::kernel {
 
-NEREID_KERNEL(nereid_append, mover_threads, 1, TokenParams) {
+NEREID_KERNEL(nereid_append, append_threads, 1, TokenParams) {
   Angles angles;
   if constexpr (has_rotary) angles.take_pairs(params.tokens.angles, 0);
   write_token(params, Token(params, blockIdx.x), angles, [] { follow_prior_grid(); });

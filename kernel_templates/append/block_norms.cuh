@@ -1,6 +1,6 @@
 // The norms of one token's heads, which a block works out in shared memory.
 //
-// Constants: those of norm.cuh, and DTYPE, Q_HEADS, K_HEADS, Q_NORM, K_NORM and MOVER_WARPS.
+// Constants: those of norm.cuh, and DTYPE, Q_HEADS, K_HEADS, Q_NORM, K_NORM and APPEND_WARPS.
 #pragma once
 
 #include "kernel_templates/append/norm.cuh"
@@ -10,10 +10,10 @@ namespace nereid::kernel {
 class BlockNorms {
   static constexpr u32 q_heads = Q_NORM ? Q_HEADS : 0;
   static constexpr u32 heads = q_heads + (K_NORM ? K_HEADS : 0);
-  static constexpr u32 threads = warp_size * MOVER_WARPS;
+  static constexpr u32 threads = warp_size * APPEND_WARPS;
 
  public:
-  /// Those warps must sync after it. The movers ask for the same heads, so memory gives them once.
+  /// Those warps must sync after it. The copies ask for the same heads, so memory gives them once.
   template <class Params>
   NEREID_DEVICE void fill(const Params& params, u32 batch, u32 token) {
     const auto& tokens = params.tokens;

@@ -33,8 +33,7 @@ NEREID_DEVICE int owner_of(const PagedBatch& batch, int token) {
   return -1;
 }
 
-/// The key that a sequence's new token becomes. It is negative if the length is out of range, or
-/// too short to include the token.
+/// The key that a sequence's new token becomes. It is negative if the length is 0 or out of range.
 NEREID_DEVICE int key_of_token(const PagedBatch& batch, const Sequence& sequence, int token) {
   return sequence.keys - (CACHE_BATCH ? batch.cache.new_tokens : sequence.queries) + token;
 }

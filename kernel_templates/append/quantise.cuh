@@ -42,4 +42,15 @@ NEREID_DEVICE Elements<Target, Width> quantise(const Elements<T, Width>& wide, f
   return narrow;
 }
 
+/// e4m3 has a NaN, but i8 would store 0 for one.
+template <class Target, class T, int Width>
+NEREID_DEVICE bool loses_nan(const Elements<T, Width>& wide, float scale) {
+  if constexpr (!hw::is_same<Target, hw::i8>) return false;
+  const auto is_nan = [](float value) { return !(hw::fabs(value) >= 0); };
+  bool found = is_nan(scale);
+  NEREID_UNROLL
+  for (u32 i = 0; i < Width; ++i) found |= is_nan(wide.get(i));
+  return found;
+}
+
 }  // namespace nereid::kernel

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "kernel_templates/append/block_norms.cuh"
-#include "kernel_templates/append/head_mover.cuh"
+#include "kernel_templates/append/head_copy.cuh"
 #include "kernel_templates/append/placement.cuh"
 #include "kernel_templates/common/barriers.cuh"
 #include "kernel_templates/rope/block_angles.cuh"
@@ -14,7 +14,7 @@
 namespace nereid::kernel {
 
 using TokenParams = AppendParams<TABLES ? 1 : pairs>;
-using Angles = BlockAngles<RotatedPiece, pairs, pairs, mover_threads>;
+using Angles = BlockAngles<RotatedPiece, pairs, pairs, append_threads>;
 constexpr bool has_norms = Q_NORM || K_NORM;
 
 /// It must come first in the block's shared memory.
@@ -23,7 +23,7 @@ struct TokenShared {
   BlockNorms norms;
 };
 
-NEREID_DEVICE void sync_movers() { sync_on(Barrier::movers, 0, mover_threads); }
+NEREID_DEVICE void sync_append_warps() { sync_on(Barrier::append, 0, append_threads); }
 
 template <bool IsKey>
 struct NormAndRotary {
@@ -95,10 +95,10 @@ NEREID_DEVICE void write_token(const TokenParams& params, const Token& token, An
   for (u32 pass = 0; pass < token_passes; ++pass) {
     // No head's load depends on the slot or the angles, so all wait for memory together. A pass
     // past the last moves nothing.
-    const QueryMover queries(token.has_query ? pass : token_passes, params.q, token.batch,
-                             token.index);
-    KeyValueMover keys(token.has_key ? pass : token_passes, tokens.k, tokens.v, token.batch,
-                       token.index);
+    const QueryCopy queries(token.has_query ? pass : token_passes, params.q, token.batch,
+                            token.index);
+    KeyValueCopy keys(token.has_key ? pass : token_passes, tokens.k, tokens.v, token.batch,
+                      token.index);
     if (READS_BATCH && params.reads_batch && pass == 0)
       place = place_in_batch(params, token, place);
     keys.load_scales(tokens.k_scales, tokens.v_scales, place.scales_row);
@@ -109,7 +109,7 @@ NEREID_DEVICE void write_token(const TokenParams& params, const Token& token, An
         if (implies_position) angles.set_position(place.position);
         angles.share(tokens.angles, token.batch, implies_position ? place.position : token.index);
       }
-      if constexpr (has_rotary || has_norms) sync_movers();
+      if constexpr (has_rotary || has_norms) sync_append_warps();
     }
     queries.store<NormAndRotary<false>>(OUT_OF_PLACE ? params.q_out : params.q, token.batch,
                                         token.index);
@@ -117,7 +117,8 @@ NEREID_DEVICE void write_token(const TokenParams& params, const Token& token, An
     const i64 page = place.slot / PAGE_SIZE;
     if (page >= params.pool.pages) params.faults->slot = 1;
     if (place.slot < 0 || page >= params.pool.pages) continue;
-    keys.store<NormAndRotary<true>>(params.pool, page, place.slot % PAGE_SIZE);
+    if (keys.store<NormAndRotary<true>>(params.pool, page, place.slot % PAGE_SIZE))
+      params.faults->nan = 1;
   }
 }
 

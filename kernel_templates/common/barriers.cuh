@@ -8,8 +8,8 @@ namespace nereid::kernel {
 enum class Barrier : hw::u8 {
   warpgroup = 1,          // One for each of up to 4 consumer warpgroups.
   scheduled = warpgroup,  // In decoding, two for the warps that wait for the scheduler.
-  movers = 6,             // The warps that write a new token.
-  key_slice = 7,          // One for each of up to 8 sets of decode warps that read the same pages.
+  append = 6,             // The warps that write a new token.
+  key_tile = 7,           // One for each of up to 8 sets of decode warps that read the same pages.
   consumers = 15,         // All warps that compute, without the producers.
 };
 

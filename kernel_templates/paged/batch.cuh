@@ -49,7 +49,8 @@ NEREID_DEVICE PagedSequence read_sequence(const PagedBatch& batch, int index) {
     pages = start >= 0 && start <= end && end <= batch.table_pages ? end - start : -1;
   }
   constexpr int longest = 0x7fffffff - 1024;  // Leaves room to round up to a tile.
-  const bool valid = length >= 0 && length <= longest && length <= i64{pages} * PAGE_SIZE;
+  const int least = RAGGED && batch.places_queries && length != 0 ? sequence.queries : 0;
+  const bool valid = length >= least && length <= longest && length <= i64{pages} * PAGE_SIZE;
   sequence.keys = valid && sequence.keys == 0 ? length : -1;  // See `packed_queries`.
   return {sequence, pages >= 0 ? start : 0, i64{pages} * PAGE_SIZE};
 }

@@ -12,9 +12,9 @@ struct NoNewTokens {
   const PagedParams& params;
 
   NEREID_DEVICE void write() const { prefetch_all_queries(params); }
-  static NEREID_DEVICE void meet_scheduler(int /*warp*/) { hw::sync_block(); }
+  static NEREID_DEVICE void sync_with_scheduler(int /*warp*/) { hw::sync_block(); }
   static NEREID_DEVICE void poll() {}
-  static NEREID_DEVICE void meet_poller() {}
+  static NEREID_DEVICE void sync_after_poll() {}
 };
 
 NEREID_KERNEL(nereid_paged, decode_threads, 1, PagedParams) {

@@ -16,7 +16,7 @@ struct Control {
   DecodeControl decode;
   Loop::Control loops[2];     // For each pass.
   hw::Mbarrier pass_ends[3];  // Those passes, and decoding.
-  PrefillShare own;
+  PrefillRanks own;
   bool uses_counters;  // All blocks agree on it, so that the last can clear them.
   bool has_prefill;
 };
@@ -71,17 +71,16 @@ NEREID_DEVICE void take_share(Control& control) {
 
 /// Most decoding blocks finish with no prefill tile left, and a look costs less than the main loop.
 NEREID_DEVICE void look_for_prefill(const PagedParams& params, Control& control) {
-  const PrefillShare& own = control.own;
+  const PrefillRanks& own = control.own;
   if (!control.has_prefill || own.own_rank < own.static_ranks) return;
   const u32* taken = &params.counters->tickets[static_cast<int>(Pass::prefill)];
   control.has_prefill = own.static_ranks + hw::read_count(taken) < own.order.ranks;
 }
 
 template <class Tiles>
-NEREID_DEVICE void decode_share(const PagedParams& params, Control& control, Tiles& tiles,
-                                int warp) {
+NEREID_DEVICE void decode_share(const PagedParams& params, Control& control, Tiles& tiles) {
   if constexpr (DECODES) {
-    decode(params, control.decode, tiles, warp, [] {});
+    decode(params, control.decode, tiles, warp_index(), [] {});
     if (RAGGED && threadIdx.x == 0) look_for_prefill(params, control);
   }
 }
@@ -105,11 +104,10 @@ NEREID_DEVICE void run_passes(const PagedParams& params, Shared& shared, Run run
   if (RAGGED && shared.control.has_prefill) take_tiles(Pass::prefill);
 }
 
-NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
-  auto& shared = hw::shared_memory<Shared>();
-  Control& control = shared.control;
+NEREID_DEVICE void start_block(const PagedParams& params, Control& control) {
   const int warp = warp_index();
-  if (threadIdx.x == 0) {
+  // A test of `threadIdx.x` would be kept for decoding, in a register that the prefix pass spills.
+  if (USE_WGMMA ? warp == 0 && hw::elect_one() : threadIdx.x == 0) {
     if constexpr (RAGGED && USE_WGMMA && !is_f32) {
       if (params.batch.may_have_prefill()) hw::prefetch_tensor_map(params.q_map);
     }
@@ -127,9 +125,16 @@ NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
     if (lane_index() == 0) take_share(control);
   }
   hw::sync_block();
+}
 
-  if (warp >= NUM_WARPS) {
+NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
+  auto& shared = hw::shared_memory<Shared>();
+  Control& control = shared.control;
+  start_block(params, control);
+  // Each role finds its warp's index anew. One that lived through both could spill.
+  if (warp_index() >= NUM_WARPS) {
     Loop::become_producer();
+    const int warp = warp_index();
     run_passes(
         params, shared,
         [&](PagedJob& job, Loop::Control& loop) { Loop::produce(job, loop, shared.prefill, warp); },
@@ -137,12 +142,13 @@ NEREID_KERNEL(nereid_paged, Loop::threads, 1, PagedParams) {
     return;
   }
   Loop::become_consumer();
+  const int warp = warp_index();
   follow_prior_grid();
   if (RAGGED && control.decode.has_padding) clear_padding(params, warp);
   run_passes(
       params, shared,
       [&](PagedJob& job, Loop::Control& loop) { Loop::consume(job, loop, shared.prefill, warp); },
-      [&] { decode_share(params, control, shared.decode, warp); });
+      [&] { decode_share(params, control, shared.decode); });
   if (RAGGED && !INVARIANT && control.own.last_slot >= 0) merge_split_tiles(params, control.own);
   if (threadIdx.x == 0 && (has_prefixes(params) || (RAGGED && control.uses_counters)) &&
       hw::count_arrival(&params.counters->blocks) == gridDim.x - 1) {

@@ -30,6 +30,7 @@ struct PagedBatch {
   int sequences;
   int queries;
   int most_decode_queries;  // A sequence with more is prefilled.
+  bool places_queries;      // They are new tokens, which a length other than 0 must include.
   CacheBatch cache;         // It has its defaults unless CACHE_BATCH.
 
   [[nodiscard]] constexpr bool is_decoded(int own_queries) const {
@@ -66,7 +67,7 @@ struct PrefixToken {
 };
 
 /// What one sequence shares, and where its first query's partial results are.
-struct PrefixShare {
+struct SharedPrefix {
   int keys;
   int queries;
   int first_slot;
@@ -81,7 +82,7 @@ struct PrefixPlan {
   int slot_count;
   u32 arrivals;
   u32 choices[max_sharing_sequences];
-  PrefixShare shares[max_sharing_sequences];
+  SharedPrefix shares[max_sharing_sequences];
   PrefixJob jobs[max_prefix_jobs];
   PrefixToken tokens[max_prefix_tokens];
 };

@@ -11,6 +11,7 @@ struct PagedFaults {
   u32 slot;
   u32 prefix;
   u32 tree;
+  u32 nan;
 };
 
 struct Pool {

@@ -14,7 +14,7 @@ struct Shared {
   u8 token[TOKEN_SHARED_BYTES];
   DecodeShared decode;
 };
-static_assert(MOVER_WARPS == spare_warps);
+static_assert(APPEND_WARPS == spare_warps);
 
 /// Blocks take tokens by ticket. So whoever waits for a token waits for a block that is running,
 /// and the grid need not be resident at once.
@@ -23,7 +23,7 @@ struct TokenWriter {
 
   const Params& params;
   u32 (&tickets)[2];  // In shared memory.
-  bool is_leader = threadIdx.x == mover_threads - 1;
+  bool is_leader = threadIdx.x == append_threads - 1;
 
   NEREID_DEVICE void write() const {
     PagedCounters& counters = *params.paged.counters;
@@ -37,7 +37,7 @@ struct TokenWriter {
     NEREID_NO_UNROLL
     for (;; ++written) {
       if (is_leader) tickets[written % 2] = ticket;
-      sync_movers();
+      sync_append_warps();
       const u32 token = tickets[written % 2];
       if (token >= params.tokens) break;
       if (is_leader) ticket = take();
@@ -47,10 +47,10 @@ struct TokenWriter {
   }
 
   /// The other warps go on to their block tables, and do not wait for those that write.
-  static NEREID_DEVICE void meet_scheduler(int warp) {
+  static NEREID_DEVICE void sync_with_scheduler(int warp) {
     if (warp < spare_warps) return sync_on(Barrier::scheduled, 0, decode_threads);
     arrive_on(Barrier::scheduled, 0, decode_threads);
-    sync_on(Barrier::scheduled, 1, decode_threads - mover_threads);
+    sync_on(Barrier::scheduled, 1, decode_threads - append_threads);
   }
 
   /// Once it has seen all tokens written, each block adds 1, which clears the count in the end.
@@ -64,7 +64,7 @@ struct TokenWriter {
     hw::sync_warp();
   }
 
-  static NEREID_DEVICE void meet_poller() {
+  static NEREID_DEVICE void sync_after_poll() {
     hw::sync_block();
     if constexpr (USE_TMA) hw::fence_global_async_proxy();
   }

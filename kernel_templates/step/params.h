@@ -6,7 +6,7 @@ namespace nereid::kernel {
 
 template <int Pairs>
 struct StepParams {
-  PagedParams paged;  // Its q is where the treated queries go.
+  PagedParams paged;  // Its q is where the transformed queries go.
   u32 tokens;
   AppendParams<Pairs> append;
 };

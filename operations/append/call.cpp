@@ -55,7 +55,7 @@ std::vector<Dtype> token_dtypes(const PagedShape& shape) {
 }
 
 void check_new_tokens(const PagedShape& shape, const Tensor& k, const Tensor& v,
-                      const PagedCache& cache, bool are_treated_alike) {
+                      const PagedCache& cache, bool are_written_alike) {
   Argument("k", k).has_shape("[batch, tokens, kv_heads, head_dim] as in the plan",
                              {any_size, any_size, shape.kv_heads, shape.head_dim});
   check_tokens(shape, k.dtype());
@@ -67,7 +67,7 @@ void check_new_tokens(const PagedShape& shape, const Tensor& k, const Tensor& v,
   const Output keys("cache.k", cache.k);
   const Output values("cache.v", cache.v);
   // DeepSeek's values are the first columns of its keys, so both writes put the same bytes there.
-  if (!are_treated_alike || !lies_in(cache.v, cache.k) || !lies_in(v, k))
+  if (!are_written_alike || !lies_in(cache.v, cache.k) || !lies_in(v, k))
     values.is_apart_from("cache.k", cache.k);
 }
 

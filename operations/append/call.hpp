@@ -11,10 +11,10 @@ namespace nereid {
 /// Those in which a plan's appends take k and v.
 [[nodiscard]] std::vector<Dtype> token_dtypes(const PagedShape& shape);
 
-/// Checks k and v, which have four axes, and that the cache can be written. `are_treated_alike` if
+/// Checks k and v, which have four axes, and that the cache can be written. `are_written_alike` if
 /// neither is rotated, and both have the same scales.
 void check_new_tokens(const PagedShape& shape, const Tensor& k, const Tensor& v,
-                      const PagedCache& cache, bool are_treated_alike);
+                      const PagedCache& cache, bool are_written_alike);
 
 /// Gives the slots as a matrix. k has four axes.
 [[nodiscard]] Tensor checked_slots(const Tensor& slots, const Tensor& k);

@@ -19,7 +19,7 @@ void specialise(Specialisation& spec, const Meta& meta) {
                          {"READS_BATCH", flag(placing != Placing::given)},
                          {"CACHE_BATCH", flag(placing >= Placing::cache)},
                          {"RAGGED", 1},
-                         {"MOVER_WARPS", meta.config.num_warps}});
+                         {"APPEND_WARPS", meta.config.num_warps}});
   spec.shared_bytes = kernel::token_shared_bytes(rotary.rotary_dim, q_norm || k_norm,
                                                  rotary.head_dim, rotary.q_heads + rotary.k_heads);
 }

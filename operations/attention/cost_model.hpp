@@ -34,10 +34,21 @@ struct ChipCosts {
   float per_merged_output = 9.3e-5F;
   float skew = 1.5F;  // The longest sequence of a packed batch, over the mean.
   int keys_per_split = 192;
+  int unsplit_keys = 64;
   int likely_past = 1536;  // Of a paged prefill that has one. The host cannot see it.
 
   float memory_bytes = 4.6e6F;       // Per microsecond,
   float mixed_block_bytes = 8.2e4F;  // and what one multiprocessor decodes beside prefill.
+
+  int decode_tile_bytes = 8 << 10;  // The most that a decoding warp's key tile should have.
+  int least_tma_page = 8;           // Smaller pages are quicker by cp.async in decoding,
+  int least_prefill_tma_page = 4;   // and in prefill.
+  int most_tma_row_bytes = 511;     // So are longer rows in decoding.
+  int most_decoded_rows = 128;      // Of a KV head, for a sequence that a small batch decodes.
+  int decoding_blocks_each = 4;     // Such a batch has this many blocks for each query tile.
+  /// Taller prefill tiles save so much on this many queries that one sequence which they serve
+  /// badly does not matter.
+  int queries_per_stray_decode = 1024;
 
   int gpc_multiprocessors = 18;    // A cluster lies in one GPC. Most have this many at most,
   int gpc_cluster_room = 16;       // and this many at least.

@@ -31,6 +31,7 @@ struct Registers {
     } else {
       producers = 128;
       per_producer = shape.element_bytes == 1 || config.gathers ? 56 : 40;
+      if (config.splits_and_gathers) per_producer = 72;
       if (config.height >= 192) per_producer = 32;
       for_tiles = shape.out_columns() / 2 + config.width / 2 + config.width / 4;
     }
@@ -114,7 +115,7 @@ bool has_spare_registers(const Key& key, const MainloopConfig& config) {
       config.height == 16 * config.num_warps ? key.constant("HEAD_DIM") / (is_f32 ? 2 : 8) : 0;
   if (config.use_wgmma == 0) return config.width == 16 || registers.for_tiles + operands <= 192;
   return registers.for_tiles + (key.at("BIAS") != Constant{0} ? config.width + 6 : for_mask) +
-             (key.number("CAUSAL") != 0 && !is_f32 ? 4 : 0) <=
+             (key.number("CAUSAL") != 0 && !is_f32 ? 4 : 0) + (key.number("ALIBI") != 0 ? 6 : 0) <=
          registers.available - registers.available / 5;
 }
 

@@ -11,8 +11,9 @@ struct MainloopConfig {
   int width;
   int num_warps;
   int num_stages;
-  int control_bytes = 0;  ///< Of shared memory, before the tiles.
-  bool gathers = false;   ///< The feeding warps copy rows themselves, not by TMA.
+  int control_bytes = 0;            ///< Of shared memory, before the tiles.
+  bool gathers = false;             ///< The producers copy rows themselves, not by TMA.
+  bool splits_and_gathers = false;  ///< They also split tiles, which takes more registers still.
 };
 
 /// Whether the tiles leave a thread so many registers that its kernel should not spill.

@@ -7,7 +7,8 @@
 namespace nereid {
 namespace {
 
-auto time_of(const Key& key, const Config& config, int multiprocessors, int resident) {
+/// Blocks that share a multiprocessor share its tensor cores too, so it counts as one slot.
+auto time_of(const Key& key, const Config& config, int multiprocessors) {
   const int width = config["BLOCK_WIDTH"];
   return [=, tiles = PrefillTiles(key, config, config["BLOCK_HEIGHT"], width),
           load_time = config["USE_WGMMA"] != 0
@@ -19,7 +20,7 @@ auto time_of(const Key& key, const Config& config, int multiprocessors, int resi
           causal = key.number("CAUSAL") != 0](const Key::ExactSizes& sizes) {
     const auto [rows, queries, keys] = sizes;
     const float step = tiles.step();
-    Waves waves = tiles.waves(rows, queries, keys, packed, multiprocessors * resident);
+    Waves waves = tiles.waves(rows, queries, keys, packed, multiprocessors);
     if (!may_split) {
       const float skew = packed ? costs.skew : 1;
       // Many low tiles load the same keys again and again.
@@ -43,15 +44,16 @@ Config config_of(int use_wgmma, int height, int width, int warps, int stages) {
           stages};
 }
 
-/// Offers `add` the tiles of the mma.sync loop from the largest, until it takes one.
-void add_mma_sync(const Key& key, const Chip& chip, const auto& add) {
+/// Offers `add` the mma.sync loop's tiles of up to `most` rows from the largest, until it takes
+/// one.
+void add_mma_sync(const Key& key, const Chip& chip, int most, const auto& add) {
   // These leave a warp registers for 16 rows only.
   const bool is_tight = key.number("MASK") != 0 || key.at("BIAS") != Constant{0} ||
                         (key.number("PACKED") != 0 && chip.capability / 10 == 10);
   for (const auto [warps, rows_each] : {std::array{4, 32}, {8, 16}, {4, 16}, {2, 16}, {1, 16}}) {
     const int height = warps * rows_each;
     for (const int width : {64, 32, 16}) {
-      if ((height < 128 || width == 64) && (rows_each == 16 || !is_tight) &&
+      if (height <= most && (height < 128 || width == 64) && (rows_each == 16 || !is_tight) &&
           has_spare_registers(key, {0, height, width, warps, 2}) &&
           add(config_of(0, height, width, warps, 2)))
         return;
@@ -65,11 +67,10 @@ std::vector<Estimate> flash_estimates(const Key& key, const Chip& chip,
                                       const Occupancy& occupancy) {
   std::vector<Estimate> estimates;
   const auto add = [&](const Config& config, bool is_timed = true) {
-    const int resident = occupancy(config);
-    if (resident == 0 || std::ranges::count(estimates, config, &Estimate::config) != 0)
-      return resident != 0;
+    if (occupancy(config) == 0) return false;
+    if (std::ranges::count(estimates, config, &Estimate::config) != 0) return true;
     estimates.push_back({config});
-    if (is_timed) estimates.back().time = time_of(key, config, chip.multiprocessors, resident);
+    if (is_timed) estimates.back().time = time_of(key, config, chip.multiprocessors);
     return true;
   };
   // The widest tile up to `most` that does not spill, with enough stages to hide a load.
@@ -94,13 +95,14 @@ std::vector<Estimate> flash_estimates(const Key& key, const Chip& chip,
   add_hopper(192, 128, true);
 
   const bool has_wgmma = !estimates.empty();
-  add_mma_sync(key, chip, [&](const Config& config) { return add(config, !has_wgmma); });
+  for (const int most : {128, 64})
+    add_mma_sync(key, chip, most, [&](const Config& config) { return add(config, !has_wgmma); });
   if (has_wgmma) add(config_of(0, 16, 16, 1, 2));  // For the shortest sequences.
   return estimates;
 }
 
 int flash_splits(std::int64_t tiles, std::int64_t keys, bool is_even, int multiprocessors) {
-  const std::int64_t wanted = (keys - 64) / costs.keys_per_split;
+  const std::int64_t wanted = (keys - costs.unsplit_keys) / costs.keys_per_split;
   if (tiles < multiprocessors) return cluster_blocks(tiles, wanted, multiprocessors);
   // Full waves need all multiprocessors, which no larger cluster than a pair can use. Their
   // scheduling is then static, which suits only even tiles.

@@ -41,14 +41,14 @@ auto prefill_time_of(const Key& key, const Config& config, const Chip& chip) {
 /// smallest pages do.
 bool suits_tma(const Key& key, const Chip& chip) {
   if (!chip.has_tma() || key.number("STRIDED") != 0) return false;
-  if (key.number("MIXED") != 0) return key.number("PAGE_SIZE") >= 4;
+  if (key.number("MIXED") != 0) return key.number("PAGE_SIZE") >= costs.least_prefill_tma_page;
   const int row_bytes = tile_shape_of(key).head_dim * tile_shape_of(key).element_bytes;
-  return key.number("PAGE_SIZE") >= 8 && row_bytes % 64 != 32 && row_bytes < 512;
+  return key.number("PAGE_SIZE") >= costs.least_tma_page && row_bytes % 64 != 32 &&
+         row_bytes <= costs.most_tma_row_bytes;
 }
 
-/// A warp's tile should have about 8 KiB.
 int widest_key_tile(const kernel::TileShape& shape, bool mixed) {
-  const bool is_small = shape.key_bytes(32) + shape.value_bytes(32) <= 8 << 10;
+  const bool is_small = shape.key_bytes(32) + shape.value_bytes(32) <= costs.decode_tile_bytes;
   return is_small && (!mixed || shape.element_bytes == 1) ? 32 : 16;
 }
 

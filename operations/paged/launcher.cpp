@@ -2,6 +2,7 @@
 
 #include "autotune/runtime_state.hpp"
 #include "kernel_templates/attention/mainloop_sizes.h"
+#include "operations/attention/cost_model.hpp"
 #include "operations/attention/tensor_maps.hpp"
 #include "operations/paged/cost_model.hpp"
 #include "operations/paged/operation.hpp"
@@ -10,11 +11,6 @@
 
 namespace nereid {
 namespace {
-
-constexpr int most_decoded_rows = 128;
-/// Taller prefill tiles save so much on this many queries that one sequence which they serve badly
-/// does not matter.
-constexpr int queries_per_stray_decode = 1024;
 
 /// The most queries that the host expects a sequence to have.
 enum class Queries : std::uint8_t {
@@ -95,6 +91,7 @@ kernel::PagedBatch checked_batch(const PagedShape& shape, const PagedArgs& args,
           // The search for prefixes need not be given q.
           .queries = static_cast<int>(args.q ? std::min(args.q.size(0), max_count) : max_count),
           .most_decode_queries = queries_in(kernel::always_decoded_rows, shape),
+          .places_queries = false,
           .cache = cache != nullptr ? *cache : kernel::CacheBatch{}};
 }
 
@@ -182,8 +179,9 @@ class Call {
   /// start. That reads their keys again for every 16 rows.
   [[nodiscard]] int most_decoded(int multiprocessors) const {
     const auto heads = std::max<std::int64_t>(std::int64_t{batch_.sequences} * shape_.kv_heads, 1);
-    const auto rows = static_cast<int>(multiprocessors / 4 / heads) * 16;
-    return queries_in(std::clamp(rows, kernel::always_decoded_rows, most_decoded_rows), shape_);
+    const auto rows = static_cast<int>(multiprocessors / costs.decoding_blocks_each / heads) * 16;
+    return queries_in(std::clamp(rows, kernel::always_decoded_rows, costs.most_decoded_rows),
+                      shape_);
   }
 
   /// If it is wrong, a long sequence is decoded too, so the count of tiles must fit even then.
@@ -198,7 +196,7 @@ class Call {
     if (most > most_decoded(multiprocessors)) {
       const std::int64_t most_decodes =
           batch_.sequences - hw::ceil_div<std::int64_t>(batch_.queries, most);
-      return most_decodes * queries_per_stray_decode <= batch_.queries && !args_.tree_mask
+      return most_decodes * costs.queries_per_stray_decode <= batch_.queries && !args_.tree_mask
                  ? Queries::many
                  : Queries::any;
     }
@@ -254,7 +252,8 @@ class Call {
     const double tiles =
         static_cast<double>(pages) * shape_.page_size / 16 + 32.0 * batch_.sequences;
     const int query_tiles =
-        hw::ceil_div(std::max(shape_.q_heads / shape_.kv_heads, most_decoded_rows), 16) * slices();
+        hw::ceil_div(std::max(shape_.q_heads / shape_.kv_heads, costs.most_decoded_rows), 16) *
+        slices();
     require_supported(tiles * query_tiles < 0x1p32 &&
                           tiles * query_tiles * shape_.kv_heads < 0x1p30 * multiprocessors &&
                           args_.q.size(0) * shape_.q_heads <= max_count,

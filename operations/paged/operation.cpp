@@ -26,10 +26,12 @@ void add_prefill(Specialisation& spec, const Meta& meta) {
   require(config["TILE_STAGES"] >= 2 && config["TILE_STAGES"] <= 6,
           "TILE_STAGES must be from 2 to 6");
   require(config["TILED_COST"] >= 1, "TILED_COST must be positive");
+  const bool gathers_keys = config["USE_TMA"] == 0;
   specialise_mainloop(
       spec, meta,
       {use_wgmma, 16 * config.num_warps, width, config.num_warps, config["TILE_STAGES"],
-       kernel::paged_control_bytes, config["USE_TMA"] == 0 || meta.key.number("PREFIXES") != 0});
+       kernel::paged_control_bytes, gathers_keys || meta.key.number("PREFIXES") != 0,
+       gathers_keys && meta.key.number("RAGGED") != 0});
   spec.path = "kernel_templates/paged/mixed.cuh";
   spec.blocks_per_multiprocessor = 1;
 }

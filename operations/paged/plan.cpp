@@ -89,8 +89,8 @@ void PagedPlan::check() {
     causes.push_back(cause);
   };
   take(state_->faults->length,
-       "a length was negative or beyond its block table, bias or mask, or query offsets ran "
-       "outside q, so that sequence's output is NaN");
+       "a length was negative, beyond its block table, bias or mask, or too short for a step's new "
+       "tokens, or query offsets ran outside q, so that sequence's output is NaN");
   take(state_->faults->page, "a page id was outside the pool, so that sequence's output is NaN");
   take(state_->faults->slot, "a slot was past the end of the pool, so that token was not appended");
   take(state_->faults->prefix,
@@ -99,6 +99,7 @@ void PagedPlan::check() {
   take(state_->faults->tree,
        "the tree mask hid queries in a sequence of more than 64, which is too many for a tree, so "
        "those that hid them gave NaN");
+  take(state_->faults->nan, "a token or scale was NaN, which the i8 cache has stored as 0");
   require(causes.empty(), "{}", fmt::join(causes, "; "));
 }
 

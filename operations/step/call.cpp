@@ -100,10 +100,10 @@ StepCall::StepCall(const PagedShape& shape, const StepArgs& args, std::optional<
   append_.reads_batch = class_.placing != Placing::given;
   const int widest = widest_vector(shape, class_.rotary);
   const bool aligned = allow_vectors(widest, {&k_, &v_, &pool.k, &pool.v}) &&
-                       (!treats_queries() || allow_vectors(widest, {&q_}));
+                       (!transforms_queries() || allow_vectors(widest, {&q_}));
   vector_ = aligned ? widest : 1;
 
-  if (treats_queries())
+  if (transforms_queries())
     attention_.q = {nowhere(), shape.dtype, {q_.size(0) * q_.size(1), q_.size(2), q_.size(3)}};
 }
 
@@ -129,8 +129,8 @@ bool StepCall::out_holds_queries() const {
   return columns >= shape_.head_dim && kernel::slice_columns(columns) >= columns;
 }
 
-Tensor StepCall::treated_queries(const void* memory) const {
-  if (!treats_queries()) return q_;
+Tensor StepCall::transformed_queries(const void* memory) const {
+  if (!transforms_queries()) return q_;
   if (!out_holds_queries()) return {memory, shape_.dtype, q_.shape()};
   const Tensor& out = attention_.out;
   return {out.data(), shape_.dtype, q_.shape(),
@@ -138,12 +138,12 @@ Tensor StepCall::treated_queries(const void* memory) const {
 }
 
 std::int64_t StepCall::tokens_each() const {
-  return k_.size(1) + (is_over_cache_ && treats_queries() ? q_.size(1) : 0);
+  return k_.size(1) + (is_over_cache_ && transforms_queries() ? q_.size(1) : 0);
 }
 
 int StepCall::vector() const {
-  const Tensor treated = treats_queries() ? treated_queries(nowhere()) : Tensor();
-  return allow_vectors(vector_, {&treated}) ? vector_ : 1;
+  const Tensor transformed = transforms_queries() ? transformed_queries(nowhere()) : Tensor();
+  return allow_vectors(vector_, {&transformed}) ? vector_ : 1;
 }
 
 Key StepCall::append_key() const {
@@ -152,9 +152,9 @@ Key StepCall::append_key() const {
 
 void StepCall::place_queries(kernel::PagedParams& params,
                              const jit::LaunchMemory::Allocate& allocate) {
-  if (!treats_queries()) return;
+  if (!transforms_queries()) return;
   const std::size_t bytes = q_.elements() * size_of(shape_.dtype);
-  params.q = rows_of(treated_queries(out_holds_queries() ? nullptr : allocate(bytes)));
+  params.q = rows_of(transformed_queries(out_holds_queries() ? nullptr : allocate(bytes)));
 }
 
 const AppendParams& StepCall::append_params(const kernel::PagedParams& params) {
@@ -189,6 +189,7 @@ void StepCall::launch(Runtime& runtime, const Selection& attention, kernel::Page
   place_queries(params, allocate);
   const auto [grid, cluster] = fit_to_kernel(params, attention, shape_, attention_);
   const auto tokens = static_cast<hw::u32>(k_.size(0) * tokens_each());
+  params.batch.places_queries = append_.tokens.slots.data == nullptr;
   params.follows_append = !is_one_launch_ && tokens != 0;
   const StepParams all = {params, tokens, append_params(params)};
   if (!is_one_launch_) append->launch({tokens}, {by_value(all.append)}, stream);

@@ -15,7 +15,7 @@ struct CacheStep {
   int query_step;  ///< From one query's position to the next's: 0 or 1.
 };
 
-/// Throws if no kernel can treat a step's tokens so. Its `placing` is still to be set.
+/// Throws if no kernel can write such tokens. Its `placing` is still to be set.
 [[nodiscard]] TokenClass token_class_of(const StepShape& shape, Dtype tokens);
 
 [[nodiscard]] std::vector<Key> append_keys(const StepShape& shape, const Limits& limits);
@@ -40,12 +40,12 @@ class StepCall {
   void launch(Runtime& runtime, const Selection& attention, kernel::PagedParams& params,
               const jit::LaunchMemory::Allocate& allocate, Stream stream);
 
-  [[nodiscard]] bool treats_queries() const { return class_.rotary.q_heads != 0; }
+  [[nodiscard]] bool transforms_queries() const { return class_.rotary.q_heads != 0; }
 
   // To write the tokens in a launch of their own.
   [[nodiscard]] Key append_key() const;
   /// The queries after norm and rotary: in `out`, or else dense at `memory`.
-  [[nodiscard]] Tensor treated_queries(const void* memory) const;
+  [[nodiscard]] Tensor transformed_queries(const void* memory) const;
   void place_queries(kernel::PagedParams& params, const jit::LaunchMemory::Allocate& allocate);
   void write(const Selection& append, const kernel::PagedParams& params, Stream stream);
 

@@ -7,10 +7,10 @@
 namespace nereid {
 
 std::vector<Key> append_keys(const StepShape& shape, const Limits& limits) {
-  const bool is_treated = shape.rotary || shape.q_norm || shape.k_norm;
+  const bool is_transformed = shape.rotary || shape.q_norm || shape.k_norm;
   std::vector<Key> keys;
   for (const Dtype dtype :
-       is_treated ? std::vector{shape.paged.dtype} : token_dtypes(shape.paged)) {
+       is_transformed ? std::vector{shape.paged.dtype} : token_dtypes(shape.paged)) {
     TokenClass tokens = token_class_of(shape, dtype);
     for (const Placing placing : {Placing::given, Placing::batch}) {
       tokens.placing = placing;

@@ -12,8 +12,8 @@ constexpr std::array<Literal, 7> token_constants = {
 
 void specialise_tokens(Specialisation& spec, const Meta& meta) {
   const Key& key = meta.key;
-  const bool treats_queries = key.number("NORMS") % 2 != 0 || key.number("ROTARY_DIM") != 0;
-  const int q_heads = treats_queries ? key.constant("K_HEADS") * key.constant("GROUP") : 0;
+  const bool transforms_queries = key.number("NORMS") % 2 != 0 || key.number("ROTARY_DIM") != 0;
+  const int q_heads = transforms_queries ? key.constant("K_HEADS") * key.constant("GROUP") : 0;
   const int needed =
       kernel::token_shared_bytes(key.constant("ROTARY_DIM"), key.number("NORMS") != 0,
                                  key.constant("HEAD_DIM"), q_heads + key.constant("K_HEADS"));
@@ -27,7 +27,7 @@ void specialise_tokens(Specialisation& spec, const Meta& meta) {
                          {"Q_HEADS", q_heads},
                          {"OUT_OF_PLACE", 1},
                          {"READS_BATCH", 1},
-                         {"MOVER_WARPS", kernel::spare_warps_of(meta.config.num_warps)},
+                         {"APPEND_WARPS", kernel::spare_warps_of(meta.config.num_warps)},
                          {"TOKEN_SHARED_BYTES", bytes}});
   spec.shared_bytes += bytes;
 }

@@ -88,11 +88,11 @@ class AppendTrial final : public CallTrial<AppendArgs> {
 }  // namespace
 
 std::unique_ptr<Trial> append_trial(Runtime& runtime, const Key& key, Stream stream) {
-  const TokenClass treatment = token_class_of(key);
-  if (treatment.placing >= Placing::cache) return nullptr;  // It keeps the default.
+  const TokenClass kind = token_class_of(key);
+  if (kind.placing >= Placing::cache) return nullptr;  // It keeps the default.
   constexpr std::int64_t tokens_that_fill_any_gpu = 1 << 14;
   const std::int64_t tokens = std::min(key.number("tokens"), tokens_that_fill_any_gpu);
-  const RopeShape& given = treatment.rotary;
+  const RopeShape& given = kind.rotary;
   const Workload workload{.op = "append",
                           .dtype = given.dtype == Dtype::i8 ? Dtype::bf16 : given.dtype,
                           .kv_dtype = key.dtype("KV_DTYPE"),
@@ -103,7 +103,7 @@ std::unique_ptr<Trial> append_trial(Runtime& runtime, const Key& key, Stream str
                           .sequences = {{tokens, tokens}},
                           .value_dim = key.constant("VALUE_DIM"),
                           .features = {.strided = key.number("VECTOR") == 1}};
-  if (!is_plain_append(key)) return step_append_trial(runtime, workload, treatment, stream);
+  if (!is_plain_append(key)) return step_append_trial(runtime, workload, kind, stream);
   return std::make_unique<AppendTrial>(runtime, workload, given, stream);
 }
 

@@ -127,11 +127,11 @@ Tensor append_alone(const PagedPlan& plan, const StepArgs& args, void* memory, c
                     Stream stream);
 /// The same in float64, with no batch axis. One element's other rounding would show in the
 /// log-sum-exp, so where either is right, it takes that of `by_kernel`.
-[[nodiscard]] Tensor treated_queries(Workspace& workspace, const StepArgs& args,
-                                     const Tensor& by_kernel);
+[[nodiscard]] Tensor transformed_queries(Workspace& workspace, const StepArgs& args,
+                                         const Tensor& by_kernel);
 /// Holds those that a kernel made to the same limits as keys.
 [[nodiscard]] Accuracy compare_queries(Workspace& workspace, const StepArgs& args,
-                                       const Tensor& treated);
+                                       const Tensor& transformed);
 /// From the cache as it is after the step.
 [[nodiscard]] AttentionReference attention_reference_for(Workspace& workspace,
                                                          const StepArgs& args);

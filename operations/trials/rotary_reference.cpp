@@ -275,7 +275,7 @@ Accuracy compare_cache(Workspace& workspace, const StepArgs& args) {
                           norm_of(workspace, args.k_norm, args));
 }
 
-Tensor treated_queries(Workspace& workspace, const StepArgs& args, const Tensor& by_kernel) {
+Tensor transformed_queries(Workspace& workspace, const StepArgs& args, const Tensor& by_kernel) {
   const Tensor& q = args.attention.q;
   std::vector<double> values = workspace.download(by_kernel).values();
   for_each_query(workspace, args, [&](std::int64_t token, std::int64_t head, const ExactHead& row) {
@@ -287,8 +287,8 @@ Tensor treated_queries(Workspace& workspace, const StepArgs& args, const Tensor&
   return workspace.filled(q.dtype(), {q.size(0), q.size(1), q.size(2)}, values);
 }
 
-Accuracy compare_queries(Workspace& workspace, const StepArgs& args, const Tensor& treated) {
-  const HostTensor got = workspace.download(treated);
+Accuracy compare_queries(Workspace& workspace, const StepArgs& args, const Tensor& transformed) {
+  const HostTensor got = workspace.download(transformed);
   std::vector<Accuracy> tokens(got.size(1));
   for_each_query(workspace, args, [&](std::int64_t token, std::int64_t head, const ExactHead& row) {
     std::vector<double> values(row.size());

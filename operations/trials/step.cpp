@@ -167,21 +167,21 @@ class StepAppendTrial final : public StepTensors {
   [[nodiscard]] Key key() const override { return StepCall(shape_, args(nullptr)).append_key(); }
 
   void launch(const Config* config, std::size_t copy, Stream stream) override {
-    treated_ = append_alone(plan_, args(nullptr, copy), queries_.data(), config, stream);
+    transformed_ = append_alone(plan_, args(nullptr, copy), queries_.data(), config, stream);
   }
 
   Accuracy check(const Config* config) override {
     workspace_.poison(queries_);
     launch_afresh(config);
     const StepArgs first = args(config);
-    Accuracy accuracy = compare_queries(workspace_, first, treated_);
+    Accuracy accuracy = compare_queries(workspace_, first, transformed_);
     accuracy.faults += compare_cache(workspace_, first).faults;
     return accuracy;
   }
 
  private:
   Tensor queries_ = workspace_.poisoned(shape_.dtype, {args(nullptr).attention.q.elements()});
-  Tensor treated_;  // By the last launch.
+  Tensor transformed_;  // By the last launch.
 };
 
 }  // namespace

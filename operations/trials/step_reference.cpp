@@ -81,7 +81,7 @@ RopeArgs angles_by_token(Workspace& workspace, RopeArgs rotary, const Places& pl
   return rotary;
 }
 
-/// The step's queries as the append kernel treats them. It writes nothing of the step's.
+/// The step's queries as the append kernel transforms them. It writes nothing of the step's.
 Tensor queries_by_kernel(Workspace& workspace, StepArgs args) {
   PagedArgs& attention = args.attention;
   const auto& [q, cache] = std::tie(attention.q, attention.cache);
@@ -97,9 +97,9 @@ Tensor queries_by_kernel(Workspace& workspace, StepArgs args) {
   attention.out = workspace.poisoned(q.dtype(), {q.size(0), q.size(1), cache.v.size(3)});
   attention.shared_prefixes = false;
   const Tensor memory = workspace.poisoned(q.dtype(), {q.elements()});
-  const Tensor treated = append_alone(plan, args, memory.data(), nullptr, workspace.stream());
+  const Tensor transformed = append_alone(plan, args, memory.data(), nullptr, workspace.stream());
   workspace.runtime().synchronize(workspace.stream());
-  return treated;
+  return transformed;
 }
 
 }  // namespace
@@ -112,7 +112,7 @@ Tensor append_alone(const PagedPlan& plan, const StepArgs& args, void* memory, c
   call.place_queries(params, [&](std::size_t /*bytes*/) { return memory; });
   call.write(plan.state().select(append_kernel(), call.append_key(), config, stream), params,
              stream);
-  return call.treated_queries(memory);
+  return call.transformed_queries(memory);
 }
 
 AppendArgs append_of(Workspace& workspace, const StepArgs& args) {
@@ -134,7 +134,7 @@ AppendArgs append_of(Workspace& workspace, const StepArgs& args) {
 
 AttentionReference attention_reference_for(Workspace& workspace, const StepArgs& args) {
   PagedArgs attention = args.attention;
-  attention.q = treated_queries(workspace, args, queries_by_kernel(workspace, args));
+  attention.q = transformed_queries(workspace, args, queries_by_kernel(workspace, args));
   return reference_for(workspace, attention);
 }
 

@@ -162,6 +162,24 @@ TEST_CASE("append: quantising rounds ties to even, saturates, and takes a scale 
   }
 }
 
+TEST_CASE("append: a NaN that an i8 cache cannot hold is reported, unless it is padding") {
+  const std::array with_nan = {1.0, 1.0, std::nan("")};
+  for (const Layout layout : {Layout::head_major, Layout::odd}) {
+    for (Tensor AppendArgs::* spoilt : {&AppendArgs::k, &AppendArgs::v}) {
+      Call call(shape_of(Dtype::f16, Dtype::i8), layout);
+      Tensor& tensor = call.args.*spoilt;
+      tensor = call.workspace.filled(Dtype::f16, {2, tokens, 3, tensor.size(3)}, with_nan);
+      append(call.plan, call.args);
+      runtime().synchronize();
+      check_error(ErrorCode::invalid_argument, {"NaN", "i8"}, [&] { call.plan.check(); });
+      call.set_slots(std::vector(2UL * tokens, -1.0));
+      append(call.plan, call.args);
+      runtime().synchronize();
+      CHECK_NOTHROW(call.plan.check());
+    }
+  }
+}
+
 TEST_CASE("append: quantising is exact at ties, for scales with inexact reciprocals") {
   const std::array scales = {3.0, 7.0, 0.375, 5.0, 1.75, 6.0};
   std::vector<double> halves(257);

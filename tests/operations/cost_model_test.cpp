@@ -61,6 +61,14 @@ TEST_CASE("cost model: flash splits the keys of few tiles, and takes taller tile
         default_of(flash, {32 * 96, 96, 96}, "sm_90a:2")["BLOCK_HEIGHT"]);
 }
 
+TEST_CASE("cost model: on mma.sync too, flash takes taller tiles for many queries") {
+  const Workload flash = {.op = "flash", .sequences = {{1, 1}}};
+  for (const char* chip : {"sm_80:108", "sm_89:128", "sm_120:170"}) {
+    CHECK(default_of(flash, {32 * 100, 100, 100}, chip)["BLOCK_HEIGHT"] <
+          default_of(flash, {32 * 30000, 30000, 30000}, chip)["BLOCK_HEIGHT"]);
+  }
+}
+
 TEST_CASE(
     "cost model: prepare covers calls of any exact size, though one key has several defaults") {
   const Workload flash = {.op = "flash", .sequences = {{1, 1}}};

@@ -233,7 +233,7 @@ class Defaults {
 
   [[nodiscard]] const std::string& name() const { return entry_.operation->name(); }
 
-  /// Sizes play no part in its defaults.
+  /// It has two tiles, and `add_usual_shapes` takes both.
   [[nodiscard]] bool is_mma_flash() const { return name() == "flash" && !chip_.has_wgmma(); }
 
   [[nodiscard]] Workload as_call(Workload shape) const {
@@ -288,6 +288,18 @@ TEST_CASE("default configs: so does a step's, which also writes the new tokens")
     defaults.add_served(common_shapes(), Coverage::all_sizes);
     defaults.compile();
   }
+}
+
+TEST_CASE("default configs: nor do the features that take the most registers spill") {
+  const auto compile = [](const char* operation, const char* chip, const Workload& shape) {
+    Defaults defaults(catalog_entry(operation), chip);
+    defaults.add_served({shape}, Coverage::all_sizes);
+    defaults.compile();
+  };
+  compile("flash", "sm_90a", {.features = {.alibi = true, .packed = true}});
+  compile("paged", "sm_90a", {.features = {.packed = true, .tree = true}});
+  compile("paged", "sm_90a",
+          {.features = {.window = 100, .soft_cap = 30, .sinks = true, .packed = true}});
 }
 
 TEST_CASE("default configs: each gives the right result as its chip") {

@@ -68,6 +68,10 @@ TEST_CASE("no kernel lets the next start before the one ahead has finished" * ne
     check_between("append", [&] {
       append(call.plan, {token, token, call.args.cache, positions.slice(0, 0, 1)});
     });
+    const Tensor tokens = call.args.q.slice(1, 0, 1);
+    check_between("step", [&] {
+      attention_step(call.plan, {.attention = call.args, .k = tokens, .v = tokens});
+    });
   }
 }
 

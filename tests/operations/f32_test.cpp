@@ -93,6 +93,17 @@ TEST_CASE("f32 keeps its accuracy where the columns of the values differ widely 
   check_on_every_path(workspace, call_with(workspace, all(1), all(1), falling));
 }
 
+TEST_CASE("f32 on mma.sync keeps a value that is 1e-12 of its row's largest") {
+  Workspace workspace(runtime());
+  const auto row = [&] {
+    return workspace.filled(Dtype::f32, {1, 1, 1, head_dim}, std::array{1.0, 1.2e-12});
+  };
+  const Config mma_sync = {.constants = {{"USE_WGMMA", 0}}};
+  const Tensor out = workspace.poisoned(Dtype::f32, {1, 1, 1, head_dim});
+  flash_attention(runtime(), {.q = row(), .k = row(), .v = row(), .out = out, .config = &mma_sync});
+  CHECK(workspace.download(out).values()[1] / 1.2e-12 == doctest::Approx(1).epsilon(1e-6));
+}
+
 TEST_CASE("f32 keeps its accuracy where a huge column of q meets a tiny one of k") {
   Workspace workspace(runtime());
   for (const double size : {1e2, 1e4, 1e6, 1e9, 1e20}) {

@@ -16,7 +16,7 @@ std::vector<int> share(PagedCall& call) {
   for (int layer = 0; layer < 2; ++layer) call.run_and_check();
 
   const PagedPlan::State& state = call.plan.state();
-  const auto* shares = static_cast<kernel::PrefixShare*>(
+  const auto* shares = static_cast<kernel::SharedPrefix*>(
       state.at<kernel::PrefixPlan>(state.layout.prefix_plan)->shares);
   const auto keys = call.workspace
                         .download(Tensor(shares, Dtype::i32, {call.args.lengths.size(0)},

@@ -155,26 +155,30 @@ TEST_CASE("step: a length or page id out of range gives NaN and a fault, and wri
     for (const double length : {-1.0, 81.0, 0x1p32 + 48})
       check_first_fails("length",
                         [&](Step& call) { call.args.lengths = call.integers({length, 4}); });
+    if (queries > 1) {
+      check_first_fails("too short",
+                        [&](Step& call) { call.args.lengths = call.integers({queries - 1.0, 4}); });
+    }
     for (const double page : {-1, 5})
       check_first_fails("page id",
                         [&](Step& call) { call.set(call.args.block_table, {page, page, page}); });
   }
 }
 
-TEST_CASE("step: padding, and tokens that their length leaves out, write nothing and give 0") {
+TEST_CASE("step: padding, and a sequence of length 0, write nothing and give 0") {
   Step call({{1, 4}, {3, 3}, {2, 2}});
   call.count_values({1, 8, 1, 5, 1, 1});
   call.args.query_offsets = call.integers({1, 2, 4, 0});
-  call.set(call.args.lengths, {4, 1, 0});
-  CHECK(call.take() == std::vector<double>{0, 2, 0, 5, 0, 0});
-  CHECK(call.values_written() == 2);
+  call.set(call.args.lengths, {4, 0, 0});
+  CHECK(call.take() == std::vector<double>{0, 2, 0, 0, 0, 0});
+  CHECK(call.values_written() == 1);
   call.plan.check();
 
   for (Tensor* tensor : {&call.args.q, &call.args.out, &call.args.lse, &call.step.k, &call.step.v})
     *tensor = tensor->slice(0, 0, 0);
   call.step.attention = call.args;
   attention_step(call.plan, call.step);
-  CHECK(call.values_written() == 2);
+  CHECK(call.values_written() == 1);
 }
 
 TEST_CASE("step: a call that is refused names the cause, and has written nothing") {

@@ -48,6 +48,15 @@ TEST_CASE_FIXTURE(Compiling, "compile: a model gets every kernel that an engine 
   }
 }
 
+TEST_CASE_FIXTURE(Compiling, "compile: a config goes to those of a shape's kernels that take it") {
+  CHECK(!json_of({"compile", "paged", "--packed", "--config", "TILE_WIDTH=64", "--arch", "sm_90a"})
+             .empty());
+  CHECK(has("paged", "MIXED=1,TILE_WIDTH=64"));
+  CHECK(!has("paged", "MIXED=0"));
+  check_refused({"compile", "paged", "--packed", "--config", "TILE_WIDHT=64", "--arch", "sm_90a"},
+                {"TILE_WIDHT"});
+}
+
 TEST_CASE_FIXTURE(Compiling, "compile: a model may have an 8-bit cache") {
   CHECK(!json_of({"compile", "--model", model, "--kv-dtype", "e4m3", "--arch", "sm_89"}).empty());
   CHECK(has("paged", "DTYPE=bf16,KV_DTYPE=e4m3"));

@@ -51,7 +51,16 @@ class NeededKernels {
     // A model's workloads mostly differ in their lengths alone.
     if (std::ranges::count(seen_, std::pair(workload.op, keys)) != 0) return;
     seen_.emplace_back(workload.op, keys);
+    // A shape's kernels differ in their settings, so the changes need suit only some of them.
+    const auto takes_changes = [&](const Key& key) {
+      return autotune::succeeds([&] {
+        return entry.operation->spec(key, entry.operation->default_config(key, chip_, changes_),
+                                     chip_);
+      });
+    };
+    const bool is_selective = changes_ != Config{} && std::ranges::any_of(keys, takes_changes);
     for (const Key& key : keys) {
+      if (is_selective && !takes_changes(key)) continue;
       add(*entry.operation, key, changes_);
       add_recorded(*entry.operation, key);
       // Which of them a call takes also depends on the GPU's count of multiprocessors.

@@ -132,8 +132,8 @@ struct ClusterStore {
   }
 };
 
-/// Parts at even steps in memory, though the first may lie further on. The last block to
-/// finish merges them, so none waits for another and they need not be resident at once.
+/// Parts at even steps in global or shared memory, though the first may lie further on. In decoding
+/// the last block to finish merges them, so none waits for another.
 struct WorkspaceStore {
   PartialRow* start;
   int step;

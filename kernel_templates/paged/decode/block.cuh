@@ -16,8 +16,9 @@ struct DecodeShared {
 static_assert(sizeof(DecodeShared) ==
               paged_control_bytes + hw::round_up<int>(sizeof(DecodeTiles), paged_control_bytes));
 
-/// The spare warps call `tokens.write()`, and all then call its `meet_scheduler`, `poll` and
-/// `meet_poller`, in that order.
+/// The spare warps call `tokens.write()`. All then call `sync_with_scheduler`, after which the
+/// schedule is in shared memory; `poll`, in which one thread waits until all blocks have written
+/// their tokens; and `sync_after_poll`, after which every warp may read them.
 template <class Tokens>
 NEREID_DEVICE void run_decode_block(const PagedParams& params, DecodeShared& shared,
                                     const Tokens& tokens) {
@@ -42,16 +43,16 @@ NEREID_DEVICE void run_decode_block(const PagedParams& params, DecodeShared& sha
                      [](u32 /*decode_blocks*/) { return CLUSTERED ? block_number() : blockIdx.x; });
     }
   }
-  Tokens::meet_scheduler(warp);
+  Tokens::sync_with_scheduler(warp);
   if (CLUSTERED && shared.takes_clusters) {
     decode_in_cluster(params, shared.cluster_range, shared.control, shared.tiles, warp, [&] {
       tokens.poll();
-      Tokens::meet_poller();
+      Tokens::sync_after_poll();
     });
   } else {
     if constexpr (CLUSTERED) hw::release_next_grid();
     tokens.poll();  // Stream-K takes so long to schedule that they are written by now.
-    decode(params, shared.control, shared.tiles, warp, [] { Tokens::meet_poller(); });
+    decode(params, shared.control, shared.tiles, warp, [] { Tokens::sync_after_poll(); });
   }
   if (RAGGED && shared.control.has_padding) clear_padding(params, warp);
 }

@@ -35,9 +35,9 @@ NEREID_DEVICE void decode_in_cluster(const PagedParams& params, const WorkRange 
   // the GPCs that this one leaves idle.
   hw::release_next_grid();
   const RangeMerge merge(params, range);
-  merge.join_warps(tiles.partials, !range.is_clustered,
-                   [&](int row) { return RangeMerge::in_inbox(tiles.inbox, row); });
-  if (range.is_clustered) merge.join_cluster(tiles.inbox);
+  merge.merge_warps(tiles.partials, !range.is_clustered,
+                    [&](int row) { return RangeMerge::in_inbox(tiles.inbox, row); });
+  if (range.is_clustered) merge.merge_cluster(tiles.inbox);
 }
 
 }  // namespace nereid::kernel

@@ -49,7 +49,7 @@ NEREID_DEVICE void merge_split_ranges(const PagedParams& params, DecodeControl& 
   for (const SplitRange split : control.split) {
     if (split.blocks == 0) continue;
     const RangeMerge merge(params, split.range);
-    merge.join_blocks(merge.workspace(split.first_block, true), static_cast<int>(split.blocks));
+    merge.merge_blocks(merge.workspace(split.first_block, true), static_cast<int>(split.blocks));
   }
 }
 
@@ -80,9 +80,9 @@ NEREID_DEVICE void decode(const PagedParams& params, DecodeControl& control, Dec
     }
     // Holding warps together pays where blocks are alike, or a head has only 128 bytes of a page.
     constexpr bool thin_pages = PAGE_SIZE <= line_bytes / (HEAD_DIM * kv_bytes);
-    const bool in_step = (thin_pages || scheduler.partition().is_even()) && range.heads_log2 != 0 &&
-                         range.end - range.begin >= drifting_tiles;
-    attention.attend(pages, tiles, control.of_warp, warp, in_step);
+    const bool in_lockstep = (thin_pages || scheduler.partition().is_even()) &&
+                             range.heads_log2 != 0 && range.end - range.begin >= drifting_tiles;
+    attention.attend(pages, tiles, control.of_warp, warp, in_lockstep);
 
     // A warp with all of a query tile's keys waits for no other, so memory is never left idle.
     const bool is_alone = range.warps_each() == 1 && range.is_whole();
@@ -91,7 +91,7 @@ NEREID_DEVICE void decode(const PagedParams& params, DecodeControl& control, Dec
     sync();
     const RangeMerge merge(params, range);
     PartialRow* part = merge.workspace(scheduler.block(), range.begin == 0).part(0);
-    merge.join_warps(tiles.partials, range.is_whole(), [&](int row) { return part + row; });
+    merge.merge_warps(tiles.partials, range.is_whole(), [&](int row) { return part + row; });
     sync();
     range = scheduler.after({params}, range);
   }

@@ -56,10 +56,8 @@ NEREID_DEVICE void prefetch_first_keys(const PagedParams& params) {
   if (!DECODES || WINDOW || UserFunction::has_range || !USE_TMA || piece < 8 ||
       params.batch.sequences == 0)
     return;
-  // About 2 us of memory's time. A batch of under `least_multiple` times as much gains nothing.
   constexpr int lanes =
-      hw::min((64 << 10) * pieces / static_cast<int>(sizeof(DecodeTile)), warp_size);
-  constexpr float least_multiple = 6;
+      hw::min(busy_bytes * pieces / static_cast<int>(sizeof(DecodeTile)), warp_size);
   const u32 index = block_number() + block_count() * lane_index();
   const u32 heads_done = quotient<WarpBatch>(index, params.kv_heads);
   const u32 pieces_done = quotient<WarpBatch>(heads_done, params.batch.sequences);
@@ -69,7 +67,7 @@ NEREID_DEVICE void prefetch_first_keys(const PagedParams& params) {
   const float all_keys = static_cast<float>(sequence.keys) *
                          static_cast<float>(params.batch.sequences * params.kv_heads);
   if (lane_index() < lanes && key < sequence.keys &&
-      all_keys >= least_multiple * static_cast<float>(block_count() * lanes * piece)) {
+      all_keys >= least_prefetched_multiple * static_cast<float>(block_count() * lanes * piece)) {
     // TMA passes over a page out of range.
     const int at[4] = {page_of(params.batch, table_start, key), key % PAGE_SIZE,
                        static_cast<int>(index - heads_done * params.kv_heads), 0};

@@ -1,6 +1,7 @@
 // One warp's attention over its part of a work range, and the shared memory that it takes.
 //
-// Constants: MIXED (the kernel prefills too), NUM_WARPS and NUM_STAGES (tiles in flight per warp).
+// Constants: MIXED (the kernel prefills too), CLUSTERED, NUM_WARPS and NUM_STAGES (tiles in flight
+// per warp).
 #pragma once
 
 #include "kernel_templates/attention/mma/warp_attention.cuh"
@@ -25,12 +26,11 @@ struct DecodeTiles {
 
 class RangeAttention {
  public:
-  /// Tiles in flight beyond those that keep the memory busy only queue, and hold up the end of the
-  /// launch by a microsecond. It takes a long share to win that back.
+  /// A short share keeps no more tiles in flight than the memory needs.
   static NEREID_DEVICE int stages_to_use(float tiles_of_block) {
     constexpr bool can_spare_one =
-        USE_TMA && holds_tiles && NUM_WARPS * (NUM_STAGES - 1) * sizeof(DecodeTile) >= 64 << 10;
-    constexpr float long_share = (6 << 20) / float{sizeof(DecodeTile)};
+        USE_TMA && holds_tiles && NUM_WARPS * (NUM_STAGES - 1) * sizeof(DecodeTile) >= busy_bytes;
+    constexpr float long_share = long_share_bytes / float{sizeof(DecodeTile)};
     return NUM_STAGES - int{can_spare_one && tiles_of_block < long_share};
   }
 
@@ -42,10 +42,10 @@ class RangeAttention {
         attention_(params.score, {params.q, false}, &parked,
                    [&](int /*block*/, int half) { return range.row(row_in(half)); }) {}
 
-  /// If `in_step`, the warps of the range's heads ask for their parts of each page together.
+  /// If `in_lockstep`, the warps of the range's heads ask for their parts of each page together.
   template <class Pages>
   NEREID_DEVICE void attend(Pages& pages, DecodeTiles& tiles, WarpControl* control, int warp,
-                            bool in_step) {
+                            bool in_lockstep) {
     if constexpr (!USE_TMA) pages.start();
     const int rank = range_.rank_of(warp);
     const bool lost_prefix = has_lost_prefix(rank);
@@ -75,7 +75,7 @@ class RangeAttention {
             tiles.stages[first_sharer + nth][sharers == 1 ? pages.stage() : offer.offered_stage];
         const auto release = [&] {
           if (may_share_tiles && nth != count - 1) return;
-          if (in_step || sharers != 1) wait_for_neighbours(rank);
+          if (in_lockstep || sharers != 1) wait_for_neighbours(rank);
           if (brings) pages.release();
         };
         if constexpr (holds_tiles) {
@@ -96,35 +96,38 @@ class RangeAttention {
     const bool long_tree =
         overflows_tree(params_.score, range_.sequence, 0, range_.sequence.queries);
     if (long_tree) params_.faults->tree = 1;
+    // The mixed kernel has no register to keep this address in through the loop.
+    PartialRow* partials = tiles.partials[MIXED ? warp_index() : warp];
     NEREID_UNROLL
     for (int half = 0; half < ceil_div(decode_rows, 8); ++half) {
       SoftmaxState state = attention_.state(0, half);
       // It reaches the output through every merge.
       if (page_out_of_range || lost_prefix || long_tree) state.sum = not_a_number;
       if (row_in(half) < range_.most_rows())
-        tiles.partials[warp][row_in(half)].take<value_interleave>(attention_.accumulator(0), half,
-                                                                  state);
+        partials[row_in(half)].take<value_interleave>(attention_.accumulator(0), half, state);
     }
   }
 
  private:
   /// Where there are registers to spare, they serve as one more stage. Queries of a ragged batch
-  /// fill all 16 rows, which leaves none for cp.async's addresses beside the largest tiles.
+  /// fill all 16 rows, which leaves none for cp.async's addresses or for clusters beside the
+  /// largest tiles.
+  static constexpr int spare_register_bytes =
+      (USE_TMA && !CLUSTERED) || decode_rows <= 8 ? 8 << 10 : 6 << 10;
   static constexpr bool holds_tiles = !MIXED && !is_f32 && BLOCK_WIDTH == 16 && NUM_WARPS <= 8 &&
-                                      sizeof(DecodeTile) <= (USE_TMA || decode_rows <= 8 ? 8 : 6)
-                                                                << 10;
+                                      sizeof(DecodeTile) <= spare_register_bytes;
 
   /// The table may have changed since the search. The warps that start a query tile look, while
   /// their first keys are on their way.
   [[nodiscard]] NEREID_DEVICE bool has_lost_prefix(int rank) const {
     if (!PREFIXES || range_.keys.begin == 0 || range_.begin != 0) return false;
     return hw::any(differs_from_leader(
-        params_.batch, range_.table_start, share_of(params_, range_.sequence).leader,
+        params_.batch, range_.table_start, prefix_of(params_, range_.sequence).leader,
         range_.keys.begin, rank * warp_size + lane_index(), range_.warps_each() * warp_size));
   }
 
   NEREID_DEVICE void wait_for_neighbours(int rank) const {
-    sync_on(Barrier::key_slice, rank, range_.heads() * warp_size);
+    sync_on(Barrier::key_tile, rank, range_.heads() * warp_size);
   }
 
   static NEREID_DEVICE int row_in(int half) { return 8 * half + lane_index() / 4; }

@@ -36,8 +36,8 @@ class RangeMerge {
 
   /// If the range has all the keys, the result is the output. Otherwise it goes to `part(row)`.
   template <class Part>
-  NEREID_DEVICE void join_warps(PartialRow (&of_warp)[NUM_WARPS][decode_rows], bool is_whole,
-                                Part part) const {
+  NEREID_DEVICE void merge_warps(PartialRow (&of_warp)[NUM_WARPS][decode_rows], bool is_whole,
+                                 Part part) const {
     const int step = decode_rows << own_.heads_log2;
     const WorkspaceStore warps = {of_warp[own_.head_of(warp())], step, 0};
     join<hw::max(NUM_WARPS - 1, 1)>(
@@ -53,7 +53,7 @@ class RangeMerge {
                          row & ((1 << owners_log2()) - 1));
   }
 
-  NEREID_DEVICE void join_cluster(PartialRow* inbox) const {
+  NEREID_DEVICE void merge_cluster(PartialRow* inbox) const {
     const auto block = static_cast<int>(blockIdx.x);
     const int owners = 1 << owners_log2();
     hw::sync_cluster();
@@ -65,7 +65,7 @@ class RangeMerge {
                                             });
   }
 
-  NEREID_DEVICE void join_blocks(const WorkspaceStore& blocks, int parts) const {
+  NEREID_DEVICE void merge_blocks(const WorkspaceStore& blocks, int parts) const {
     join<MIXED ? 12 : 16>(
         blocks, parts, [&](int row, int column, const auto& total) { store(row, column, total); });
   }
@@ -110,7 +110,7 @@ class RangeMerge {
   NEREID_DEVICE void store(int index, int column, PartialColumns<Quads> total) const {
     const QueryRow row = own_.row(index);
     if (PREFIXES && own_.keys.begin != 0 && row.exists()) {
-      const PrefixShare share = share_of(params_, own_.sequence);
+      const SharedPrefix share = prefix_of(params_, own_.sequence);
       total = merge<8>(total, column, share.parts, scale(), [&](int part) {
         return prefix_row(params_, share.first_slot + part * share.slot_stride + row.query,
                           row.head, own_.slice());

@@ -25,12 +25,12 @@ NEREID_DEVICE bool has_prefixes(const PagedParams& params) {
 }
 
 /// What the prefix pass has done for a sequence. A plan that no longer fits it counts for nothing.
-NEREID_DEVICE PrefixShare share_of(const PagedParams& params, const Sequence& sequence) {
+NEREID_DEVICE SharedPrefix prefix_of(const PagedParams& params, const Sequence& sequence) {
   if (!PREFIXES || sequence.index >= max_sharing_sequences) return {};
-  const PrefixShare share = params.prefixes->shares[sequence.index];
+  const SharedPrefix share = params.prefixes->shares[sequence.index];
   const bool fits = has_prefixes(params) && share.queries == sequence.queries &&
                     share.keys <= sequence.position_of(0);
-  return fits ? share : PrefixShare{};
+  return fits ? share : SharedPrefix{};
 }
 
 struct WorkRange : RangePlace {
@@ -44,7 +44,7 @@ struct WorkRange : RangePlace {
     WorkRange range = {{}, sequence, table_start};
     if (range.decoded_tiles(params.batch) == 0) return range;
     range.keys = keys_seen_by(params.score, sequence, 0, sequence.queries);
-    if constexpr (PREFIXES) range.keys.begin = share_of(params, sequence).keys;
+    if constexpr (PREFIXES) range.keys.begin = prefix_of(params, sequence).keys;
     return range;
   }
 

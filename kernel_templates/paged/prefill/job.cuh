@@ -7,7 +7,7 @@
 namespace nereid::kernel {
 
 /// A block's part in the prefill main loops. It lives in shared memory.
-struct PrefillShare {
+struct PrefillRanks {
   PrefillOrder order;
   u32 static_ranks;  // Each is the first of one block. The others come from a counter.
   u32 own_rank;      // If it is one of those.
@@ -29,7 +29,7 @@ class PagedJob {
   static constexpr bool is_ragged = true;
   static constexpr int part_rows = TILE_HEIGHT + 1;
 
-  NEREID_DEVICE PagedJob(const PagedParams& params, Pass pass, PrefillShare& share)
+  NEREID_DEVICE PagedJob(const PagedParams& params, Pass pass, PrefillRanks& share)
       : params_(params), pass_(pass), share_(share) {}
 
   [[nodiscard]] NEREID_DEVICE const ScoreParams& score() const { return params_.score; }
@@ -342,7 +342,7 @@ class PagedJob {
 
   const PagedParams& params_;
   Pass pass_;
-  PrefillShare& share_;
+  PrefillRanks& share_;
   u32 spare_phase_ = 0;
   hw::Mbarrier* unannounced_ = nullptr;
 };

@@ -8,7 +8,7 @@ namespace nereid::kernel {
 
 /// The consumers call it, once the block has found no rank left. Each part is then with a block
 /// that is running, so the wait cannot hang.
-NEREID_DEVICE void merge_split_tiles(const PagedParams& params, PrefillShare& share) {
+NEREID_DEVICE void merge_split_tiles(const PagedParams& params, PrefillRanks& share) {
   const PrefillOrder& order = share.order;
   const PagedJob job(params, Pass::prefill, share);
   NEREID_NO_UNROLL

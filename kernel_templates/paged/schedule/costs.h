@@ -6,6 +6,9 @@
 
 namespace nereid::kernel {
 
+/// To end a work range drains the pipeline, as if so many more bytes had been read.
+constexpr int range_end_bytes = 112 << 10;
+
 /// What the scheduler needs to know of a kernel.
 struct ScheduleShape {
   int tile_keys;
@@ -18,8 +21,7 @@ struct ScheduleShape {
   int prefill_tile_keys;
   int part_slots;  // For each block, how many parts of prefill tiles fit the workspace.
 
-  /// To end a work range drains the pipeline, as if so many more bytes had been read.
-  [[nodiscard]] constexpr int range_cost() const { return (112 << 10) / tile_bytes; }
+  [[nodiscard]] constexpr int range_cost() const { return range_end_bytes / tile_bytes; }
   [[nodiscard]] constexpr float merge_cost() const { return static_cast<float>(range_cost() + 1); }
   /// Of reading one part of a split query tile of so many rows.
   [[nodiscard]] constexpr float part_cost(int rows) const {
@@ -37,7 +39,7 @@ constexpr float ranges_per_query_tile = 0.75F;
 /// This fraction of the blocks, at full speed, would take all that memory can give.
 constexpr float saturating_blocks = 0.42F;
 /// Fixed shares take this much longer than stream-K's, where memory sets the pace.
-constexpr float cluster_imbalance = 1.04F;
+constexpr float cluster_imbalance = 1.08F;
 /// To schedule stream-K style and to merge through the workspace takes this many `range_cost`s.
 constexpr float stream_k_ranges = 1.5F;
 /// Up to this many key tiles for each of a block's warps, a cluster's merge costs more than it
@@ -50,6 +52,25 @@ constexpr float part_merge_keys = 256;
 constexpr float affordable_excess = 1.04F;
 /// From this many key tiles in a range, warps drift apart unless they are held together.
 constexpr int drifting_tiles = 64;
+/// An uneven partition leaves empty places for this many `range_cost`s after each run of heads.
+constexpr int range_costs_per_run = 2;
+/// A range may be split until its parts have about 2^this many rows for each head,
+constexpr int merged_rows_log2 = 3;
+/// and at least 2^this many ways where heads share cache lines.
+constexpr int shared_line_splits_log2 = 2;
+/// A range takes up to 2^this many heads, or half as many if they have over `few_rows` each.
+constexpr int most_heads_log2 = 3;
+constexpr int few_rows = 4;
+/// A prefill tile is long from half the ideal time on, but not under this part of the longest.
+constexpr float least_long_fraction = 0.125F;
+
+/// So many bytes in flight for each block keep the memory busy. More only queue, and hold up the
+/// end of a launch by a microsecond.
+constexpr int busy_bytes = 64 << 10;
+/// A share of so many bytes wins that back.
+constexpr int long_share_bytes = 6 << 20;
+/// A batch of under this many times its blocks' `busy_bytes` gains nothing from a prefetch.
+constexpr float least_prefetched_multiple = 6;
 
 /// The prefill work of some sequences, for one KV head.
 struct PrefillWork {

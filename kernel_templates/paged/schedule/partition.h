@@ -68,10 +68,13 @@ class Partition {
     const float room = mean_share_ * Batch::reciprocal(static_cast<float>(range.key_tiles()));
     const int rows = range.most_rows();
     const int rows_log2 = int{rows > 1} + int{rows > 2} + int{rows > 4};  // Up to 3.
-    const int splits_log2 = hw::max(3 - rows_log2, batch.heads_share_lines() ? 2 : 0);
-    const int wanted = hw::min(floor_log2(room) + splits_log2, rows > 4 ? 2 : 3);
+    const int splits_log2 = hw::max(merged_rows_log2 - rows_log2,
+                                    batch.heads_share_lines() ? shared_line_splits_log2 : 0);
+    const int wanted =
+        hw::min(floor_log2(room) + splits_log2, most_heads_log2 - int{rows > few_rows});
     const u32 per_head = range.query_tiles_per_head();
-    // A sequence's last query tiles may go in narrower runs: seven as four, two and one.
+    // A sequence's last query tiles may go in narrower runs: seven as four, two and one. The
+    // highest bit in which a tile's index differs from their count is the width of its run.
     const u32 run = hw::min<u32>((batch.kv_heads() * per_head ^ range.query_tile) | 1,
                                  shape.most_heads_per_block);
     return hw::min(hw::max(wanted, dividing_log2(per_head)), floor_log2(static_cast<float>(run)));
@@ -81,7 +84,7 @@ class Partition {
   [[nodiscard]] constexpr int places_each(const Batch& batch, const Range& range) const {
     if (is_even()) return padded_tiles_;
     return range.key_tiles() +
-           (2 * shape.range_cost() >>
+           (range_costs_per_run * shape.range_cost() >>
             hw::min(range.heads_log2, widest(batch, range.query_tiles_per_head())));
   }
 

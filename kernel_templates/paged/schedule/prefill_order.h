@@ -53,12 +53,15 @@ constexpr PrefillOrder prefill_order(const Batch& batch, const PrefillWork& work
   const float ideal = over(decode_keys + prefill, blocks);
   PrefillWork first = work;
   if (order.sequences > 1) {
-    const auto least = static_cast<int>(hw::min(hw::max(ideal, longest / 4), longest) / 2);
+    const auto least =
+        static_cast<int>(hw::min(hw::max(ideal / 2, longest * least_long_fraction), longest / 2));
     first = batch.prefill_work_over(least, work.first, work.end);
     if (first.tiles != work.tiles) order.long_keys = least;
   }
   if (!may_split) return order;
 
+  // The long tiles run in waves on the blocks that decoding leaves. Their lengths are taken to fall
+  // evenly from the longest, which gives the shortest from their mean.
   const float slots = hw::max(Batch::floor(over(prefill, ideal) + 0.5F), 1.0F);
   const float tiles = static_cast<float>(first.tiles) * heads;
   const float mean = over(first.keys * heads, tiles);
@@ -66,6 +69,8 @@ constexpr PrefillOrder prefill_order(const Batch& batch, const PrefillWork& work
   const float waves = longest > ideal ? 0 : quotient_up<Batch>(tiles, slots) - 1;
   const float tail = tiles - waves * slots;
   const float top = longest - (longest - shortest) * over(waves * slots, tiles);  // In the tail.
+  // With `count` parts, the batch ends when the block of the tail's top tile does (`own`), or when
+  // all blocks have done their equal share of the work, to which the parts add (`all`).
   const auto parts = static_cast<u32>(batch.cheapest_count([&](float count) {
     const float each = prefill_overhead_keys + (count == 1 ? 0 : part_store_keys);
     const float own =

@@ -12,6 +12,8 @@ struct Roles {
   PrefillOrder order = {};
 };
 
+/// The prefill blocks are as few as run their tiles in whole waves within the ideal time, which is
+/// all work over all blocks. Times are in decoded key tiles.
 template <class Batch>
 constexpr Roles roles_for(const Batch& batch, const Work& work) {
   constexpr ScheduleShape shape = Batch::shape;
@@ -35,7 +37,8 @@ constexpr Roles roles_for(const Batch& batch, const Work& work) {
   const float waves = hw::min(
       fitting, hw::max(quotient_up<Batch>(fitting, 2), quotient_up<Batch>(tiles, pace * blocks)));
   float prefilling = quotient_up<Batch>(tiles, waves);
-  // In what time those leave, their blocks can decode a short share.
+  // In what time those leave, their blocks can decode a short share, at `pace` times the others'
+  // speed. So decode = (blocks - prefilling) * time + prefilling * pace * (time - waves * wave).
   const float time =
       over(decode + prefilling * pace * waves * wave, blocks - prefilling * (1 - pace));
   float spare = Batch::floor(

@@ -57,7 +57,8 @@ class Scheduler {
     return cut(batch, range, left);
   }
 
-  /// The block that has this key tile of the range's query tiles.
+  /// The block that has this key tile of the range's query tiles. A range keeps no place of its
+  /// own, so this counts back from the end of the share.
   [[nodiscard]] constexpr u32 block_of(const Batch& batch, const Range& range, int key_tile) const {
     const i64 rest = i64{partition_.places_each(batch, range) - key_tile} << range.heads_log2;
     return partition_.block_at(end_of_share() - range.left_after - rest);

@@ -1,7 +1,7 @@
 // Carries one token's heads through the registers of a block.
 //
 // Constants: DTYPE, KV_DTYPE, HEAD_DIM, VALUE_DIM, K_HEADS, VECTOR (elements per access),
-// MOVER_WARPS (the first of the block), and as in rope ROTARY_DIM (0 for no rotary), Q_HEADS,
+// APPEND_WARPS (the first of the block), and as in rope ROTARY_DIM (0 for no rotary), Q_HEADS,
 // INTERLEAVED and OUT_OF_PLACE.
 #pragma once
 
@@ -11,7 +11,7 @@
 
 namespace nereid::kernel {
 
-constexpr u32 mover_threads = 32 * MOVER_WARPS;
+constexpr u32 append_threads = 32 * APPEND_WARPS;
 constexpr bool has_rotary = ROTARY_DIM != 0;
 constexpr u32 pairs = has_rotary ? ROTARY_DIM / 2 : 1;
 
@@ -23,18 +23,18 @@ struct PlainPiece {
   Elements<DTYPE, VECTOR> part[1];
 };
 
-/// What is done to values on their way. Queries and keys have a treatment with a `rotate` too.
-struct Untreated {
+/// The transform of values. That of queries and keys has a `rotate` too.
+struct Identity {
   template <class Part>
   static NEREID_DEVICE void normalise(Part& /*part*/, u32 /*head*/, u32 /*column*/) {}
 };
 
 /// Takes elements `Begin` to `End` - 1 of each head to the dtype `Target`, in `passes` passes.
 template <class Target, u32 Heads, u32 Begin, u32 End, bool Rotates>
-class HeadMover {
+class HeadCopy {
   using Piece = hw::If<Rotates, RotatedPiece, PlainPiece>;
   static constexpr bool quantises = !hw::is_same<Target, DTYPE>;
-  static constexpr u32 threads = mover_threads;
+  static constexpr u32 threads = append_threads;
   static constexpr u32 pieces = Heads * (End - Begin) / (Piece::parts * VECTOR);
   static constexpr u32 pieces_across = hw::max((End - Begin) / (Piece::parts * VECTOR), 1U);
   static constexpr u32 in_flight = pieces > threads ? 2 : 1;
@@ -44,7 +44,7 @@ class HeadMover {
   static constexpr u32 passes = ceil_div(pieces, per_pass);
 
   /// Loads this thread's pieces of a pass.
-  NEREID_DEVICE HeadMover(u32 pass, const Rows& from, u32 batch, u32 token)
+  NEREID_DEVICE HeadCopy(u32 pass, const Rows& from, u32 batch, u32 token)
       : first_(pass * per_pass + threadIdx.x % threads) {
     NEREID_UNROLL
     for (u32 step = 0; step < in_flight; ++step) {
@@ -64,26 +64,30 @@ class HeadMover {
     }
   }
 
-  /// `outer` and `inner` are a batch and a token, or a page and a place in it.
-  template <class Treatment>
-  NEREID_DEVICE void store(const Rows& to, i64 outer, i64 inner) const {
+  /// `outer` and `inner` are a batch and a token, or a page and a place in it. It says whether it
+  /// met a NaN that `Target` cannot hold.
+  template <class Transform>
+  NEREID_DEVICE bool store(const Rows& to, i64 outer, i64 inner) const {
+    bool lost_nan = false;
     NEREID_UNROLL
     for (u32 step = 0; step < in_flight; ++step) {
       if (!exists(step)) continue;
       Piece piece = held_[step];
       NEREID_UNROLL
       for (u32 i = 0; i < Piece::parts; ++i)
-        Treatment::normalise(piece.part[i], head(step), first_element(step, i));
-      if constexpr (Rotates) Treatment::rotate(piece, column(step));
+        Transform::normalise(piece.part[i], head(step), first_element(step, i));
+      if constexpr (Rotates) Transform::rotate(piece, column(step));
       NEREID_UNROLL
       for (u32 i = 0; i < Piece::parts; ++i) {
         if constexpr (quantises) {
           part<Target>(to, outer, inner, step, i) = quantise<Target>(piece.part[i], scales_[step]);
+          lost_nan |= loses_nan<Target>(piece.part[i], scales_[step]);
         } else {
           part<Target>(to, outer, inner, step, i) = piece.part[i];
         }
       }
     }
+    return lost_nan;
   }
 
  private:
@@ -111,20 +115,20 @@ class HeadMover {
 };
 
 /// Rotates the queries. If they go elsewhere, it also moves what is not rotated.
-class QueryMover {
-  using Rotated = HeadMover<DTYPE, Q_HEADS, 0, ROTARY_DIM, has_rotary>;
-  using Plain = HeadMover<DTYPE, OUT_OF_PLACE ? Q_HEADS : 0, ROTARY_DIM, HEAD_DIM, false>;
+class QueryCopy {
+  using Rotated = HeadCopy<DTYPE, Q_HEADS, 0, ROTARY_DIM, has_rotary>;
+  using Plain = HeadCopy<DTYPE, OUT_OF_PLACE ? Q_HEADS : 0, ROTARY_DIM, HEAD_DIM, false>;
 
  public:
   static constexpr u32 passes = hw::max(Rotated::passes, Plain::passes);
 
-  NEREID_DEVICE QueryMover(u32 pass, const Rows& q, u32 batch, u32 token)
+  NEREID_DEVICE QueryCopy(u32 pass, const Rows& q, u32 batch, u32 token)
       : rotated_(pass, q, batch, token), plain_(pass, q, batch, token) {}
 
-  template <class Treatment>
+  template <class Transform>
   NEREID_DEVICE void store(const Rows& to, u32 batch, u32 token) const {
-    rotated_.store<Treatment>(to, batch, token);
-    plain_.store<Treatment>(to, batch, token);
+    rotated_.store<Transform>(to, batch, token);
+    plain_.store<Transform>(to, batch, token);
   }
 
  private:
@@ -132,16 +136,16 @@ class QueryMover {
   Plain plain_;
 };
 
-class KeyValueMover {
-  using RotatedKeys = HeadMover<KV_DTYPE, K_HEADS, 0, ROTARY_DIM, has_rotary>;
-  using PlainKeys = HeadMover<KV_DTYPE, K_HEADS, ROTARY_DIM, HEAD_DIM, false>;
-  using Values = HeadMover<KV_DTYPE, K_HEADS, 0, VALUE_DIM, false>;
+class KeyValueCopy {
+  using RotatedKeys = HeadCopy<KV_DTYPE, K_HEADS, 0, ROTARY_DIM, has_rotary>;
+  using PlainKeys = HeadCopy<KV_DTYPE, K_HEADS, ROTARY_DIM, HEAD_DIM, false>;
+  using Values = HeadCopy<KV_DTYPE, K_HEADS, 0, VALUE_DIM, false>;
 
  public:
   static constexpr u32 passes =
       hw::max(hw::max(RotatedKeys::passes, PlainKeys::passes), Values::passes);
 
-  NEREID_DEVICE KeyValueMover(u32 pass, const Rows& k, const Rows& v, u32 batch, u32 token)
+  NEREID_DEVICE KeyValueCopy(u32 pass, const Rows& k, const Rows& v, u32 batch, u32 token)
       : rotated_keys_(pass, k, batch, token),
         plain_keys_(pass, k, batch, token),
         values_(pass, v, batch, token) {}
@@ -152,11 +156,11 @@ class KeyValueMover {
     values_.load_scales(v_scales, row);
   }
 
-  template <class KeyTreatment>
-  NEREID_DEVICE void store(const Pool& pool, i64 page, i64 place) const {
-    rotated_keys_.store<KeyTreatment>(pool.k, page, place);
-    plain_keys_.store<KeyTreatment>(pool.k, page, place);
-    values_.store<Untreated>(pool.v, page, place);
+  template <class KeyTransform>
+  NEREID_DEVICE bool store(const Pool& pool, i64 page, i64 place) const {
+    bool lost_nan = rotated_keys_.store<KeyTransform>(pool.k, page, place);
+    lost_nan |= plain_keys_.store<KeyTransform>(pool.k, page, place);
+    return values_.store<Identity>(pool.v, page, place) || lost_nan;
   }
 
  private:
@@ -165,6 +169,6 @@ class KeyValueMover {
   Values values_;
 };
 
-constexpr u32 token_passes = hw::max(QueryMover::passes, KeyValueMover::passes);
+constexpr u32 token_passes = hw::max(QueryCopy::passes, KeyValueCopy::passes);
 
 }  // namespace nereid::kernel

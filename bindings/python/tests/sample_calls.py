@@ -7,8 +7,10 @@ import torch
 
 import nereid
 from gptq_support import quantize
+from nereid import flash_attn_interface as fa3
 from nereid.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
-from support import DIM, KV_HEADS, Q_HEADS, SIZES, heads, integers, normal
+from nereid.flash_attn.layers import rotary as rotary_layers
+from support import DEVICE, DIM, KV_HEADS, Q_HEADS, SIZES, heads, integers, normal
 
 
 class Operation(NamedTuple):
@@ -147,3 +149,114 @@ def cache_drop_in(q, k_cache, v_cache, lengths):
 @operation(lambda: [each.transpose(1, 2) for each in heads(1, 3, 3)])
 def sdpa(q, k, v):
     return [nereid.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)]
+
+
+@operation(lambda: list(heads(1, 3, 5)))
+def fa3_dense(q, k, v):
+    return list(fa3.flash_attn_func(q, k, v, causal=True, return_attn_probs=True))
+
+
+@operation(lambda: [torch.cat(heads(1, 3, 3), 2)])
+def fa3_stacked_in_chunks(qkv):
+    return [fa3.flash_attn_qkvpacked_func(qkv, attention_chunk=2, num_heads_q=Q_HEADS)]
+
+
+@operation(lambda: [*packed(5), integers([0, 2, 5]), integers([1, 2])])
+def fa3_packed(q, k, v, offsets, used):
+    options = dict(seqused_k=used, causal=True, return_attn_probs=True)
+    return list(fa3.flash_attn_varlen_func(q, k, v, offsets, offsets, 3, 3, **options))
+
+
+@operation(lambda: [*heads(2, 1, 1), *heads(2, 0, 16)[1:], integers([3, 8])], written=(3, 4))
+def fa3_appending(q, k, v, k_cache, v_cache, lengths):
+    options = dict(cache_seqlens=lengths, return_softmax_lse=True)
+    return list(fa3.flash_attn_with_kvcache(q, k_cache, v_cache, k, v, **options)[:2])
+
+
+def tables(rows=16):
+    return normal(rows, DIM // 2), normal(rows, DIM // 2)
+
+
+@operation(
+    lambda: [
+        *packed(3),
+        *heads(2, 0, 16)[1:],
+        *tables(),
+        *map(integers, ([3, 8], [0, 1, 3], [[1], [0]])),
+    ],
+    written=(3, 4),
+)
+def fa3_appending_packed(q, k, v, k_cache, v_cache, cos, sin, lengths, offsets, table):
+    options = dict(rotary_cos=cos, rotary_sin=sin, cache_seqlens=lengths, page_table=table)
+    options |= dict(cu_seqlens_q=offsets, cu_seqlens_k_new=offsets, max_seqlen_q=2, causal=True)
+    return [fa3.flash_attn_with_kvcache(q, k_cache, v_cache, k, v, **options)]
+
+
+@operation(lambda: [*heads(2, 1, 16), integers([3, 8])])
+def fa3_cache_in_chunks(q, k_cache, v_cache, lengths):
+    options = dict(cache_seqlens=lengths, attention_chunk=3, return_softmax_lse=True)
+    return list(fa3.flash_attn_with_kvcache(q, k_cache, v_cache, **options)[:2])
+
+
+@operation(lambda: [*heads(1, 3, 5), normal(1, 3, Q_HEADS, DIM)])
+def fa3_mla(q, k, v, qv):
+    return [fa3.flash_attn_func(q, k, v, qv=qv, causal=True)]
+
+
+@operation(
+    lambda: [
+        *(each.to(torch.int8) for each in heads(2, 1, 16)),  # torch cannot add or negate fp8.
+        *floats(3, 2, KV_HEADS).abs(),
+        integers([3, 8]),
+    ]
+)
+def fa3_descaled_cache(q, k_cache, v_cache, q_descale, k_descale, v_descale, lengths):
+    q, k_cache, v_cache = [each.to(torch.float8_e4m3fn) for each in (q, k_cache, v_cache)]
+    descales = dict(q_descale=q_descale, k_descale=k_descale, v_descale=v_descale)
+    return [fa3.flash_attn_with_kvcache(q, k_cache, v_cache, cache_seqlens=lengths, **descales)]
+
+
+def parts(splits):
+    return [normal(splits, 1, 3, Q_HEADS, DIM), floats(splits, 1, 3, Q_HEADS)]
+
+
+@operation(lambda: parts(17))  # More than one launch merges.
+def fa3_combine(outs, lses):
+    return list(fa3.flash_attn_combine(outs, lses))
+
+
+@operation(lambda: [*parts(2), normal(1, 3, Q_HEADS, DIM)], written=(2,))
+def fa3_combine_into(outs, lses, out):
+    return [fa3.flash_attn_combine(outs, lses, out)[1]]
+
+
+@operation(lambda: [normal(2, 3, Q_HEADS, DIM), *tables(), integers([1, 5])])
+def rotary_layer(x, cos, sin, starts):
+    return [rotary_layers.apply_rotary_emb(x, cos, sin, seqlen_offsets=starts)]
+
+
+@operation(lambda: [packed(5)[0], *tables(), integers([0, 2, 5])], written=(0,))
+def rotary_layer_packed(x, cos, sin, offsets):
+    rotary_layers.apply_rotary_emb(x, cos, sin, inplace=True, cu_seqlens=offsets)
+    return []
+
+
+@operation(lambda: [normal(1, 3, 3, Q_HEADS, DIM), *tables(), *tables()], written=(0,))
+def rotary_layer_qkv(qkv, cos, sin, cos_k, sin_k):
+    rotary_layers.apply_rotary_emb_qkv_(qkv, cos, sin, cos_k, sin_k, seqlen_offsets=2)
+    return []
+
+
+@operation(lambda: [normal(1, 3, 2, Q_HEADS, DIM), *tables()], written=(0,))
+def rotary_layer_kv(kv, cos, sin):
+    rotary_layers.apply_rotary_emb_kv_(kv, cos, sin)
+    return []
+
+
+EMBEDDING = rotary_layers.RotaryEmbedding(DIM, device=DEVICE)
+
+
+@operation(lambda: [torch.cat(heads(1, 3, 3), 2), integers([4])], written=(0,))
+def rotary_module(qkv, starts):
+    EMBEDDING(qkv, seqlen_offset=starts, max_seqlen=16, num_heads_q=Q_HEADS)
+    return []

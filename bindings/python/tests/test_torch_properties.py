@@ -19,8 +19,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 import nereid
+from nereid.flash_attn.layers.rotary import RotaryEmbedding
 from sample_calls import OPERATIONS
-from support import DEVICE
+from support import DEVICE, DIM, Q_HEADS
 
 
 def clones(tensors):
@@ -114,8 +115,8 @@ def test_a_context_changes_nothing(case, context):
 
 TRACERS = {
     "real": lambda call: make_fx(call),
-    "fake": lambda call: make_fx(call, tracing_mode="fake"),
-    "symbolic": lambda call: make_fx(call, tracing_mode="symbolic"),
+    "fake": lambda call: make_fx(call, tracing_mode="fake", _allow_non_fake_inputs=True),
+    "symbolic": lambda call: make_fx(call, tracing_mode="symbolic", _allow_non_fake_inputs=True),
     "pre_dispatch": lambda call: make_fx(call, pre_dispatch=True),
     "functional": lambda call: make_fx(torch.func.functionalize(call)),
 }
@@ -267,7 +268,8 @@ def test_what_no_kernel_can_read_is_refused(case, cause):
 
 @pytest.mark.parametrize("kind", ["meta", "fake"])
 def test_tensors_without_values_get_the_right_layout(case, kind):
-    convert = FakeTensorMode().from_tensor if kind == "fake" else lambda each: each.to("meta")
+    mode = FakeTensorMode(allow_non_fake_inputs=True)  # Such as a module's own tables.
+    convert = mode.from_tensor if kind == "fake" else lambda each: each.to("meta")
     inputs = list(map(convert, case.inputs))
     for got, real in zip(case.outcome(inputs), case.outcome(case.inputs), strict=True):
         assert (got.shape, got.stride(), got.dtype) == (real.shape, real.stride(), real.dtype)
@@ -329,3 +331,16 @@ def test_derivatives_are_refused(case, kind):
     if (kind, case.name) == ("grad of vmap", "shared_prefixes"):
         words = "vmap would repeat"
     case.assert_refused(words, differentiate, total, case.inputs[index])
+
+
+@pytest.mark.parametrize("tracer", ["fake", "functional"])
+@pytest.mark.parametrize("max_seqlen", [16, None])
+def test_a_rotary_module_keeps_no_tables_from_a_trace(tracer, max_seqlen):
+    case, module = Case("rotary_module", 0), RotaryEmbedding(DIM, device=DEVICE)
+
+    def rotate(qkv, starts, max_seqlen):
+        module(qkv, seqlen_offset=starts, max_seqlen=max_seqlen, num_heads_q=Q_HEADS)
+        return []
+
+    TRACERS[tracer](lambda *inputs: rotate(*inputs, 16))(*clones(case.inputs))
+    case.assert_like_plain(lambda *inputs: rotate(*inputs, max_seqlen))

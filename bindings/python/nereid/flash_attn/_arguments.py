@@ -3,21 +3,53 @@
 import torch
 from torch import Tensor
 
-from nereid._errors import InvalidArgument
+from nereid._errors import InvalidArgument, no_gradient
 from nereid._scoring import Scoring
 from nereid._torch.refusals import require_strided
 
 
+def require_usable(**tensors: object) -> None:
+    """Refuses what an operator would, for a call that first runs torch's own or writes in steps."""
+    given = {name: each for name, each in tensors.items() if isinstance(each, Tensor)}
+    require_strided(**given)
+    first_name, first = next(iter(given.items()), (None, None))
+    for name, tensor in given.items():
+        if first is not None and tensor.device != first.device:
+            raise InvalidArgument(
+                f"{name} is on {tensor.device}, but {first_name} is on {first.device}"
+            )
+        if tensor.requires_grad and torch.is_grad_enabled():
+            raise no_gradient(name)
+        if shows_its_memory(tensor) and not tensor.untyped_storage().nbytes() and tensor.numel():
+            raise InvalidArgument(f"{name} has no memory: its storage is empty")
+
+
+def shows_its_memory(tensor: Tensor) -> bool:
+    return (
+        not torch.compiler.is_compiling()
+        and type(tensor) in (Tensor, torch.nn.Parameter)
+        and not torch._C._are_functorch_transforms_active()
+        and not tensor._is_zerotensor()
+    )
+
+
+def mapped_with(tensor: Tensor, *others: object) -> Tensor:
+    """Its `new_empty` can hold a result: under vmap, it is mapped if any of the inputs is."""
+    if not torch._C._are_functorch_transforms_active():
+        return tensor
+    kin = tensor.new_empty(0, dtype=torch.float32)
+    for each in others:
+        if isinstance(each, Tensor):
+            kin = kin + each.new_empty(0, dtype=torch.float32)
+    return kin.to(tensor.dtype)
+
+
 def new_lse(axes: tuple[int, ...], q: Tensor, *others: object) -> Tensor:
-    """With these axes of q. Under vmap it is mapped if any input is, as their sum would be."""
+    """With these axes of q. `others` are the call's other inputs."""
     if q.is_nested:  # It has no shape to look at.
         require_strided(q=q)
     shape = q.shape
-    if torch._C._are_functorch_transforms_active():
-        for each in others:
-            if isinstance(each, Tensor):
-                q = q.new_empty(0, dtype=torch.float32) + each.new_empty(0, dtype=torch.float32)
-    return q.new_empty([shape[axis] for axis in axes], dtype=torch.float32)
+    return mapped_with(q, *others).new_empty([shape[axis] for axis in axes], dtype=torch.float32)
 
 
 def as_scoring(

@@ -9,7 +9,13 @@ from nereid._attention import flash_attention
 from nereid._errors import InvalidArgument
 from nereid._scoring import Scoring
 from nereid._torch.refusals import require_strided
-from nereid.flash_attn._arguments import as_scoring, new_lse, require_one_each, split_qkv
+from nereid.flash_attn._arguments import (
+    as_scoring,
+    new_lse,
+    require_one_each,
+    require_usable,
+    split_qkv,
+)
 from nereid.flash_attn_interface._chunks import with_chunks
 from nereid.flash_attn_interface._descales import as_scales, checked_descales
 from nereid.flash_attn_interface._mla import check_qv, join_qv
@@ -43,7 +49,7 @@ def flash_attn_func(
         raise InvalidArgument(f"q must be [batch, seqlen, heads, head_dim], not {list(q.shape)}")
     descales = checked_descales((q_descale, k_descale, v_descale), q, k, q.shape[0])
     q, k, v = _with_qv(qv, q, k, v)
-    lse = new_lse((0, 2, 1), q, k, v, q_descale, k_descale) if return_attn_probs else None
+    lse = new_lse((0, 2, 1), q, k, v, *descales or ()) if return_attn_probs else None
     out = flash_attention(
         q,
         k,
@@ -77,6 +83,7 @@ def flash_attn_qkvpacked_func(
 
     With `num_heads_q`, qkv may instead have the heads of q, k and v along one axis.
     """
+    require_usable(qkv=qkv)
     q, k, v = split_qkv(qkv, num_heads_q)
     return flash_attn_func(
         q,
@@ -126,6 +133,24 @@ def flash_attn_varlen_func(
     Tensors whose `cu_seqlens` is None are batched.
     """
     require_strided(q=q, k=k, v=v)
+    if (
+        cu_seqlens_q is None
+        or cu_seqlens_k is None
+        or seqused_q is not None
+        or seqused_k is not None
+    ):
+        require_usable(
+            q=q,
+            k=k,
+            v=v,
+            cu_seqlens_q=cu_seqlens_q,
+            cu_seqlens_k=cu_seqlens_k,
+            seqused_q=seqused_q,
+            seqused_k=seqused_k,
+            q_descale=q_descale,
+            k_descale=k_descale,
+            v_descale=v_descale,
+        )
     q, k, v = _with_qv(qv, q, k, v)
     batched = q.shape[:2]
     query_offsets, (q,) = _packed("cu_seqlens_q", cu_seqlens_q, q)
@@ -138,7 +163,7 @@ def flash_attn_varlen_func(
         )
     lse = None
     if return_attn_probs:
-        lse = new_lse((1, 0), q, k, v, query_offsets, key_offsets, q_descale, k_descale)
+        lse = new_lse((1, 0), q, k, v, query_offsets, key_offsets, *descales or ())
     out = flash_attention(
         q,
         k,

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from nereid._errors import InvalidArgument, Unsupported
 from nereid._scoring import Scales
-from nereid.flash_attn._arguments import locate_tokens
+from nereid.flash_attn._arguments import locate_tokens, mapped_with
 
 Descales = tuple[Tensor | None, Tensor | None, Tensor | None]
 
@@ -40,10 +40,15 @@ def as_scales(descales: Descales | None, repeats: int = 1) -> Scales | None:
 
 
 def multiply_heads_(x: Tensor, offsets: Tensor | None, *descales: Tensor | None) -> Tensor:
-    """Multiplies each head of queries or outputs by the descales of its sequence and KV head."""
+    """Multiplies each head of queries or outputs by the descales of its sequence and KV head.
+
+    That is in place, except under vmap, which may map only the descales.
+    """
     given = [each for each in descales if each is not None]
     if given and x.numel():
         factor = given[0] if len(given) == 1 else given[0] * given[1]
         by_token = factor[:, None] if offsets is None else factor[locate_tokens(offsets, len(x))[0]]
+        if (kin := mapped_with(x, by_token)) is not x:
+            x = kin.new_empty(x.shape).copy_(x)
         x.unflatten(-2, (factor.shape[1], -1)).mul_(by_token[..., None, None])
     return x

@@ -10,7 +10,13 @@ from torch import Tensor
 from nereid._dispatch import operations
 from nereid._errors import InvalidArgument
 from nereid._torch.refusals import require_strided
-from nereid.flash_attn._arguments import as_scoring, locate_tokens, new_lse, require_one_each
+from nereid.flash_attn._arguments import (
+    as_scoring,
+    locate_tokens,
+    new_lse,
+    require_one_each,
+    require_usable,
+)
 from nereid.flash_attn.layers.rotary import apply_rotary_emb
 from nereid.flash_attn_interface._append import append, check_new_tokens
 from nereid.flash_attn_interface._cache_batch import CacheBatch, checked_batch
@@ -57,6 +63,32 @@ def flash_attn_with_kvcache(
     [batch, heads, seqlen], or [heads, tokens] with `cu_seqlens_q`. The last two are empty.
     """
     require_strided(q=q, k_cache=k_cache, v_cache=v_cache)
+    unfused = qv, cu_seqlens_q, cu_seqlens_k_new, rotary_seqlens
+    appends_first = k is not None and (
+        attention_chunk > 0 or any(each is not None for each in unfused)
+    )
+    picks_pages = page_table is not None and cache_batch_idx is not None
+    if appends_first or picks_pages or attention_chunk > 0 or q.itemsize == 1:
+        require_usable(
+            q=q,
+            k_cache=k_cache,
+            v_cache=v_cache,
+            k=k,
+            v=v,
+            qv=qv,
+            rotary_cos=rotary_cos,
+            rotary_sin=rotary_sin,
+            cache_seqlens=cache_seqlens,
+            cache_batch_idx=cache_batch_idx,
+            cache_leftpad=cache_leftpad,
+            page_table=page_table,
+            cu_seqlens_q=cu_seqlens_q,
+            cu_seqlens_k_new=cu_seqlens_k_new,
+            rotary_seqlens=rotary_seqlens,
+            q_descale=q_descale,
+            k_descale=k_descale,
+            v_descale=v_descale,
+        )
     batch = checked_batch(
         q,
         k_cache,
@@ -79,11 +111,9 @@ def flash_attn_with_kvcache(
         if k is not None and v is not None and rotary_cos is not None:
             k, v = k.bfloat16(), v.bfloat16()
         if descales is not None:
-            multiply_heads_(q, cu_seqlens_q, q_descale, k_descale)
+            q = multiply_heads_(q, cu_seqlens_q, q_descale, k_descale)
 
-    unfused = qv, cu_seqlens_q, cu_seqlens_k_new, rotary_seqlens
-    is_fused = attention_chunk <= 0 and all(each is None for each in unfused)
-    if k is not None and v is not None and not is_fused:
+    if k is not None and v is not None and appends_first:
         check_new_tokens(batch, k, v, cu_seqlens_k_new)
         if rotary_cos is not None and rotary_sin is not None:
             starts = batch.lengths_on_device() if rotary_seqlens is None else rotary_seqlens
@@ -124,7 +154,7 @@ def flash_attn_with_kvcache(
     if out.ndim == len(rows):
         out = out.unflatten(0, rows[:2])
     if descales is not None:
-        multiply_heads_(out, cu_seqlens_q, v_descale)
+        out = multiply_heads_(out, cu_seqlens_q, v_descale)
     if lse is None:
         return out
     return out, lse.view(rows).mT.contiguous(), lse.new_empty(0), lse.new_empty(0)

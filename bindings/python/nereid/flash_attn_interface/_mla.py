@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 
 from nereid._errors import InvalidArgument, Unsupported
+from nereid.flash_attn._arguments import require_usable, shows_its_memory
 
 
 def check_qv(qv: Tensor, q: Tensor, k: Tensor, v: Tensor) -> None:
+    require_usable(q=q, k=k, v=v, qv=qv)
     shape = (*q.shape[:-1], v.shape[-1])
     if qv.shape != shape or qv.dtype != q.dtype or k.shape[:-1] != v.shape[:-1]:
         raise InvalidArgument(
@@ -27,11 +29,12 @@ def join_qv(qv: Tensor, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor
 
 
 def _lie_side_by_side(left: Tensor, right: Tensor) -> bool:
-    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
-        return False  # Their tensors do not show their memory.
     return (
-        left.untyped_storage() is right.untyped_storage()
+        shows_its_memory(left)
+        and shows_its_memory(right)
+        and left.untyped_storage() is right.untyped_storage()
         and left.dtype == right.dtype
+        and left.is_neg() == right.is_neg()
         and left.stride() == right.stride()
         and left.stride(-1) == 1
         and left.storage_offset() + left.shape[-1] == right.storage_offset()

@@ -5,7 +5,14 @@ from torch import Tensor
 
 from nereid._errors import InvalidArgument
 from nereid._rope import Rotary, rope
-from nereid.flash_attn._arguments import locate_tokens, require_one_each, split_qkv, unstack
+from nereid.flash_attn._arguments import (
+    locate_tokens,
+    mapped_with,
+    require_one_each,
+    require_usable,
+    split_qkv,
+    unstack,
+)
 
 
 def apply_rotary_emb(
@@ -22,7 +29,11 @@ def apply_rotary_emb(
 
     `seqlen_offsets` is the position of each sequence's first token. `max_seqlen` changes nothing.
     """
-    out = None if inplace else torch.empty_like(x)
+    require_usable(x=x, cos=cos, sin=sin, seqlen_offsets=seqlen_offsets, cu_seqlens=cu_seqlens)
+    out = None
+    if not inplace:
+        kin = mapped_with(x, cos, sin, seqlen_offsets, cu_seqlens)
+        out = torch.empty_like(x) if kin is x else kin.new_empty(x.shape)
     rotary = _rotary(x, cos, sin, interleaved, starts=seqlen_offsets, offsets=cu_seqlens)
     rope(x, None, rotary, q_out=out)
     return x if out is None else out
@@ -45,6 +56,9 @@ def apply_rotary_emb_qkv_(
 
     With `num_heads_q`, qkv may instead have the heads of q, k and v along one axis.
     """
+    require_usable(
+        qkv=qkv, cos=cos, sin=sin, cos_k=cos_k, sin_k=sin_k, seqlen_offsets=seqlen_offsets
+    )
     q, k, _ = split_qkv(qkv, num_heads_q)
     _rotate_both(q, k, (cos, sin), (cos_k, sin_k), interleaved=interleaved, starts=seqlen_offsets)
     return qkv
@@ -58,6 +72,7 @@ def apply_rotary_emb_kv_(
     seqlen_offsets: int | Tensor = 0,
 ) -> Tensor:
     """Rotates k in place, in [batch, seqlen, 2, heads, head_dim]."""
+    require_usable(kv=kv)
     k, _ = unstack("kv", kv, 2, 5)
     apply_rotary_emb(k, cos, sin, interleaved, inplace=True, seqlen_offsets=seqlen_offsets)
     return kv
@@ -123,8 +138,11 @@ class RotaryEmbedding(torch.nn.Module):
 
         The host cannot read a tensor of offsets, so then `max_seqlen` sizes the tables.
         """
+        require_usable(qkv=qkv, kv=kv, seqlen_offset=seqlen_offset)
         if max_seqlen is None and not isinstance(seqlen_offset, Tensor):
             max_seqlen = seqlen_offset + max(qkv.shape[1], 0 if kv is None else kv.shape[1])
+        if max_seqlen is None and self._cos_cached is not None and _is_traced(self._cos_cached):
+            max_seqlen = self._seq_len_cached
         if max_seqlen is not None:
             self._update_cos_sin_cache(max_seqlen, device=qkv.device, dtype=qkv.dtype)
         if self._cos_cached is None or self._sin_cached is None:
@@ -144,8 +162,12 @@ class RotaryEmbedding(torch.nn.Module):
         self, seqlen: int, device: torch.device | None = None, dtype: torch.dtype | None = None
     ) -> None:
         old = self._cos_cached
-        is_long_enough = seqlen <= self._seq_len_cached
-        if old is not None and is_long_enough and (old.device, old.dtype) == (device, dtype):
+        if (
+            old is not None
+            and seqlen <= self._seq_len_cached
+            and (old.device, old.dtype) == (device, dtype)
+            and not _is_traced(old)
+        ):
             return
         # Casting the model rounds its buffers, and far positions would magnify that.
         is_rounded = self.inv_freq.dtype != torch.float32
@@ -159,6 +181,13 @@ class RotaryEmbedding(torch.nn.Module):
             tables = tables * decay
         self._cos_cached, self._sin_cached = tables.to(dtype=dtype).unbind()
         self._seq_len_cached = seqlen
+
+
+def _is_traced(table: Tensor) -> bool:
+    """An earlier trace may have left its own tensors in the module, and they have no values."""
+    return not torch.compiler.is_dynamo_compiling() and (
+        type(table) is not Tensor or torch._is_functional_tensor(table)
+    )
 
 
 def _rotate_both(

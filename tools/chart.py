@@ -37,7 +37,7 @@ def draw(results: str, title: str) -> None:
         axes.text(max(ratio, 1), row, label, va="center")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xlim=(0.8, max(ratios) + 0.9), ylim=(len(ours) - 0.3, -0.7))
-    axes.set_xlabel("Speed over the best peer's. Labels are microseconds. Peers are from other runs.")
+    axes.set_xlabel("Speed over the best peer's in another run. Labels are microseconds.")
     axes.set_title(f"{title} on an H200: geometric mean {statistics.geometric_mean(ratios):.2f}x")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(DOCS / f"{results}.svg", metadata={"Date": None, "Creator": None})

@@ -103,7 +103,7 @@ class AsyncLoader {
     if constexpr (slice_warps == 1) {
       hw::sync_warp();
     } else {
-      sync_on(Barrier::key_slice, warp_.slice, slice_warps * warp_size);
+      sync_on(Barrier::key_tile, warp_.slice, slice_warps * warp_size);
     }
     load_next();
     return filled_.stage;  // The oldest, since all others are now being filled.

@@ -26,7 +26,7 @@ auto prefill_time_of(const Key& key, const Config& config, const Chip& chip) {
   return [tiles = PrefillTiles(key, config, 16 * config.num_warps, config["TILE_WIDTH"]),
           blocks = chip.multiprocessors](const Key::ExactSizes& sizes) {
     const auto time = [&](std::int64_t past) {
-      Waves waves = tiles.waves(sizes[0], sizes[1], past + sizes[1], false, blocks);
+      const Waves waves = tiles.waves(sizes[0], sizes[1], past + sizes[1], false, blocks);
       const float split =
           waves.tiles / waves.slots * (waves.overhead + (waves.longest + waves.shortest) / 2) +
           waves.overhead + waves.merge;
@@ -78,6 +78,22 @@ bool fit_prefill(Config& config, const Key& key, const Occupancy& occupancy, int
   return false;
 }
 
+/// Fewer warps are better than a single stage.
+bool decodes_with(const Config& config, const Occupancy& occupancy) {
+  return (config.num_stages > 1 || config.num_warps == 1) && occupancy(config) != 0;
+}
+
+/// Only the configs that may be the default get a time. The others are fallbacks.
+void add_estimate(std::vector<Estimate>& estimates, const Key& key, const Config& config,
+                  const Chip& chip) {
+  estimates.push_back({config});
+  if (only_prefills(key) && config["USE_WGMMA"] == estimates.front().config["USE_WGMMA"]) {
+    estimates.back().time = prefill_time_of(key, config, chip);
+  } else if (key.number("MIXED") == 0 || estimates.size() == 1) {
+    estimates.back().time = decode_time_of(key, config, chip);
+  }
+}
+
 }  // namespace
 
 std::vector<Estimate> paged_estimates(const Key& key, const Chip& chip,
@@ -92,14 +108,10 @@ std::vector<Estimate> paged_estimates(const Key& key, const Chip& chip,
                         {"BLOCK_WIDTH", width}},
                        warps,
                        stages};
-      if (mixed ? !fit_prefill(config, key, occupancy, use_wgmma)
-                : (stages == 1 && warps > 1) || occupancy(config) == 0)
+      if (!(mixed ? fit_prefill(config, key, occupancy, use_wgmma)
+                  : decodes_with(config, occupancy)))
         continue;
-      estimates.push_back({config});
-      if (only_prefills(key) && config["USE_WGMMA"] == estimates.front().config["USE_WGMMA"]) {
-        estimates.back().time = prefill_time_of(key, config, chip);
-      } else if (!mixed || estimates.size() == 1)
-        estimates.back().time = decode_time_of(key, config, chip);
+      add_estimate(estimates, key, config, chip);
       return true;
     }
     return false;

@@ -280,9 +280,10 @@ Tensor transformed_queries(Workspace& workspace, const StepArgs& args, const Ten
   std::vector<double> values = workspace.download(by_kernel).values();
   for_each_query(workspace, args, [&](std::int64_t token, std::int64_t head, const ExactHead& row) {
     double* got = &values[(token * q.size(1) + head) * q.size(2)];
-    std::transform(row.begin(), row.end(), got, got, [](ExactElement exact, double rounded) {
-      return std::abs(rounded - exact.value) <= exact.limit ? rounded : exact.value;
-    });
+    std::ranges::transform(
+        row, std::span(got, row.size()), got, [](ExactElement exact, double rounded) {
+          return std::abs(rounded - exact.value) <= exact.limit ? rounded : exact.value;
+        });
   });
   return workspace.filled(q.dtype(), {q.size(0), q.size(1), q.size(2)}, values);
 }

@@ -165,7 +165,7 @@ TEST_CASE("append: quantising rounds ties to even, saturates, and takes a scale 
 TEST_CASE("append: a NaN that an i8 cache cannot hold is reported, unless it is padding") {
   const std::array with_nan = {1.0, 1.0, std::nan("")};
   for (const Layout layout : {Layout::head_major, Layout::odd}) {
-    for (Tensor AppendArgs::* spoilt : {&AppendArgs::k, &AppendArgs::v}) {
+    for (const auto spoilt : {&AppendArgs::k, &AppendArgs::v}) {
       Call call(shape_of(Dtype::f16, Dtype::i8), layout);
       Tensor& tensor = call.args.*spoilt;
       tensor = call.workspace.filled(Dtype::f16, {2, tokens, 3, tensor.size(3)}, with_nan);

@@ -93,7 +93,7 @@ TEST_CASE("step: a position is a token's index, or the past plus a draft's depth
   check_positions({10, 11, 12, 13});
   call.args.tree_mask = call.integers({0b1, 0b11, 0b101, 0b1011});
   check_positions({10, 11, 11, 12});
-  call.step.rotary->positions = call.integers({7, 3, 900, 0});
+  call.step.rotary = RopeArgs{.positions = call.integers({7, 3, 900, 0})};
   check_positions({7, 3, 900, 0});
 }
 
@@ -258,7 +258,8 @@ TEST_CASE("step: after prepare, no call of the shape loads a kernel") {
     call.take_and_check();
     const AppendArgs placed = append_of(call.workspace, call.step);
     call.step.slots = placed.slots.select(1, 0);
-    call.step.rotary->positions = placed.rotary->positions.select(1, 0);
+    call.step.rotary =
+        RopeArgs{.positions = placed.rotary.value_or(RopeArgs{}).positions.select(1, 0)};
     call.take_and_check();
     CHECK(choice_for(call.plan, call.step).kernel.name == "nereid_paged");
 

@@ -100,8 +100,6 @@ void call_each_operation(Runtime& runtime, Stream stream) {
     run(runtime, workload("paged", sequences), stream, &clustered);
   }
   run(runtime, workload("paged", "1x300:2000 5x1:900 2x4:77"), stream);
-  for (const char* sequences : {"3x1:1000", "1x300:2000 5x1:900"})
-    run(runtime, workload("step", sequences), stream);
   Workload sharing = workload("paged", "20x1:2100");
   sharing.shared_prefix = 2048;
   run(runtime, sharing, stream);

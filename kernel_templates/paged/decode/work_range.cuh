@@ -101,7 +101,8 @@ struct WorkRange : RangePlace {
     if (!RAGGED || GROUP % decode_rows == 0) return decode_rows;
     const u32 rows = sequence.queries * GROUP;
     const u32 tiles = ceil_div<u32>(rows, decode_rows);
-    return tiles <= 1 ? rows : tiles == 2 ? ceil_div(rows, 2U) : decode_rows;
+    if (tiles <= 1) return rows;
+    return tiles == 2 ? ceil_div(rows, 2U) : decode_rows;
   }
 
   /// Rows run over the heads of the group, then over queries.

@@ -68,8 +68,7 @@ TEST_CASE(
   check_error(ErrorCode::invalid_argument, {"room for 48"}, [&] { means(workspace, args); });
 }
 
-TEST_CASE("a step over a cache is one launch for a few new tokens" *
-          doctest::test_suite("host")) {
+TEST_CASE("a step over a cache is one launch for a few new tokens" * doctest::test_suite("host")) {
   Runtime counted(interpreter().options());
   int launches = 0;
   pretend_gpu(counted, [](auto&) { return 1; }, [&](auto&) { return ++launches != 0; });

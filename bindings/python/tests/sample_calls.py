@@ -206,13 +206,14 @@ def fa3_mla(q, k, v, qv):
 @operation(
     lambda: [
         *(each.to(torch.int8) for each in heads(2, 1, 16)),  # torch cannot add or negate fp8.
-        *floats(3, 2, KV_HEADS).abs(),
+        *floats(2, 2, KV_HEADS).abs(),
         integers([3, 8]),
     ]
 )
-def fa3_descaled_cache(q, k_cache, v_cache, q_descale, k_descale, v_descale, lengths):
+def fa3_descaled_cache(q, k_cache, v_cache, q_descale, kv_descale, lengths):
+    """torch applies the values' descale, and so serves one of its own that Nereid would refuse."""
     q, k_cache, v_cache = [each.to(torch.float8_e4m3fn) for each in (q, k_cache, v_cache)]
-    descales = dict(q_descale=q_descale, k_descale=k_descale, v_descale=v_descale)
+    descales = dict(q_descale=q_descale, k_descale=kv_descale, v_descale=kv_descale)
     return [fa3.flash_attn_with_kvcache(q, k_cache, v_cache, cache_seqlens=lengths, **descales)]
 
 

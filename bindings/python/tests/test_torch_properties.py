@@ -261,9 +261,13 @@ UNSERVABLE = {
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
 @pytest.mark.parametrize("cause", UNSERVABLE)
 def test_what_no_kernel_can_read_is_refused(case, cause):
-    case.assert_refused(
-        cause, case.call, *case.replacing(case.draw(case.floats), UNSERVABLE[cause])
-    )
+    if cause == "meta" and len(case.inputs) == 1:
+        pytest.skip("a call of meta tensors alone is served")
+    inputs = case.replacing(case.draw(case.floats), UNSERVABLE[cause])
+    if cause == "Stranger" and case.name == "fa3_descaled_cache":  # Only torch reads descales.
+        assert torch.equal(case.call(*inputs)[0], case.call(*case.inputs)[0])
+    else:
+        case.assert_refused(cause, case.call, *inputs)
 
 
 @pytest.mark.parametrize("kind", ["meta", "fake"])
